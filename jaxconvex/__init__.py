@@ -1,0 +1,1 @@
+"""Convex optimisation and learning in JAX, with statistical checks of convergence bounds."""

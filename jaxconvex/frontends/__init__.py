@@ -1,0 +1,1 @@
+"""The command line, file reading, plots and scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""Kinks, losses, convex sets, penalties and the analysis of a traced function."""

@@ -1,0 +1,1 @@
+"""A loss, a distribution, a domain and their constants, as one pytree."""

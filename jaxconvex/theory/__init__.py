@@ -1,0 +1,1 @@
+"""Bounds, certified optima, confidence intervals, verdicts and hard instances."""

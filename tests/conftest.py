@@ -1,0 +1,13 @@
+import jax
+import pytest
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
