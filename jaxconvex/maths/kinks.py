@@ -43,20 +43,22 @@ def maximum(x: ArrayLike, axis: int | None = None) -> Array:
     return _maximum(jnp.ravel(x), 0) if axis is None else _maximum(jnp.asarray(x), axis)
 
 
-def _at_first_maximiser(values: Array, x: Array, axis: int) -> Array:
-    # Selecting by index, since comparing with a recomputed maximum fails under jit and jnp.max
-    # can drop a NaN.
-    return jnp.take_along_axis(values, jnp.argmax(x, axis, keepdims=True), axis).squeeze(axis)
-
-
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _maximum(x: Array, axis: int) -> Array:
-    return _at_first_maximiser(x, x, axis)
+    # jnp.max alone can drop a NaN.
+    largest = jnp.max(x, axis)
+    floating = jnp.issubdtype(x.dtype, jnp.floating)
+    return jnp.where(jnp.isnan(x).any(axis), jnp.nan, largest) if floating else largest
 
 
 @_maximum.defjvp
 def _maximum_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return _maximum(primals[0], axis), _at_first_maximiser(tangents[0], primals[0], axis)
+    # By index, since comparing with a recomputed maximum fails under jit. By mask, since the
+    # transpose of a gather is a scatter, which keeps a loop from being compiled as one kernel.
+    (x,), (dx,) = primals, tangents
+    index = jnp.argmax(x, axis, keepdims=True)
+    first = lax.broadcasted_iota(index.dtype, x.shape, axis % x.ndim) == index
+    return jnp.sum(x, axis, where=first), jnp.sum(dx, axis, where=first)
 
 
 def l1_norm(w: PyTree) -> Array:

@@ -1,0 +1,5 @@
+"""What a function's jaxpr tells: right subgradients, proved curvature and derived constants."""
+
+from jaxconvex.maths.tracing.subgradients import safe, subgradient
+
+__all__ = ["safe", "subgradient"]
