@@ -124,19 +124,13 @@ def _breast_cancer(classes: bool) -> Dataset:
 
 def _lines(options: argparse.Namespace) -> tuple[list[str], list[str]]:
     """The file's lines, with those left out made blank so that the others keep their numbers."""
-    encoding = options.encoding or "UTF-8"
-    not_text = f"this is not {encoding} text: save it as CSV in UTF-8, or pass its --encoding"
     try:
-        text = Path(options.data).read_text(encoding)
+        text = Path(options.data).read_text(options.encoding or "utf-8-sig")
     except OSError as error:
         raise type(error)(f"cannot read {options.data}: {error.strerror}") from None
-    except UnicodeError:
-        raise ValueError(not_text) from None
-    except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not a known text encoding") from None
-    if "\0" in text:  # pandas would cut the cell short there.
-        raise ValueError(not_text)
-    lines = text.removeprefix("\N{BYTE ORDER MARK}").removesuffix("\n").split("\n")
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"{error}: save it as UTF-8 text, or pass its --encoding") from None
+    lines = text.removesuffix("\n").split("\n")
     skip, dropped = options.skip or 0, set(options.drop_rows or ())
     if beyond := [row for row in dropped if not 1 <= row <= len(lines)]:
         raise ValueError(f"--drop-rows {beyond[0]} is not among the lines, 1 to {len(lines)}")
@@ -169,7 +163,7 @@ def _read_csv(lines: list[str], options: argparse.Namespace, classes: bool) -> D
         y, sentence = two_classes(table.labels(target), table.describe(target), table.decimal)
         notes.append(sentence)
     else:
-        y = table.numbers([target])[:, 0]
+        y = table.numbers([target], is_target=True)[:, 0]
     if dropped:
         notes.append(f"Left out {', '.join(map(table.describe, dropped))}, as asked.")
     return Dataset(x, y, notes)

@@ -7,13 +7,13 @@ message names what the user sees in an editor.
 import io
 import math
 import re
-import shlex
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-__all__ = ["Table", "two_classes"]
+__all__ = ["SEPARATORS", "Table", "two_classes"]
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 """In the order they are tried: a semicolon outranks the comma, which may be a decimal mark."""
@@ -55,17 +55,17 @@ class Table:
         span = f"{self.cells.columns[0]} to {self.cells.columns[-1]}"
         raise ValueError(f"{option} {wanted!r} is not a column (the numbers are {span}; {names})")
 
-    def numbers(self, columns: list[int]) -> np.ndarray:
+    def numbers(self, columns: list[int], *, is_target: bool = False) -> np.ndarray:
         """These columns as finite float64 values."""
         self._check_named(columns)
         values = _parse(self.cells[columns].to_numpy(), self.decimal)
-        self._refuse(~np.isfinite(values), columns)
+        self._refuse(~np.isfinite(values), columns, is_target)
         return values
 
     def labels(self, column: int) -> pd.Series:
         """This column as text, none of it empty."""
         self._check_named([column])
-        self._refuse(self.cells[[column]].to_numpy() == "", [column])
+        self._refuse(self.cells[[column]].to_numpy() == "", [column], is_target=True)
         return self.cells[column]
 
     def _check_named(self, columns: list[int]) -> None:
@@ -76,19 +76,21 @@ class Table:
                     f"rows pass --drop-column {column}"
                 )
 
-    def _refuse(self, bad: np.ndarray, columns: list[int]) -> None:
+    def _refuse(self, bad: np.ndarray, columns: list[int], is_target: bool) -> None:
         if not bad.any():
             return
         i, j = np.argwhere(bad)[0]
         row, column = self.cells.index[i], columns[j]
         cell, other = self.cells.at[row, column], "," if self.decimal == "." else "."
-        mend = f"correct it, or pass --drop-rows {row} or --drop-column {column}"
+        without = "another --target" if is_target else f"--drop-column {column}"
+        mend = f"correct it, or pass --drop-rows {row} or {without}"
         if math.isfinite(_number(cell, other)):
-            mend = f"if {other!r} is its decimal mark, pass --decimal {shlex.quote(other)}"
+            mend = f"if {other!r} is its decimal mark, pass --decimal {other}"
         elif i == 0 and self.names and not any(map(_is_number, self.cells.iloc[0])):
             mend = f"if the lines above are a title, pass --skip {row - 1}; otherwise {mend}"
         elif bad[:, j].all():
-            mend = f"pass --drop-column {column}, or --target {column} if it holds class labels"
+            as_labels = "a classification --loss" if is_target else f"--target {column}"
+            mend = f"pass {without}" + f", or {as_labels} if it holds class labels" * bool(cell)
         what = f"holds {_short(cell)}, which is not a finite number" if cell else "is empty"
         raise ValueError(f"row {row}, {self.describe(column)} {what}: {mend}")
 
@@ -102,7 +104,8 @@ def two_classes(labels: pd.Series, where: str, decimal: str = ".") -> tuple[np.n
 
     def meaning(label: str) -> tuple[bool, float | str]:
         value = _number(label, decimal)
-        return (False, value) if math.isfinite(value) else (True, label.casefold())
+        word = unicodedata.normalize("NFKC", label).casefold()
+        return (False, value) if math.isfinite(value) else (True, word)
 
     meanings = {label: meaning(label) for label in labels.unique()}
     rank = {m: i for i, m in enumerate(sorted(set(meanings.values())))}
@@ -112,7 +115,7 @@ def two_classes(labels: pd.Series, where: str, decimal: str = ".") -> tuple[np.n
     if len(names) != 2:
         row, rare = labels.index[first[counts.argmin()]], names[counts.argmin()]
         found = f"{len(names)} classes ({_some(names)}; the rarest, {_short(rare)}, in row {row})"
-        mend = "choose another --target, or a regression --loss"
+        mend = "choose a regression --loss or, in a table, another --target"
         if counts.min() == 1 and len(names) == 3:
             mend = f"correct that row or pass --drop-rows {row}, or {mend}"
         if len(names) == 1:
@@ -136,6 +139,9 @@ def _find_separator(lines: list[str]) -> str:
 
 def _cells(lines: list[str], separator: str) -> pd.DataFrame:
     """Every cell as stripped text, without the rows and columns that are wholly blank."""
+    for row, line in enumerate(lines, 1):
+        if "\0" in line:  # pandas would cut the cell short there.
+            raise ValueError(f"row {row} holds a NUL: remove it, or pass the file's --encoding")
     spaced = separator == " "
     width = 1 + max(len(line.split()) if spaced else line.count(separator) for line in lines)
     try:
@@ -151,11 +157,10 @@ def _cells(lines: list[str], separator: str) -> pd.DataFrame:
     except pd.errors.ParserError:
         frame = pd.DataFrame()
     if len(frame) != len(lines):  # A stray quote swallows the rows up to the next one.
-        opened = rf'(^|{re.escape(separator)})\s*"([^"]|"")*$'
-        rows = (i for i, line in enumerate(lines, 1) if line.count('"') % 2)
-        row = next((i for i in rows if re.search(opened, lines[i - 1])), "?")
+        opens = re.compile(rf'(^|{re.escape(separator)})\s*"([^"]|"")*$').search
+        where = next((f"row {i}" for i, line in enumerate(lines, 1) if opens(line)), "a row")
         raise ValueError(
-            f"row {row} opens a quote that it does not close: keep each row on one line, "
+            f"{where} opens a quote that it does not close: keep each row on one line, "
             "or leave its lines out with --drop-rows"
         )
     cells = np.frompyfunc(str.strip, 1, 1)(frame.to_numpy())
