@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from jaxconvex.maths import arguments
-from jaxconvex.maths.kinks import direction, l2_norm
+from jaxconvex.maths.kinks import direction, l1_norm, l2_norm, maximum
 from jaxconvex.maths.struct import Struct
 from jaxconvex.maths.trees import PyTree, flat, ravel, total
 
@@ -49,6 +49,18 @@ class ConvexSet(Struct):
 
     def _farthest(self, x: Array) -> Array:
         return jnp.array(jnp.inf, x.dtype)
+
+    def _violation(self, x: Array) -> Array:
+        """A convex function that is positive exactly off the set, for `x` on its affine hull.
+
+        Its subgradients are the ellipsoid's cuts. This default, the distance, loses its direction
+        to rounding next to the boundary, so a set with a formula should give that.
+        """
+        return l2_norm(x - lax.stop_gradient(self._project(x)))
+
+    def _onto_hull(self, x: Array) -> Array:
+        """The projection on the affine hull: the identity unless the set has no interior."""
+        return x
 
 
 class Whole(ConvexSet):
@@ -105,6 +117,9 @@ class Ball(ConvexSet):
     def _farthest(self, x: Array) -> Array:
         return self.radius + l2_norm(self._offset(x))
 
+    def _violation(self, x: Array) -> Array:
+        return l2_norm(self._offset(x)) - _or_nan(self.radius, x)
+
 
 class Box(ConvexSet):
     """{w : lower <= w <= upper}. Each limit is a number or shaped like w, and may be infinite."""
@@ -134,6 +149,14 @@ class Box(ConvexSet):
         lower, upper = self._limits(x)
         return l2_norm(jnp.maximum(x - lower, upper - x))
 
+    def _violation(self, x: Array) -> Array:
+        lower, upper = self._limits(x)
+        return maximum(jnp.concatenate([lower - x, x - upper]))
+
+    def _onto_hull(self, x: Array) -> Array:
+        lower, upper = self._limits(x)
+        return jnp.where(lower == upper, lower, x)
+
 
 class Halfspace(ConvexSet):
     """{w : <normal, w> <= offset}."""
@@ -160,6 +183,9 @@ class Halfspace(ConvexSet):
         parallel = l2_norm(v - along * unit) <= 4 * jnp.finfo(v.dtype).eps * along
         return jnp.where(parallel, along * offset, jnp.inf)
 
+    def _violation(self, x: Array) -> Array:
+        return jnp.sum(_like("normal", self.normal, x) * x) - self.offset
+
 
 class L1Ball(ConvexSet):
     """{w : sum |w_i| <= radius}."""
@@ -181,6 +207,9 @@ class L1Ball(ConvexSet):
         i = jnp.argmax(jnp.abs(x))
         return l2_norm(jnp.abs(x).at[i].add(self.radius))
 
+    def _violation(self, x: Array) -> Array:
+        return l1_norm(x) - _or_nan(self.radius, x)
+
 
 class Simplex(ConvexSet):
     """{w : w_i >= 0, sum w_i = total}."""
@@ -198,6 +227,12 @@ class Simplex(ConvexSet):
 
     def _farthest(self, x: Array) -> Array:
         return l2_norm(x.at[jnp.argmin(x)].add(-self.total))
+
+    def _violation(self, x: Array) -> Array:
+        return maximum(-x)
+
+    def _onto_hull(self, x: Array) -> Array:
+        return x + (_or_nan(self.total, x) - jnp.sum(x)) / x.size
 
 
 def _onto_simplex(x: Array, size: Any) -> Array:
