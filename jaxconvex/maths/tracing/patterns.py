@@ -1,35 +1,33 @@
 """Functions that JAX inlines, recognised by the structure of their equations."""
 
 import math
+from typing import NamedTuple
 
+import jax
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from jaxconvex.maths.tracing import layout
 from jaxconvex.maths.tracing.walk import Term
 
-MOVES = frozenset(
-    {"broadcast_in_dim", "concatenate", "copy", "pad", "reshape", "rev", "slice", "split"}
-    | {"squeeze", "stack", "tile", "transpose", "unstack"}
+_KEEP_POWERS = (
+    "add",
+    "add_any",
+    "convert_element_type",
+    "cumsum",
+    "max",
+    "reduce_max",
+    "reduce_sum",
 )
-"""Primitives that only rearrange the entries of their inputs."""
-
-INDEXED = {
-    "gather": slice(0, 1),
-    "dynamic_slice": slice(0, 1),
-    "dynamic_update_slice": slice(0, 2),
-    "scatter": slice(0, 3, 2),
-    "select_n": slice(1, None),
-}
-"""Primitives that rearrange these of their inputs, as the others tell them."""
 
 
-def scaled(term: Term) -> tuple[Term, list[Term]]:
-    """x and the constants, in x times or over constants that do not change its shape."""
-    if term.op in ("mul", "div"):
-        x, factor = term.inputs
-        if term.op == "mul" and not x.varies:
-            x, factor = factor, x
-        if not factor.varies and x.aval.shape == term.aval.shape:
-            x, others = scaled(x)
-            return x, [factor, *others]
-    return term, []
+def beneath(term: Term, *ops: str) -> Term | None:
+    """x, in ops[0](ops[1](...(x)))."""
+    for op in ops:
+        if term.op != op:
+            return None
+        term = term.inputs[0]
+    return term
 
 
 def power(term: Term) -> tuple[Term, float] | None:
@@ -37,6 +35,8 @@ def power(term: Term) -> tuple[Term, float] | None:
     match term.op, term.inputs:
         case "sqrt", (x,):
             return x, 0.5
+        case "rsqrt", (x,):
+            return x, -0.5
         case "square", (x,):
             return x, 2
         case "integer_pow", (x,):
@@ -46,49 +46,179 @@ def power(term: Term) -> tuple[Term, float] | None:
     return None
 
 
-def sum_of_powers(term: Term) -> tuple[float, list[Term]]:
+def weighted_square(term: Term) -> tuple[Term, list[tuple[Term, int]]] | None:
+    """x and the constants with their exponents, in (a x) * (x / b) or the like dot product."""
+    (x, left), (y, right) = map(_scaled, term.inputs)
+    if term.op == "dot_general":
+        (mine, yours), (ours, theirs) = term.params["dimension_numbers"]
+        if (mine, ours) != (yours, theirs) or len(mine) + len(ours) != x.aval.ndim:
+            return None
+    return (x, left + right) if x is y else None
+
+
+def _scaled(term: Term) -> tuple[Term, list[tuple[Term, int]]]:
+    if term.op in ("mul", "div"):
+        x, factor = term.inputs
+        if term.op == "mul" and not x.varies:
+            x, factor = factor, x
+        if not factor.varies and x.aval.shape == term.aval.shape:
+            x, others = _scaled(x)
+            return x, [(factor, 1 if term.op == "mul" else -1), *others]
+    return term, []
+
+
+def sum_of_powers(total: Term) -> tuple[float, list[Term]]:
     """A degree p, and terms such that if none is negative this is a sum of powers |x| ** (>= p).
 
     The p-th root of such a sum is a norm of the x. The degree is 0 if the term is anything else.
     """
-    seen: dict[Term, float] = {}
-    signed: list[Term] = []
-
-    def degree(term: Term) -> float:
-        if term not in seen:
-            seen[term] = find(term)
-        return seen[term]
-
-    def find(term: Term) -> float:
+    degree, signed, pending, seen = math.inf, [], [total], set()
+    while pending:
+        if (term := pending.pop()) in seen:
+            continue
+        seen.add(term)
+        product = term.of("mul", "dot_general")
         if not term.varies:
             signed.append(term)
-            return math.inf
-        if (found := power(term)) and found[1] > 1:
-            signed.extend([found[0]] if found[1] % 2 else [])
-            return found[1]
-        if factors := term.of("mul", "dot_general"):
-            (a, left), (b, right) = map(scaled, factors)
-            if a is b and (term.op == "mul" or all(i == j for i, j in _paired(term))):
-                signed.extend(left + right)
-                return 2
-            return min(map(degree, factors)) if not all(x.varies for x in factors) else 0
-        if term.op == "div":
-            return 0 if term.inputs[1].varies else min(map(degree, term.inputs))
-        if term.op in MOVES or term.op in _SUMS:
-            return min(map(degree, term.inputs))
-        if term.op == "scatter-add":
-            return min(map(degree, term.inputs[::2]))
-        if term.op in INDEXED:
-            return min(map(degree, term.inputs[INDEXED[term.op]]))
-        return 0
-
-    return degree(term), signed
+        elif (found := power(term)) and found[1] > 1:
+            degree = min(degree, found[1])
+            signed += [found[0]] if found[1] % 2 else []
+        elif product and (square := weighted_square(term)):
+            degree = min(degree, 2)
+            signed += [factor for factor, _ in square[1]]
+        elif term.op in _KEEP_POWERS or not all(x.varies for x in product + term.of("div")[1:]):
+            pending += term.inputs
+        elif term.op in layout.SOURCES:
+            pending += layout.sources(term)
+        else:
+            return 0, []
+    return degree, signed
 
 
-_SUMS = ("add", "add_any", "convert_element_type", "cumsum", "max", "reduce_max", "reduce_sum")
+def rescaled_norm(term: Term) -> tuple[Term, Term, Term] | None:
+    """x, s and the sum, in sqrt(sum((x * s) ** 2)) / s: the norm of x if s is positive."""
+    root, scale = term.inputs
+    total = beneath(root, "sqrt")
+    squares = total and beneath(total, "reduce_sum")
+    found = squares and power(squares)
+    if not (total and found and found[1] == 2 and found[0].op == "mul"):
+        return None
+    return (
+        (found[0].inputs[0], scale, total)
+        if _undoes(term, root, found[0], layout.groups(total))
+        else None
+    )
 
 
-def _paired(dot: Term) -> list[tuple[object, object]]:
-    """Pairs that are equal when a `dot_general` multiplies only entries in the same place."""
-    contracted, batch = dot.params["dimension_numbers"]
-    return [contracted, batch, (len(contracted[0]) + len(batch[0]), dot.inputs[0].aval.ndim)]
+class LogSumExp(NamedTuple):
+    """The logarithm of the sum of exp(x) over each group of entries."""
+
+    x: Term
+    groups: layout.Index
+
+
+def log_sum_exp(term: Term) -> LogSumExp | None:
+    """log(sum(exp(x))), or m + log(sum(exp(x - m))) for any m."""
+    if term.op == "log":
+        total = beneath(term, "log", "abs") or term.inputs[0]
+        while total.op in ("broadcast_in_dim", "reshape") and layout.keeps_order(total):
+            total = total.inputs[0]
+        x = beneath(total, "reduce_sum", "exp")
+        return x and LogSumExp(x, layout.groups(total))
+    for log in term.of("add"):
+        found = log_sum_exp(log) if log.op == "log" else None
+        if found and found.x.op == "sub" and _undoes(term, log, *found):
+            return LogSumExp(found.x.inputs[0], found.groups)
+    return None
+
+
+def softmax_gap(big: Term, small: Term) -> tuple[LogSumExp, layout.Index] | None:
+    """The sum, and which of its entries x_k is, in logsumexp(x) - x_k."""
+    total, group = layout.origin(big)
+    if not (found := log_sum_exp(total)):
+        return None
+    (x, groups), (source, entry) = found, layout.origin(small, until=found.x)
+    shape = np.broadcast_shapes(big.aval.shape, small.aval.shape)
+    group, entry = layout.spread(group, shape), layout.spread(entry, shape)
+    if source is not x or (groups[entry] != group).any():
+        return None
+    if x.op == "sub" and x.inputs[0].aval.shape == x.aval.shape:
+        shift = layout.spread(layout.origin(x.inputs[1])[1], x.aval.shape)
+        if len(np.unique(groups * (shift.max() + 1) + shift)) == total.aval.size:
+            x = x.inputs[0]  # A shift that is the same throughout each group cancels.
+    return LogSumExp(x, groups), entry
+
+
+def _undoes(outer: Term, reduced: Term, inner: Term, groups: layout.Index) -> bool:
+    """Whether, in outer(reduced, s) with `reduced` from groups of inner(x, t), t repeats s."""
+    (x, t), s = inner.inputs, outer.inputs[outer.inputs[0] is reduced]
+    if x.aval.shape != inner.aval.shape or reduced.aval.shape != outer.aval.shape:
+        return False
+    (a, inside), (b, outside) = layout.origin(t), layout.origin(s)
+    repeated = layout.spread(outside, outer.aval.shape)[groups]
+    return a is b and np.array_equal(layout.spread(inside, x.aval.shape), repeated)
+
+
+def log_add_exp(term: Term) -> tuple[Term, ...]:
+    """a and b, in max(a, b) + log1p(exp(-|a - b|))."""
+    larger, rest = term.inputs
+    difference = beneath(rest, "log1p", "exp", "neg", "abs")
+    return larger.of("max") if difference and difference.of("sub") == larger.of("max") else ()
+
+
+def comparison(test: Term) -> tuple[Term, Term, bool] | None:
+    """a, b and whether the test is strict, in a < b or a <= b."""
+    if test.op not in ("lt", "le", "gt", "ge"):
+        return None
+    a, b = test.inputs if test.op in ("lt", "le") else test.inputs[::-1]
+    return a, b, test.op in ("lt", "gt")
+
+
+def two_pieces(term: Term) -> tuple[Term, float, bool, Polynomial, Polynomial] | None:
+    """A choice between two quadratics in s, as s lies below or above a number: Huber's loss.
+
+    Returns s, the number, whether it belongs to the lower piece, and the lower and upper pieces.
+    """
+    if not (found := comparison(term.inputs[0])):
+        return None
+    (s, knot, strict), (_, above, below) = found, term.inputs
+    if not s.varies:
+        s, knot, strict, below, above = knot, s, not strict, above, below
+    at, line = knot.number(), Polynomial([0, 1])
+    if at is None or s.aval.shape != term.aval.shape or s.aval.dtype != term.aval.dtype:
+        return None
+    # If s = |r|, a piece may be written in r, provided that the sign of r does not matter.
+    plus, minus = (
+        [_quadratic(piece, {s: line} | dict.fromkeys(s.of("abs"), r)) for piece in (below, above)]
+        for r in (line, -line)
+    )
+    low, high = plus
+    return None if low is None or high is None or plus != minus else (s, at, not strict, low, high)
+
+
+def _quadratic(term: Term, given: dict[Term, Polynomial], depth: int = 8) -> Polynomial | None:
+    if term in given:
+        return given[term]
+    if (number := term.number()) is not None:
+        return Polynomial([number]) if math.isfinite(number) else None
+    if not depth or not jax.dtypes.issubdtype(term.aval.dtype, np.floating):
+        return None
+    parts = [_quadratic(x, given, depth - 1) for x in term.inputs]
+    if any(part is None for part in parts):
+        return None
+    match term.op, [part for part in parts if part is not None]:
+        case "neg", [a]:
+            result = -a
+        case "add", [a, b]:
+            result = a + b
+        case "sub", [a, b]:
+            result = a - b
+        case "mul", [a, b]:
+            result = a * b
+        case "div", [a, b] if b.degree() == 0 and b.coef[0]:
+            result = a / b.coef[0]
+        case _, [a, *_] if (found := power(term)) and found[1] == 2:
+            result = a * a
+        case _:
+            return None
+    return result if result.degree() <= 2 else None

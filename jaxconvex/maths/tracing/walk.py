@@ -1,7 +1,9 @@
 """The one walk over a jaxpr. Every value remembers how it was made, for patterns to look back."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,6 +12,8 @@ from jax.extend import core, source_info_util
 
 CALLS = frozenset({"jit", "closed_call"})
 """Primitives that only call a jaxpr."""
+
+_LIBRARIES = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[2]}{os.sep}")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,11 +33,17 @@ class Term:
 
     @property
     def op(self) -> str | None:
-        return self.eqn and self.eqn.primitive.name
+        return self.eqn.primitive.name if self.eqn else None
 
     @property
     def params(self) -> dict[str, Any]:
         return self.eqn.params if self.eqn else {}
+
+    @property
+    def known(self) -> bool:
+        """Whether its value is an array whose entries can be read now."""
+        readable = isinstance(self.value, int | float | complex) or hasattr(self.value, "dtype")
+        return readable and not isinstance(self.value, jax.core.Tracer)
 
     def of(self, *ops: str) -> tuple["Term", ...]:
         """The inputs if one of these primitives made it, else nothing."""
@@ -46,10 +56,9 @@ class Term:
         if self.op == "convert_element_type":
             number = self.inputs[0].number()
             return None if number is None else float(np.array(number).astype(self.aval.dtype))
-        if isinstance(self.value, jax.core.Tracer) or self.varies or self.aval.shape:
-            return None
-        known = isinstance(self.value, int | float) or hasattr(self.value, "__array__")
-        return float(self.value) if known and self.aval.dtype.kind != "c" else None
+        real = not jax.dtypes.issubdtype(self.aval.dtype, np.complexfloating)
+        fixed = self.known and real and not self.varies and self.aval.size == 1
+        return float(np.asarray(self.value).item()) if fixed else None
 
 
 Apply = Callable[[core.JaxprEqn, tuple[Term, ...]], Sequence[Any]]
@@ -58,31 +67,61 @@ Apply = Callable[[core.JaxprEqn, tuple[Term, ...]], Sequence[Any]]
 def walk(
     program: Any, arguments: Sequence[Term], apply: Apply, inline: Collection[str] = CALLS
 ) -> list[Term]:
-    """The outputs of an open or closed jaxpr, with `apply` giving each equation's values."""
-    jaxpr, consts = getattr(program, "jaxpr", program), getattr(program, "consts", ())
-    terms = {v: Term(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)}
-    terms.update(zip(jaxpr.invars, arguments, strict=True))
+    """The outputs of an open or closed jaxpr, with `apply` giving each equation's values.
 
-    def read(atom: Any) -> Term:
-        return Term(atom.val, atom.aval) if isinstance(atom, core.Literal) else terms[atom]
+    An expression written twice, as in `w[0] * w[0]`, becomes one term.
+    """
+    made: dict[object, list[Term]] = {}
 
-    for eqn in jaxpr.eqns:
-        inputs = tuple(map(read, eqn.invars))
-        if eqn.primitive.name in inline:
-            body = eqn.params.get("call_jaxpr", eqn.params.get("jaxpr"))
-            outputs = walk(body, inputs, apply, inline)
-        else:
-            varies = any(x.varies for x in inputs)
-            made = zip(apply(eqn, inputs), eqn.outvars, strict=True)
-            outputs = [Term(value, v.aval, varies, eqn, inputs) for value, v in made]
-        terms.update(zip(eqn.outvars, outputs, strict=True))
-    return list(map(read, jaxpr.outvars))
+    def outputs(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Term]:
+        varies = any(x.varies for x in inputs)
+        key = object() if eqn.effects else (eqn.primitive, inputs, *eqn.params.items())
+        if key not in made:
+            values = zip(apply(eqn, inputs), eqn.outvars, strict=True)
+            made[key] = [Term(value, v.aval, varies, eqn, inputs) for value, v in values]
+        return made[key]
+
+    def run(program: Any, arguments: Sequence[Term], caller: core.JaxprEqn | None) -> list[Term]:
+        jaxpr, consts = _open(program), getattr(program, "consts", ())
+        terms: dict[object, Term] = {
+            v: Term(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)
+        }
+        terms.update(zip(jaxpr.invars, arguments, strict=True))
+        # JAX traces its own functions once, so their equations do not know the present caller.
+        borrowed = caller if (jaxpr.debug_info.func_filename or "").startswith(_LIBRARIES) else None
+
+        def read(atom: Any) -> Term:
+            if not isinstance(atom, core.Literal):
+                return terms[atom]
+            key = atom.aval, np.asarray(atom.val).tobytes()
+            return terms.setdefault(key, Term(atom.val, atom.aval))
+
+        for eqn in jaxpr.eqns:
+            eqn = eqn.replace(source_info=borrowed.source_info) if borrowed else eqn
+            inputs = tuple(map(read, eqn.invars))
+            if eqn.primitive.name in inline:
+                results = run(eqn.params.get("call_jaxpr", eqn.params.get("jaxpr")), inputs, eqn)
+            else:
+                results = outputs(eqn, inputs)
+            terms.update(zip(eqn.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    return run(program, arguments, None)
+
+
+def source_line(eqn: core.JaxprEqn) -> str:
+    """The line of the user's code that led to an equation."""
+    frames = source_info_util.summarize(eqn.source_info, num_frames=16).splitlines()
+    return next((x for x in reversed(frames) if not x.startswith(_LIBRARIES)), "an unknown line")
+
+
+def _open(program: Any) -> core.Jaxpr:
+    return getattr(program, "jaxpr", program)
 
 
 def variables(program: Any, values: Sequence[Any]) -> list[Term]:
     """Terms for a jaxpr's arguments, all of which vary."""
-    invars = getattr(program, "jaxpr", program).invars
-    return [Term(x, v.aval, varies=True) for x, v in zip(values, invars, strict=True)]
+    return [Term(x, v.aval, True) for x, v in zip(values, _open(program).invars, strict=True)]
 
 
 def bind(eqn: core.JaxprEqn, values: Sequence[Any], **changed: Any) -> list[Any]:

@@ -25,7 +25,7 @@ NORMS = {
     "checkpoint": jax.checkpoint(norm),
     "cond": lambda w: lax.cond(w[0] > 1, jnp.sum, norm, w),
     "scan": lambda w: lax.scan(lambda c, x: (c + norm(x), None), 0.0, w.reshape(2, 2))[0],
-    "fori": lambda w: lax.fori_loop(0, 3, lambda i, c: jnp.maximum(c, norm(w * i)), 0.0),
+    "fori": lambda w: lax.fori_loop(1, 3, lambda i, c: jnp.maximum(c, norm(w * i)), 0.0),
 }
 
 

@@ -1,0 +1,73 @@
+"""The domain as the analysis sees it: the ranges of linear functions, and a ball around it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from jaxconvex.maths import sets
+from jaxconvex.maths.trees import widen
+
+Vector = NDArray[np.float64]
+
+_BLOCK = 2**16
+"""Entries of the dense blocks that are handed to a set's support function."""
+
+
+class Region(NamedTuple):
+    """A member, the largest distance from it to another, and the supremum of each row times w."""
+
+    center: Vector
+    radius: float
+    support: Callable[[csr_array], Vector]
+
+
+def row_norms(matrix: csr_array) -> Vector:
+    scale = np.abs(matrix.data).max(initial=0) or 1
+    return scale * np.sqrt((matrix / scale).power(2) @ np.ones(matrix.shape[1]))
+
+
+def region(domain: sets.ConvexSet, size: int) -> Region:
+    """The region of a set of vectors. The usual sets have closed forms that keep rows sparse."""
+    zero = np.zeros(size)
+    if type(domain) is sets.Whole:
+        return Region(zero, np.inf, lambda rows: np.where(abs(rows).sum(1) == 0, 0, np.inf))
+    with jax.enable_x64():
+        domain = widen(domain)
+        if type(domain) is sets.Ball:
+            center, radius = np.asarray(domain._placed(zero)), float(domain.radius)  # type: ignore[arg-type]
+            return Region(center, radius, lambda rows: rows @ center + radius * row_norms(rows))
+        if type(domain) is sets.Box:
+            low, high = map(np.asarray, jax.jit(sets.Box._limits)(domain, zero))
+            center = np.where(np.isfinite(high - low), (low + high) / 2, zero.clip(low, high))
+            radius = float(np.linalg.norm(high - low)) / 2
+            return Region(
+                center, radius, lambda rows: rows.maximum(0) @ high + rows.minimum(0) @ low
+            )
+        center, radius = map(np.asarray, _enclosure(domain, zero))  # type: ignore[assignment]
+
+    def support(rows: csr_array) -> Vector:
+        height, count = max(1, _BLOCK // size), rows.shape[0]
+        rows = rows.copy()
+        rows.resize(count + height, size)
+        blocks = (rows[i : i + height].toarray() for i in range(0, count + 1, height))
+        with jax.enable_x64():
+            return np.concatenate([_supports(domain, block) for block in blocks])[:count]
+
+    return Region(center, float(radius), support)
+
+
+@jax.jit
+def _enclosure(domain: sets.ConvexSet, zero: Array) -> tuple[Array, Array]:
+    center = domain.project(zero)
+    return center, domain.farthest(center)
+
+
+@jax.jit
+def _supports(domain: sets.ConvexSet, rows: Array) -> Array:
+    return jnp.asarray(jax.vmap(domain.support)(rows))
