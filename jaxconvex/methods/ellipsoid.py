@@ -1,0 +1,260 @@
+"""The ellipsoid method, on a factor: the ellipsoid is {center + factor @ u : norm(u) <= 1}.
+
+Every cut is made shallower by an estimate of its rounding error, so rounding cannot cut a
+minimiser away. When that estimate takes too much of the cut, the run is out of precision.
+"""
+
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxconvex.maths import arguments, sets
+from jaxconvex.maths.control import branch
+from jaxconvex.maths.kinks import l2_norm
+from jaxconvex.maths.struct import static
+from jaxconvex.maths.tracing import safe
+from jaxconvex.maths.trees import PyTree, flat, ravel, select, total
+from jaxconvex.methods.base import RUNNING, Context, Method, Outcome, Status
+from jaxconvex.problems.constraints import Cut, Member
+from jaxconvex.problems.problem import Problem
+
+MAX_DIMENSION = 4096
+"""The factor then takes 128 MiB in float64, and a solution some 1e9 steps."""
+
+
+class EllipsoidState(NamedTuple):
+    """`center` and `factor` act on the flattened w. `log_radius` is that of a ball as large."""
+
+    center: Array
+    factor: Array
+    extent: Array
+    log_radius: Array
+    best: Array
+    value: Array
+    lower_bound: Array
+    status: Array
+
+
+class Ellipsoid(Method):
+    """See `ellipsoid`."""
+
+    radius: Any
+    tol: Any
+    inner: Any
+    deep: bool = static()
+    stops: ClassVar[bool] = True
+
+    def check(self, problem: Problem) -> None:
+        if (d := _dimension(problem)) > MAX_DIMENSION:
+            raise ValueError(
+                f"the ellipsoid method keeps a d x d factor, and takes d up to {MAX_DIMENSION}; "
+                f"got d = {d}. Use gd or fista"
+            )
+        if self.radius is None:
+            radius = problem.domain.farthest(problem.w0)
+            if not arguments.is_traced(radius) and not math.isfinite(radius):
+                raise ValueError("the ellipsoid method needs radius= or a bounded domain")
+
+    def budget(self, problem: Problem) -> Array:
+        # Twice the cuts that shrink the ball to the smallest radius that can matter.
+        d, radius = _dimension(problem), self.bind(problem, jnp.ones(())).radius
+        least = jnp.minimum(jnp.minimum(self.tol, self.inner), radius * _eps(problem.w0))
+        cuts = 2 * d * (2 * d + 2) * jnp.log(radius / least)
+        return jnp.clip(jnp.nan_to_num(cuts), 1, 2**30).astype(jnp.int32)
+
+    def bind(self, problem: Problem, horizon: Array) -> Self:
+        if self.radius is not None:
+            return self
+        radius = problem.domain.farthest(problem.w0)
+        return self._replace(radius=jnp.where(radius == 0, 1, radius))
+
+    def reach(self, problem: Problem, steps: int) -> sets.ConvexSet:
+        return sets.Ball(self.bind(problem, jnp.ones(())).radius, problem.w0)
+
+    def init(self, problem: Problem) -> EllipsoidState:
+        x = flat(problem.w0)
+        radius, inf = jnp.asarray(self.radius, x.dtype), jnp.asarray(jnp.inf, x.dtype)
+        valid = (radius > 0) & (radius < inf) & (self.tol > 0) & (self.inner > 0)
+        status = jnp.where(valid, RUNNING, Status.DIVERGED).astype(jnp.int32)
+        factor, extent = radius * jnp.eye(x.size, dtype=x.dtype), jnp.full_like(x, radius)
+        return EllipsoidState(x, factor, extent, jnp.log(radius), x, inf, -inf, status)
+
+    def running(self, state: EllipsoidState, t: Array) -> Array:
+        return state.status == RUNNING
+
+    def step(self, state: EllipsoidState, context: Context) -> EllipsoidState:
+        problem, d, eps = context.problem, state.center.size, _eps(state.center)
+        origin, restore = ravel(problem.w0)
+        x = problem.domain._onto_hull(state.center)
+        feasible, normal, height = self._separate(problem, state.center, restore(x))
+        if problem.loss is not None:
+            improved = feasible & (height < state.value)
+            state = state._replace(
+                best=jnp.where(improved, x, state.best),
+                value=jnp.where(improved, height, state.value),
+            )
+        broken = ~jnp.isfinite(height) | ~jnp.isfinite(total(0 * normal))
+
+        # Lengths from here on are in units of the normal's largest entry, so they square safely.
+        unit = jnp.max(jnp.abs(normal))
+        unit = jnp.where(unit > 0, unit, 1)
+        along = (normal / unit) @ state.factor
+        width = jnp.sqrt(total(along * along))
+        noise = 2 * eps * total(jnp.abs(normal / unit) * (jnp.abs(state.center) + state.extent))
+        depth = (jnp.where(feasible, height - state.value, height) - 8 * eps * abs(height)) / unit
+        floor = jnp.minimum(state.value, height - 8 * eps * abs(height) - unit * (width + noise))
+        lower = jnp.where(feasible & ~broken, floor, -jnp.inf)
+        beyond = depth > width + noise
+        seen = state.value < jnp.inf
+        # A cut that leaves nothing proves that no point beats the best one.
+        lower = jnp.where(beyond & seen & ~broken, state.value * (1 - 8 * eps * jnp.sign(state.value)), lower)
+        lower = jnp.maximum(state.lower_bound, lower)
+        alpha = (jnp.maximum(depth, 0) * self.deep - noise) / width
+        thin = (state.log_radius < jnp.log(self.inner)) | (
+            width < self.inner * jnp.sqrt(total((normal / unit) ** 2))
+        )
+        status = _first(
+            (broken, Status.DIVERGED),
+            (feasible & (problem.loss is None), Status.FOUND),
+            (state.value - lower <= self.tol, Status.CONVERGED),
+            (~seen & beyond, Status.EMPTY),
+            (~seen & (unit * width == 0) & ~jnp.any(normal != 0), Status.DIVERGED),
+            (~seen & thin, Status.NO_BALL),
+            (beyond | ~(alpha > -1 / (4 * d)), Status.OUT_OF_PRECISION),
+        )
+        if problem.loss is None:
+            state = state._replace(best=x, value=jnp.where(feasible, 0, state.value))
+
+        shape = _cut(jnp.minimum(alpha, 0.9), d)
+        direction = along / width
+        if d > 1:
+            direction, shape = self._trim(state, origin, direction, shape)
+        shape = select(status == RUNNING, shape, (0.0, 1.0, 1.0))
+        direction = jnp.where(status == RUNNING, direction, 0)
+        return _reshaped(state, direction, *shape)._replace(lower_bound=lower, status=status)
+
+    def _separate(self, problem: Problem, center: Array, w: PyTree) -> Cut:
+        """The first violated constraint; with none, the objective's value and subgradient."""
+        offset = center - flat(problem.w0)
+        distance = jnp.sqrt(total((offset / self.radius) ** 2)) * self.radius
+        domain = () if isinstance(problem.domain, sets.Whole) else (Member(problem.domain),)
+
+        def through_hull(cut: Cut) -> Cut:
+            normal = jax.vjp(problem.domain._onto_hull, center)[1](cut.normal.astype(center.dtype))
+            return Cut(cut.inside, normal[0], cut.depth.astype(center.dtype))
+
+        def objective() -> Cut:
+            if problem.loss is None:
+                return Cut(jnp.array(True), jnp.zeros_like(center), jnp.zeros((), center.dtype))
+            value, grad = problem.value_and_grad(w)
+            if problem.penalty is not None:
+                extra, slope = jax.value_and_grad(safe(problem.penalty.__call__))(w)
+                value, grad = value + extra, jax.tree.map(jnp.add, grad, slope)
+            return through_hull(Cut(jnp.array(True), flat(grad), value))
+
+        def first_violated(constraints: tuple[Any, ...]) -> Cut:
+            if not constraints:
+                return objective()
+            cut = through_hull(constraints[0].cut(w, problem.args))
+            return branch(cut.inside, lambda: first_violated(constraints[1:]), lambda: cut)
+
+        return branch(
+            distance <= self.radius,
+            lambda: first_violated(domain + problem.constraints),
+            lambda: Cut(jnp.array(False), offset / distance, distance - self.radius),
+        )
+
+    def _trim(
+        self, state: EllipsoidState, origin: Array, direction: Array, shape: tuple[Any, ...]
+    ) -> tuple[Array, tuple[Any, ...]]:
+        """Replace the cut by a pair from the starting ball, if an axis has outgrown that ball.
+
+        An axis along which nothing cuts grows at every step, and rounding error with it.
+        """
+        d = origin.size
+        slabs = (self.radius + jnp.abs(state.center - origin)) / state.extent
+
+        def pair() -> tuple[Array, tuple[Any, ...]]:
+            i = jnp.argmin(slabs)
+            half = slabs[i] * 1.001
+            across = jnp.sqrt(d * (1 - half**2) / (d - 1))
+            return state.factor[i] / state.extent[i], (0 * half, half * d**0.5, across)
+
+        return branch(jnp.min(slabs) < 0.5 / d**0.5, pair, lambda: (direction, shape))
+
+    def outcome(self, state: EllipsoidState, problem: Problem, t: Array) -> Outcome:
+        origin, restore = ravel(problem.w0)
+        on_edge = (
+            (state.status == Status.CONVERGED)
+            & (l2_norm(state.best - origin) > 0.99 * self.radius)
+            & ~self.covers_minimisers(state, problem)
+        )
+        status = jnp.where(state.status == RUNNING, Status.OUT_OF_STEPS, state.status)
+        lower = jnp.where(status == Status.DIVERGED, -jnp.inf, state.lower_bound)
+        status = jnp.where(on_edge, Status.ON_EDGE, status)
+        return Outcome(restore(state.best), status, state.value, lower)
+
+    def covers_minimisers(self, state: EllipsoidState, problem: Problem) -> Array:
+        """Whether the lower bound is proved to hold outside the starting ball too."""
+        farthest = l2_norm(state.center - flat(problem.w0)) + l2_norm(state.extent)
+        return (farthest < self.radius) | (problem.domain.farthest(problem.w0) <= self.radius)
+
+
+def ellipsoid(
+    radius: Any = None, tol: Any = 1e-6, *, inner: Any = None, cuts: str = "deep"
+) -> Method:
+    """The ellipsoid method, for a convex objective, convex constraints, or both.
+
+    Args:
+        radius: Of the starting ball about w0, which the answer and its certificate are confined
+            to. By default the ball just holds the domain.
+        tol: Stop once the value is within this of the lower bound.
+        inner: While no feasible point is known, stop once the feasible set is proved to hold no
+            ball of this radius. By default `tol`.
+        cuts: "deep" cuts use the violation, or the excess over the best value; "central" do not.
+    """
+    arguments.choice("cuts", cuts, ("deep", "central"))
+    tol = arguments.positive("tol", tol)
+    inner = tol if inner is None else arguments.positive("inner", inner)
+    radius = None if radius is None else arguments.positive("radius", radius)
+    return Ellipsoid(radius, tol, inner, cuts == "deep")
+
+
+def _cut(alpha: Array, d: int) -> tuple[Array, Array, Array]:
+    """The least ellipsoid around a cut of depth alpha: its shift, and its stretch along and across.
+
+    For d = 1 this is bisection.
+    """
+    across = jnp.sqrt(d * d * (1 - alpha**2) / (d * d - 1)) if d > 1 else (1 - alpha) / 2
+    return (1 + d * alpha) / (d + 1), d * (1 - alpha) / (d + 1), across
+
+
+def _reshaped(
+    state: EllipsoidState, direction: Array, shift: Array, along: Array, across: Array
+) -> EllipsoidState:
+    axis, d = state.factor @ direction, direction.size
+    factor = across * state.factor + ((along - across) * axis)[:, None] * direction
+    return state._replace(
+        center=state.center - shift * axis,
+        factor=factor,
+        extent=jnp.sqrt(jnp.sum(factor * factor, 1)),
+        log_radius=state.log_radius + (jnp.log(along) + (d - 1) * jnp.log(across)) / d,
+    )
+
+
+def _first(*cases: tuple[Array, Status]) -> Array:
+    status = jnp.int32(RUNNING)
+    for applies, name in reversed(cases):
+        status = jnp.where(applies, jnp.int32(name), status)
+    return status
+
+
+def _dimension(problem: Problem) -> int:
+    return sum(map(jnp.size, jax.tree.leaves(problem.w0)))
+
+
+def _eps(w: PyTree) -> float:
+    return max(float(jnp.finfo(leaf.dtype).eps) for leaf in jax.tree.leaves(w))

@@ -1,0 +1,101 @@
+"""Which rows a step sees. A draw is a function of the key and the step's number alone."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxconvex.maths import arguments
+
+ORDERS = ("independent", "shuffled", "cyclic")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    """How a method takes its rows: their order, and how many at a step."""
+
+    order: str = "independent"
+    batch: int = 1
+
+    def __post_init__(self) -> None:
+        arguments.choice("order", self.order, ORDERS)
+        object.__setattr__(self, "batch", arguments.count("batch", self.batch))
+
+    def indices(self, key: Array, t: Array, n: int, thresholds: Array | None = None) -> Array:
+        """The rows, of shape (len(t), batch), for the steps `t`, which count from 0.
+
+        `thresholds` are the cumulative probabilities of all rows but the last, times 2**32.
+        """
+        t, slot = t.astype(jnp.uint32)[:, None], jnp.arange(self.batch, dtype=jnp.uint32)
+        if self.order == "independent":
+            high, low = _threefry(_words(key), t, slot)
+            if thresholds is not None:
+                return jnp.searchsorted(thresholds, high, side="right").astype(jnp.int32)
+            return _below(high, low, n).astype(jnp.int32)
+        if n * self.batch >= 2**32:
+            raise ValueError(f"batches of {self.batch} are too large for passes over {n} rows")
+        # t * batch + slot = lap * n + place, in pieces that cannot overflow.
+        rest = t % n * self.batch + slot
+        lap, place = t // n * self.batch + rest // n, rest % n
+        if self.order == "shuffled":
+            place = _permute(_threefry(_words(key), lap, jnp.uint32(0)), place, n)
+        return place.astype(jnp.int32)
+
+
+def _words(key: Array) -> Array:
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _threefry(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 of the counter (a, b). JAX's own is a loop on a CPU; unrolled it vectorises."""
+    keys = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(0x1BD11BDA))
+    a, b = a + keys[0], b + keys[1]
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = a ^ (b << turn | b >> (32 - turn))
+        a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
+    return a, b
+
+
+def _below(high: Array, low: Array, n: int) -> Array:
+    """floor(n * bits / 2**64) for 64 random bits: each chance is within 2**-64 of 1 / n."""
+    middle = high * jnp.uint32(n)
+    return _high_product(high, n) + (middle + _high_product(low, n) < middle)
+
+
+def _high_product(a: Array, n: int) -> Array:
+    """The upper half of a 32-bit product, without the 64-bit type that JAX may have turned off."""
+    a1, a0, n1, n0 = a >> 16, a & 0xFFFF, n >> 16, n & 0xFFFF
+    cross = a1 * n0 + (a0 * n0 >> 16)
+    return a1 * n1 + (cross >> 16) + (a0 * n1 + (cross & 0xFFFF) >> 16)
+
+
+def _permute(key: tuple[Array, Array], place: Array, n: int) -> Array:
+    """A keyed permutation of range(n) that stores no table.
+
+    It is a Feistel network on the cells of a grid just larger than n, applied again to any result
+    that falls past n.
+    """
+    height = math.isqrt(n - 1) + 1
+    width = -(-n // height)
+
+    def noise(x: Array, turn: int, size: int) -> Array:
+        x = (x + jnp.uint32(turn << 20) ^ key[0]) * jnp.uint32(0x85EBCA6B)
+        x = ((x ^ x >> 15) + key[1]) * jnp.uint32(0xC2B2AE35)
+        return _high_product((x ^ x >> 13) * jnp.uint32(0x9E3779B1), size)
+
+    def mix(cell: Array) -> Array:
+        a, b = cell // width, cell % width
+        for turn in range(0, 8, 2):
+            a = (a + noise(b, turn, height)) % height
+            b = (b + noise(a, turn + 1, width)) % width
+        return a * width + b
+
+    def walk(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        cell = jnp.where(carry[1], mix(carry[0]), carry[0])
+        return cell, cell >= n
+
+    return lax.while_loop(lambda c: c[1].any(), walk, (place, jnp.ones(place.shape, bool)))[0]

@@ -1,0 +1,58 @@
+"""The one result type."""
+
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxconvex.maths.struct import Struct
+from jaxconvex.maths.trees import PyTree
+from jaxconvex.methods.base import Status
+
+
+class State(NamedTuple):
+    """What resumes a run: the method's own state, the steps so far, and the planned length."""
+
+    method: Any
+    t: Array
+    horizon: Array
+
+
+class History(NamedTuple):
+    """At each checkpoint: the steps so far, the answer, its risk, and the method's own state."""
+
+    steps: Array
+    w: PyTree
+    value: Array
+    method: Any
+
+
+class Solution(Struct):
+    """The result of any run. From `trials`, every array has a leading axis of trials.
+
+    Attributes:
+        w: The answer.
+        value: Its objective or risk; infinite if no feasible point was found.
+        lower_bound: A certified bound under the least value, or -inf where none is known.
+        steps: Steps taken, those before a resumption included.
+        status: An integer array, comparable with `Status`.
+        mistakes: A perceptron's count; None for other methods.
+        history: A `History` if `record_every` was given.
+        state: Pass it as `state=` to continue.
+    """
+
+    w: PyTree
+    value: Array
+    lower_bound: Array
+    steps: Array
+    status: Array
+    mistakes: Array | None
+    history: History | None
+    state: State
+
+    def __repr__(self) -> str:
+        shown = {name: getattr(self, name) for name in ("value", "lower_bound", "steps", "w")}
+        try:
+            status = Status(int(self.status)).name
+        except (TypeError, ValueError):
+            status = repr(self.status)
+        return f"Solution(status={status}, {', '.join(f'{k}={v}' for k, v in shown.items())})"
