@@ -44,7 +44,7 @@ def count(name: str, value: Any) -> int:
     """A positive whole number that fits an int32; 1e6 is one."""
     if is_traced(value):
         raise TypeError(f"{name} sets the shape of the computation, so it cannot be traced")
-    if number(name, value) % 1 or not 0 < value < 2**31:
+    if number(name, value) % 1 or not 0 < float(value) < 2**31:
         raise ValueError(f"{name} must be a positive whole number below 2**31, got {value}")
     return int(value)
 
