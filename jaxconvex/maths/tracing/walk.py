@@ -74,12 +74,14 @@ def walk(
     made: dict[object, list[Term]] = {}
 
     def outputs(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Term]:
+        earlier = made.setdefault((eqn.primitive, inputs), [])
+        if not eqn.effects and (same := [x for x in earlier if x.params == eqn.params]):
+            return same
         varies = any(x.varies for x in inputs)
-        key = object() if eqn.effects else (eqn.primitive, inputs, *eqn.params.items())
-        if key not in made:
-            values = zip(apply(eqn, inputs), eqn.outvars, strict=True)
-            made[key] = [Term(value, v.aval, varies, eqn, inputs) for value, v in values]
-        return made[key]
+        values = zip(apply(eqn, inputs), eqn.outvars, strict=True)
+        results = [Term(value, v.aval, varies, eqn, inputs) for value, v in values]
+        earlier += results
+        return results
 
     def run(program: Any, arguments: Sequence[Term], caller: core.JaxprEqn | None) -> list[Term]:
         jaxpr, consts = _open(program), getattr(program, "consts", ())
