@@ -66,23 +66,52 @@ def finite(name: str, array: Any) -> None:
 def arrays(name: str, tree: Any, *, floating: bool = False) -> Any:
     """A pytree of finite JAX arrays; a list of numbers counts as one array."""
 
-    def is_array(node: Any) -> bool:
-        return isinstance(node, list) and all(
-            type(x) in (int, float) for x in jax.tree.leaves(node)
-        )
-
     def convert(leaf: Any) -> jax.Array:
-        if not is_traced(leaf) and not isinstance(leaf, jax.Array):
-            leaf = np.asarray(leaf)
-            if leaf.dtype.kind not in "biuf":
-                raise TypeError(f"{name} must hold real numbers, got dtype {leaf.dtype}")
-            finite(name, leaf)
+        leaf = _real(name, leaf)
+        finite(name, leaf)
         dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
         if floating and not jnp.issubdtype(dtype, jnp.floating):
             dtype = jnp.result_type(float)
         with np.errstate(over="ignore"), jax.ensure_compile_time_eval():
             array = jnp.asarray(leaf, dtype)
-        finite(f"{name} (as {dtype})", array)
+        if dtype != leaf.dtype:
+            finite(f"{name} (as {dtype})", array)
+            if dtype.kind in "iu" and not is_traced(leaf) and not np.array_equal(array, leaf):
+                raise ValueError(f"{name} holds integers too large for {dtype}; pass floats")
         return array
 
-    return jax.tree.map(convert, tree, is_leaf=is_array)
+    return jax.tree.map(convert, tree, is_leaf=_is_list_of_numbers)
+
+
+def parameter(name: str, tree: Any, *, or_infinite: bool = False) -> Any:
+    """A floating pytree with no NaN. What is on the host stays there, so no backend starts."""
+
+    def convert(leaf: Any) -> Any:
+        leaf = _real(name, leaf)
+        if not or_infinite:
+            finite(name, leaf)
+        elif not is_traced(leaf) and np.isnan(np.asarray(leaf)).any():
+            raise ValueError(f"{name} must not hold NaN")
+        if isinstance(leaf, jax.Array):
+            return leaf
+        return leaf.astype(float) if leaf.ndim else float(leaf)
+
+    return jax.tree.map(convert, tree, is_leaf=_is_list_of_numbers)
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    def is_numbers(x: Any) -> bool:
+        return all(map(is_numbers, x)) if isinstance(x, list | tuple) else np.isscalar(x)
+
+    return isinstance(node, list) and is_numbers(node)
+
+
+def _real(name: str, leaf: Any) -> Any:
+    """A JAX or NumPy array of real numbers."""
+    try:
+        leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+    except ValueError:
+        raise ValueError(f"the rows of {name} must all have one length") from None
+    if not any(jnp.issubdtype(leaf.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise TypeError(f"{name} must hold real numbers, got dtype {leaf.dtype}")
+    return leaf

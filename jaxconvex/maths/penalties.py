@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxconvex.maths import arguments, sets
-from jaxconvex.maths.kinks import l1_norm
+from jaxconvex.maths.kinks import l1_norm, maximum
 from jaxconvex.maths.struct import Struct, static
 from jaxconvex.maths.trees import PyTree, flat, ravel
 
@@ -24,6 +24,7 @@ class Penalty(Struct):
     def prox(self, w: PyTree, step: Any) -> PyTree:
         """The minimiser over u of step h(u) + norm(u - w)^2 / 2."""
         x, restore = ravel(w)
+        step = arguments.positive("step", step, or_zero=True)
         return restore(self._prox(x, step).astype(x.dtype))
 
     def _value(self, x: Array) -> Array:
@@ -52,15 +53,16 @@ class ElasticNet(Penalty):
         self._set(l1=l1, l2=l2)
 
     def _value(self, x: Array) -> Array:
-        return self.l1 * l1_norm(x) + self.l2 / 2 * jnp.sum(x * x)
+        return self.l1 * l1_norm(x) + jnp.sum(self.l2 / 2 * x * x)
 
     def _prox(self, x: Array, step: Any) -> Array:
         return (x - jnp.clip(x, -step * self.l1, step * self.l1)) / (1 + step * self.l2)
 
     def _least_tilted(self, v: Array, cap: Array) -> Array:
         over = jnp.maximum(jnp.abs(v) - self.l1, 0)
-        worst = jnp.minimum(jnp.sum(over**2) / (2 * self.l2), _ratio(cap * over.max(), self.l1))
-        return jnp.where(over.max() == 0, 0, -worst)
+        most = maximum(over)
+        worst = jnp.minimum(_ratio(jnp.sum(over**2), 2 * self.l2), _ratio(cap * most, self.l1))
+        return jnp.where(most == 0, 0, -worst)
 
     def _commutes_with(self, domain: sets.ConvexSet) -> bool:
         return _is_round(domain) or isinstance(domain, sets.Box)
@@ -89,8 +91,11 @@ class GroupLasso(Penalty):
     def _norms(self, x: Array) -> Array:
         if x.size != len(self.groups):
             raise ValueError(f"groups labels {len(self.groups)} entries, but w has {x.size}")
-        squares = jax.ops.segment_sum(x * x, np.array(self.groups), max(self.groups) + 1)
-        return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+        groups, count = np.array(self.groups), max(self.groups) + 1
+        largest = jax.ops.segment_max(lax.stop_gradient(jnp.abs(x)), groups, count)
+        unit = jnp.clip(largest, jnp.finfo(x.dtype).tiny, 1 / jnp.finfo(x.dtype).tiny)
+        squares = jax.ops.segment_sum((x / unit[groups]) ** 2, groups, count)
+        return jnp.where(squares == 0, 0, unit * jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
     def _value(self, x: Array) -> Array:
         return self.strength * jnp.sum(self._norms(x))
@@ -101,7 +106,7 @@ class GroupLasso(Penalty):
         return x * keep[np.array(self.groups)]
 
     def _least_tilted(self, v: Array, cap: Array) -> Array:
-        over = self._norms(v).max() - self.strength
+        over = maximum(self._norms(v)) - self.strength
         return jnp.where(over <= 0, 0, -_ratio(cap * over, self.strength))
 
     def _commutes_with(self, domain: sets.ConvexSet) -> bool:
@@ -112,6 +117,10 @@ class Indicator(Penalty):
     """0 on a convex set and infinity off it. Its proximal step is the projection."""
 
     region: sets.ConvexSet
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.region, sets.ConvexSet):
+            raise TypeError(f"region must be a set such as sets.Ball(1.0), got {self.region!r}")
 
     def _value(self, x: Array) -> Array:
         return jnp.where(self.region.contains(x), 0, jnp.inf).astype(x.dtype)

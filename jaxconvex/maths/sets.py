@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from jaxconvex.maths import arguments
-from jaxconvex.maths.kinks import direction, l1_norm, l2_norm, maximum
+from jaxconvex.maths.kinks import direction, l1_norm, l2_norm, max_norm, maximum
 from jaxconvex.maths.struct import Struct
 from jaxconvex.maths.trees import PyTree, flat, ravel, total
 
@@ -30,7 +30,7 @@ class ConvexSet(Struct):
     def contains(self, w: PyTree, tol: float | None = None) -> Array:
         """Whether `w` is within `tol` of the set. The default allows for rounding."""
         x = flat(w)
-        slack = 16 * jnp.finfo(x.dtype).eps * l2_norm(x) if tol is None else tol
+        slack = l2_norm(16 * jnp.finfo(x.dtype).eps * self._sizes(x)) if tol is None else tol
         return jnp.isfinite(x).all() & (l2_norm(x - self._project(x)) <= slack)
 
     def support(self, v: PyTree) -> Array:
@@ -49,6 +49,10 @@ class ConvexSet(Struct):
 
     def _farthest(self, x: Array) -> Array:
         return jnp.array(jnp.inf, x.dtype)
+
+    def _sizes(self, x: Array) -> Array:
+        """The magnitudes that projecting `x` rounds, entry by entry."""
+        return x
 
     def _violation(self, x: Array) -> Array:
         """A convex function that is positive exactly off the set, for `x` on its affine hull.
@@ -88,7 +92,7 @@ class Ball(ConvexSet):
 
     def __post_init__(self) -> None:
         radius = arguments.positive("radius", self.radius, or_zero=True)
-        self._set(radius=radius, center=arguments.arrays("center", self.center, floating=True))
+        self._set(radius=radius, center=arguments.parameter("center", self.center))
 
     def _offset(self, x: Array) -> Array:
         return x if self.center is None else x - _like("center", self.center, x)
@@ -105,17 +109,20 @@ class Ball(ConvexSet):
         def rescaled() -> Array:
             return jnp.where(l2_norm(offset) <= radius, x, self._placed(direction(offset) * radius))
 
-        squarable = (squared < jnp.inf) & (squared > jnp.finfo(x.dtype).tiny ** 0.5)
-        return lax.cond(squarable, plain, rescaled)
+        edge = float(jnp.finfo(x.dtype).tiny) ** 0.5
+        return lax.cond((edge < squared) & (squared < 1 / edge), plain, rescaled)
 
     def _placed(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)
 
     def _support(self, v: Array) -> Array:
-        return self.radius * l2_norm(v) + jnp.sum(v * self._placed(jnp.zeros_like(v)))
+        return _or_nan(self.radius, v) * l2_norm(v) + jnp.sum(v * self._placed(jnp.zeros_like(v)))
 
     def _farthest(self, x: Array) -> Array:
-        return self.radius + l2_norm(self._offset(x))
+        return _or_nan(self.radius, x) + l2_norm(self._offset(x))
+
+    def _sizes(self, x: Array) -> Array:
+        return jnp.maximum(jnp.abs(x), jnp.abs(self._offset(x)))
 
     def _violation(self, x: Array) -> Array:
         return l2_norm(self._offset(x)) - _or_nan(self.radius, x)
@@ -128,15 +135,18 @@ class Box(ConvexSet):
     upper: PyTree
 
     def __post_init__(self) -> None:
-        if not arguments.is_traced(self):
-            with jax.ensure_compile_time_eval():
-                lower, upper = np.asarray(flat(self.lower)), np.asarray(flat(self.upper))
-            if not np.all((lower <= upper) & (lower < np.inf) & (upper > -np.inf)):
-                raise ValueError("a box needs lower <= upper in every entry, and no NaN")
+        self._set(**{k: arguments.parameter(k, v, or_infinite=True) for k, v in vars(self).items()})
+        if arguments.is_traced(self):
+            return
+        lower, upper = _entries("lower", self.lower), _entries("upper", self.upper)
+        if lower.size != upper.size and 1 not in (lower.size, upper.size):
+            raise ValueError(f"lower has {lower.size} entries, but upper has {upper.size}")
+        if not np.all((lower <= upper) & (lower < np.inf) & (upper > -np.inf)):
+            raise ValueError("a box needs lower <= upper in every entry, with a number between")
 
     def _limits(self, x: Array) -> tuple[Array, Array]:
         lower, upper = _like("lower", self.lower, x), _like("upper", self.upper, x)
-        return jnp.where(lower <= upper, lower, jnp.nan), upper
+        return jnp.where(lower <= upper, lower, jnp.nan), jnp.where(lower <= upper, upper, jnp.nan)
 
     def _project(self, x: Array) -> Array:
         return optax.projections.projection_box(x, *self._limits(x))
@@ -165,9 +175,9 @@ class Halfspace(ConvexSet):
     offset: Any
 
     def __post_init__(self) -> None:
-        normal = arguments.arrays("normal", self.normal, floating=True)
+        normal = arguments.parameter("normal", self.normal)
         self._set(normal=normal, offset=arguments.number("offset", self.offset))
-        if not arguments.is_traced(normal) and not any(map(np.any, jax.tree.leaves(normal))):
+        if not arguments.is_traced(normal) and not _entries("normal", normal).any():
             raise ValueError("the normal of a halfspace must not be zero")
 
     def _unit(self, x: Array) -> tuple[Array, Array]:
@@ -175,7 +185,9 @@ class Halfspace(ConvexSet):
         return direction(normal), self.offset / l2_norm(normal)
 
     def _project(self, x: Array) -> Array:
-        return optax.projections.projection_halfspace(x, *self._unit(x))
+        # From far away, one step misses the boundary by the rounding error of the start.
+        once = optax.projections.projection_halfspace(x, *self._unit(x))
+        return optax.projections.projection_halfspace(once, *self._unit(x))
 
     def _support(self, v: Array) -> Array:
         unit, offset = self._unit(v)
@@ -201,11 +213,11 @@ class L1Ball(ConvexSet):
         return jnp.where(jnp.sum(size) <= self.radius, x, outside)
 
     def _support(self, v: Array) -> Array:
-        return self.radius * jnp.max(jnp.abs(v))
+        return _or_nan(self.radius, v) * max_norm(v)
 
     def _farthest(self, x: Array) -> Array:
         i = jnp.argmax(jnp.abs(x))
-        return l2_norm(jnp.abs(x).at[i].add(self.radius))
+        return l2_norm(jnp.abs(x).at[i].add(_or_nan(self.radius, x)))
 
     def _violation(self, x: Array) -> Array:
         return l1_norm(x) - _or_nan(self.radius, x)
@@ -223,10 +235,10 @@ class Simplex(ConvexSet):
         return _onto_simplex(x, self.total)
 
     def _support(self, v: Array) -> Array:
-        return self.total * jnp.max(v)
+        return _or_nan(self.total, v) * maximum(v)
 
     def _farthest(self, x: Array) -> Array:
-        return l2_norm(x.at[jnp.argmin(x)].add(-self.total))
+        return l2_norm(x.at[jnp.argmin(x)].add(-_or_nan(self.total, x)))
 
     def _violation(self, x: Array) -> Array:
         return maximum(-x)
@@ -238,14 +250,21 @@ class Simplex(ConvexSet):
 def _onto_simplex(x: Array, size: Any) -> Array:
     # Shifting and clipping change no projection, and keep optax's sums from absorbing `size`.
     size = _or_nan(size, x)
-    scaled = jnp.maximum((x - jnp.max(x)) / jnp.where(size == 0, 1, size), -2)
-    projected = size * optax.projections.projection_simplex(scaled)
-    return jnp.where(jnp.isnan(x).any(), jnp.nan, projected)
+    shifted = jnp.maximum(x - lax.stop_gradient(jnp.max(x)), -2 * size)
+    projected = size * optax.projections.projection_simplex(shifted / jnp.where(size == 0, 1, size))
+    return jnp.where(jnp.isfinite(x).all(), projected, jnp.nan)
 
 
 def _or_nan(size: Any, x: Array) -> Array:
     """A traced negative size cannot raise, so it poisons the result."""
     return jnp.where(size >= 0, size, jnp.nan).astype(x.dtype)
+
+
+def _entries(name: str, parameter: PyTree) -> np.ndarray:
+    """All entries of a parameter that is not traced, on the host."""
+    if not (leaves := jax.tree.leaves(parameter)):
+        raise TypeError(f"{name} must hold real numbers, got {parameter!r}")
+    return np.concatenate([np.asarray(leaf).ravel() for leaf in leaves])
 
 
 def _like(name: str, parameter: PyTree, x: Array) -> Array:

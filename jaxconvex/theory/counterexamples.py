@@ -78,6 +78,13 @@ class Move(NamedTuple):
     halvings: Any  # How far to shorten the step.
 
 
+@jax.jit(static_argnums=2)
+def _enter(domain: ConvexSet, x: Array, restore: Callable[[Array], PyTree]) -> tuple[Array, Array]:
+    """The projection of `x`, and how far from there the domain reaches."""
+    w = domain.project(restore(x))
+    return flat(w), domain.farthest(w)
+
+
 class Space:
     """The pytrees shaped like `w0` as flat vectors, kept inside a domain."""
 
@@ -88,7 +95,7 @@ class Space:
         start, self.restore = ravel(arguments.arrays("w0", w0, floating=True))
         if not start.size:
             raise ValueError("w0 has no entries")
-        self.start = self.place(start)
+        self.start, self.reach = _enter(self.domain, start, self.restore)
 
     def place(self, x: Array) -> Array:
         return flat(self.domain.project(self.restore(x)))
@@ -103,7 +110,7 @@ class Space:
         tries = arguments.count("tries", tries)
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         size, real = self.start.size, self.start.dtype.type
-        reach = float(self.domain.farthest(self.restore(self.start)))
+        reach = float(self.reach)
         units = [1, *(u for u in (math.hypot(*self.start.tolist()), reach) if 0 < u < math.inf)]
 
         def unit_vector() -> np.ndarray:
