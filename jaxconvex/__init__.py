@@ -1,7 +1,10 @@
 """Convex optimisation and learning in JAX, with statistical checks of convergence bounds."""
 
+import importlib
+from typing import Any
+
 from jaxconvex.maths import kinks, losses, penalties, sets
-from jaxconvex.maths.tracing import subgradient
+from jaxconvex.maths.tracing import Analysis, Curvature, analyze, subgradient
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Status
 from jaxconvex.methods.custom import method
@@ -16,3 +19,60 @@ from jaxconvex.running.calls import find_point, learn, minimize, perceptron_agai
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.streams import learn_stream
 from jaxconvex.running.trials import trials
+from jaxconvex.theory import bounds, checks, datasets, hypotheses, instances, margins
+from jaxconvex.theory.claims import Bound, Quantity
+from jaxconvex.theory.margins import separate
+from jaxconvex.theory.optimum import Optimum, optimum
+from jaxconvex.theory.report import Report, Verdict
+from jaxconvex.theory.verify import verify
+
+__all__ = [
+    "Analysis",
+    "Bound",
+    "Curvature",
+    "Optimum",
+    "Problem",
+    "Quantity",
+    "Report",
+    "SeparationOracle",
+    "Solution",
+    "Status",
+    "Verdict",
+    "analyze",
+    "bounds",
+    "checks",
+    "datasets",
+    "ellipsoid",
+    "find_point",
+    "fista",
+    "gd",
+    "hypotheses",
+    "instances",
+    "kinks",
+    "learn",
+    "learn_stream",
+    "linear_problem",
+    "losses",
+    "margins",
+    "method",
+    "minimize",
+    "optimum",
+    "penalties",
+    "perceptron",
+    "perceptron_against",
+    "reductions",
+    "schedules",
+    "separate",
+    "sets",
+    "sgd",
+    "subgradient",
+    "trials",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # These two bring in scikit-learn and matplotlib, so they load on first use.
+    if name in ("estimators", "plots"):
+        return importlib.import_module(f"jaxconvex.frontends.{name}")
+    raise AttributeError(f"module 'jaxconvex' has no attribute {name!r}")

@@ -110,7 +110,9 @@ class Ellipsoid(Method):
         beyond = depth > width + noise
         seen = state.value < jnp.inf
         # A cut that leaves nothing proves that no point beats the best one.
-        lower = jnp.where(beyond & seen & ~broken, state.value * (1 - 8 * eps * jnp.sign(state.value)), lower)
+        lower = jnp.where(
+            beyond & seen & ~broken, state.value * (1 - 8 * eps * jnp.sign(state.value)), lower
+        )
         lower = jnp.maximum(state.lower_bound, lower)
         alpha = (jnp.maximum(depth, 0) * self.deep - noise) / width
         thin = (state.log_radius < jnp.log(self.inner)) | (
@@ -120,8 +122,7 @@ class Ellipsoid(Method):
             (broken, Status.DIVERGED),
             (feasible & (problem.loss is None), Status.FOUND),
             (state.value - lower <= self.tol, Status.CONVERGED),
-            (~seen & beyond, Status.EMPTY),
-            (~seen & (unit * width == 0) & ~jnp.any(normal != 0), Status.DIVERGED),
+            (~seen & (beyond | jnp.all(normal == 0)), Status.EMPTY),
             (~seen & thin, Status.NO_BALL),
             (beyond | ~(alpha > -1 / (4 * d)), Status.OUT_OF_PRECISION),
         )

@@ -91,7 +91,13 @@ class Lazy(Method):
 
 
 def _update(
-    problem: LinearProblem, now: Scaled, i: Array, score: Array, move: Array, shrink: Any, radius: Any
+    problem: LinearProblem,
+    now: Scaled,
+    i: Array,
+    score: Array,
+    move: Array,
+    shrink: Any,
+    radius: Any,
 ) -> Scaled:
     """w <- project(shrink * w + move * row i), where `score` is <w, row i>."""
     squared, pull = now.squared_norm, 1.0

@@ -55,7 +55,7 @@ class SeparationOracle(Constraint):
     """A set given by `oracle(w) -> (inside, v)` or `(inside, v, depth)`.
 
     At a w outside the set, v is shaped like w and points towards the set: every member u has
-    <u - w, v> >= depth, which is 0 unless given.
+    <u - w, v> > 0, and at least `depth` if that is given.
     """
 
     oracle: Callable[..., Any] = static()

@@ -54,6 +54,7 @@ class Problem(Struct):
         loss_range: Limits (low, high) of the loss on the domain.
         risk: The exact mean loss as a function of w, for a sampler.
         optimum: The least risk, or a bracket (lower, upper) on it.
+        minimiser: A point that attains the least risk.
     """
 
     loss: Callable[..., Array] = static()
@@ -73,6 +74,7 @@ class Problem(Struct):
     strong_convexity: Any
     loss_range: tuple[Any, Any]
     optimum: tuple[Any, Any] | None
+    minimiser: PyTree
 
     def __init__(
         self,
@@ -90,6 +92,7 @@ class Problem(Struct):
         loss_range: tuple[float, float] | None = None,
         risk: Callable[[PyTree], Array] | None = None,
         optimum: Any = None,
+        minimiser: PyTree = None,
     ) -> None:
         if not callable(loss):
             raise TypeError(f"loss must be a function, got {loss!r}")
@@ -110,6 +113,8 @@ class Problem(Struct):
             known["loss_range"] = _interval("loss_range", loss_range)
         if optimum is not None:
             known["optimum"] = _interval("optimum", optimum)
+        if minimiser is not None:
+            known["minimiser"] = arguments.arrays("minimiser", minimiser, floating=True)
         declared = frozenset(known) | ({"convex"} if convex else set())
         self._set(**known, evidence=Evidence(declared=declared))
         self._derive()
@@ -141,7 +146,8 @@ class Problem(Struct):
         if not sum(map(jnp.size, jax.tree.leaves(w0))):
             raise ValueError("w0 has no entries")
         self._set(loss=loss, data=data, w0=w0, domain=domain, penalty=penalty)
-        self._set(sampler=None, exact_risk=None, args=(), constraints=(), optimum=None)
+        self._set(sampler=None, exact_risk=None, args=(), constraints=())
+        self._set(optimum=None, minimiser=None)
         self._set(lipschitz=math.inf, smoothness=math.inf, strong_convexity=0.0)
         self._set(loss_range=(-math.inf, math.inf), evidence=Evidence())
         self._set(**_distribution(weights, self.size))
@@ -170,7 +176,7 @@ class Problem(Struct):
 
     def on(self, domain: sets.ConvexSet) -> Self:
         """The same problem on another domain, with its derived constants derived again."""
-        other = self._replace(domain=domain, optimum=None)
+        other = self._replace(domain=domain, optimum=None, minimiser=None)
         other._derive()
         return other
 

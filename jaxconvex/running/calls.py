@@ -39,7 +39,14 @@ def learn(
         record_every: Keep a `history` with a checkpoint after every so many steps.
     """
     method, plan, budget = prepare(problem, method, steps, record_every)
-    return solve(plan, problem, method, checked_state(problem, method, state), _key(problem, method, key), budget)
+    return solve(
+        plan,
+        problem,
+        method,
+        checked_state(problem, method, state),
+        _key(problem, method, key),
+        budget,
+    )
 
 
 def minimize(

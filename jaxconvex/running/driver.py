@@ -90,7 +90,13 @@ def finish(
 
 
 def _run(
-    problem: Problem, method: Method, state: State, key: Array, origin: Array, steps: Any, lanes: bool
+    problem: Problem,
+    method: Method,
+    state: State,
+    key: Array,
+    origin: Array,
+    steps: Any,
+    lanes: bool,
 ) -> State:
     if method.stops:
         size, end = _block_size(problem, method), state.t + jnp.minimum(steps, 2**31 - 1 - state.t)

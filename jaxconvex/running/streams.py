@@ -36,7 +36,11 @@ def learn_stream(
     if isinstance(schedule, schedules.Theory) and schedule.horizon is None:
         raise ValueError("a stream's length is unknown: give a step, or schedules.theory(horizon)")
     assert method.sampling is not None
-    state, solution, batch = calls.checked_state(problem, method, state), None, method.sampling.batch
+    state, solution, batch = (
+        calls.checked_state(problem, method, state),
+        None,
+        method.sampling.batch,
+    )
     size = max(_PIECE, problem.w0.size // 4 if isinstance(problem, LinearProblem) else 0)
     for rows in _regrouped(batches, batch, -(-size // batch) * batch):
         piece = problem.with_data(rows)
@@ -56,7 +60,9 @@ def _regrouped(batches: Iterable[PyTree], unit: int, size: int) -> Iterator[PyTr
     """The same rows in pieces of one size, so that ragged batches do not each compile a loop."""
     held, count = [], 0
     for number, batch in enumerate(batches):
-        batch = jax.tree.map(_on_host, batch, is_leaf=lambda node: isinstance(node, list) and node is not batch)  # noqa: B023
+        batch = jax.tree.map(
+            _on_host, batch, is_leaf=lambda node: isinstance(node, list) and node is not batch
+        )  # noqa: B023
         lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(batch)}
         if len(lengths) != 1 or () in lengths:
             raise ValueError(f"the arrays of batch {number} must have the same number of rows")

@@ -157,7 +157,9 @@ def _chunk(plan: driver.Plan, layout: Layout, mesh: Mesh | None, *operands: Any)
     split, whole = PartitionSpec("trials"), PartitionSpec()
     specs = (split, split) + (whole,) * len(shared)
     sharded = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
-    return lax.with_sharding_constraint(sharded(index, resumed, *shared), NamedSharding(mesh, whole))
+    return lax.with_sharding_constraint(
+        sharded(index, resumed, *shared), NamedSharding(mesh, whole)
+    )
 
 
 def _map(f: Callable[..., Any], lanes: int, *xs: PyTree) -> PyTree:

@@ -1,0 +1,60 @@
+"""Confidence limits. Each limit is wrong with probability at most `error`."""
+
+import math
+
+import numpy as np
+
+_BETS = 0.99 * 0.5 ** np.arange(16)
+_SHARES = 1 / (np.arange(1, 17) * np.arange(2, 18))
+
+
+def mean_limits(x: np.ndarray, low: float, high: float, error: float) -> tuple[float, float]:
+    """Limits on the mean of independent values in [low, high], valid for all sample sizes at once.
+
+    This is a betting confidence sequence (Waudby-Smith and Ramdas). A gambler who doubts a mean m
+    stakes a fixed fraction of their wealth on each value. If m is right the game is fair, so by
+    Ville's inequality the wealth ever reaches 1 / error with probability at most `error`. The
+    starting wealth is shared among fractions that halve, so one of them suits any variance.
+    """
+    x = np.clip(x, low, high)
+    return low + _lower_limit(x - low, error), high - _lower_limit(high - x, error)
+
+
+def _lower_limit(x: np.ndarray, error: float) -> float:
+    from scipy.optimize import brentq
+
+    if not (mean := float(x.mean())):
+        return 0.0
+    x = x / mean
+
+    def excess_wealth(log_m: float) -> float:
+        gains = x * math.exp(-log_m) - 1
+        wealth = np.array([np.log1p(bet * gains).sum() for bet in _BETS]) + np.log(_SHARES)
+        return float(np.logaddexp.reduce(wealth)) + math.log(error)
+
+    if excess_wealth(-60) <= 0:
+        return 0.0
+    return mean * math.exp(brentq(excess_wealth, -60, 0, xtol=1e-12) - 2e-12)
+
+
+def normal_limits(x: np.ndarray, error: float) -> tuple[float, float]:
+    """Student's limits on the mean: approximate, and only for a size that was fixed beforehand."""
+    from scipy.stats import t
+
+    if len(x) < 2:
+        return -math.inf, math.inf
+    half = t.isf(error, len(x) - 1) * x.std(ddof=1) / math.sqrt(len(x))
+    return float(x.mean() - half), float(x.mean() + half)
+
+
+def quantile_limits(x: np.ndarray, delta: float, error: float) -> tuple[float, float]:
+    """Limits on the level that is exceeded with probability `delta`, for a fixed size.
+
+    They are order statistics. Comparing one with a level is the Clopper-Pearson test on the count
+    of values above that level.
+    """
+    from scipy.stats import binom
+
+    ordered = np.concatenate([[-np.inf], np.sort(x), [np.inf]])
+    below = binom(len(x), 1 - delta)
+    return float(ordered[int(below.ppf(error))]), float(ordered[int(below.isf(error)) + 1])

@@ -1,0 +1,195 @@
+"""From the runs at one horizon to a verdict."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxconvex.methods.base import Method, Status
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.calls import is_random
+from jaxconvex.running.trials import chunks
+from jaxconvex.theory import intervals
+from jaxconvex.theory.claims import EXCESS, Bound, first_step
+from jaxconvex.theory.optimum import Optimum
+from jaxconvex.theory.ranges import risk_range
+from jaxconvex.theory.report import Check, Verdict
+
+_ULPS = 16
+"""The rounding allowance, in units of rounding of the figures compared."""
+
+_FAIR_SHARE = 1e-3
+"""An allowance may turn a tie into "holds" only while it is this small a part of the bound."""
+
+
+def decide(bound: float, lower: float, upper: float, allowance: float) -> Verdict:
+    """The verdict on a quantity that lies in [lower, upper]."""
+    if lower > bound + allowance:
+        return Verdict.VIOLATED
+    slack = allowance if allowance <= _FAIR_SHARE * abs(bound) else -allowance
+    return Verdict.HOLDS if upper <= bound + slack else Verdict.INCONCLUSIVE
+
+
+@dataclasses.dataclass
+class Experiment:
+    """One bound, method and horizon. `error` is for each of the two confidence limits."""
+
+    bound: Bound
+    limit: float
+    problem: Problem
+    method: Method
+    steps: int
+    best: Optimum | None
+    error: float
+    approximate: bool
+
+    def __post_init__(self) -> None:
+        self.random, self.range = is_random(self.problem, self.method), self.bound.quantity.limits
+        self.inside = False
+        if self.best:
+            region = self.method.reach(self.problem, self.steps)
+            self.inside = region is self.problem.domain and not self.problem.estimates_risk
+            if self.random and self.bound.kind == "expectation":
+                low, high = risk_range(self.problem, region)
+                self.range = max(low, self.best.lower) if self.inside else low, high
+        self.ranged = all(map(math.isfinite, self.range))
+
+    def run(self, key: Array, n: int | None, early: bool) -> Check:
+        """Add trials until the verdict is decided, where that is valid, or `n` are spent."""
+        sequential = self.random and self.bound.kind == "expectation" and self.ranged
+        n = (n or 20_000) if sequential else self._fixed_size(n)
+        # The looks do not depend on the chunks, so neither does the report.
+        look, rows = min(n, 32) if sequential and early else n, np.empty((0, 4))
+        with contextlib.closing(chunks(self.problem, self.method, self.steps, n, key)) as source:
+            measured = self._measure(source)
+            while True:
+                parts = [rows]
+                while sum(map(len, parts)) < look:
+                    parts.append(next(measured))
+                rows = np.concatenate(parts)
+                check = self._judge(*rows[:look].T)
+                if check.verdict != Verdict.INCONCLUSIVE or look == n:
+                    return check
+                look = min(n, look + look // 4)
+
+    def _fixed_size(self, n: int | None) -> int:
+        if not self.random:
+            return 1
+        if self.bound.delta:  # Four times what a run of no exceedances would need.
+            return min(n or 20_000, math.ceil(-4 * math.log(self.error) / self.bound.delta))
+        if self.bound.kind == "always":
+            return n or 256
+        return (n or 1024) if self.approximate else min(n or 256, 256)
+
+    def _measure(self, source: Iterator) -> Iterator[np.ndarray]:
+        """For each run: the quantity, whether it may yet grow or shrink, and its rounding error."""
+        quantity, rho = self.bound.quantity, float(self.problem.lipschitz)
+        for runs in source:
+            values = np.asarray(quantity.of(runs, self.problem))
+            if values.shape != runs.status.shape:
+                raise ValueError(f"{quantity.name} must be one number for each run: {values.shape}")
+            broken = ~np.isfinite(values)
+            if quantity is not EXCESS or self.method.stops:
+                broken |= runs.status == Status.DIVERGED
+            leaves = [leaf.reshape(len(values), -1) for leaf in jax.tree.leaves(runs.w)]
+            size = np.abs(np.where(broken, 0, values))
+            if quantity is EXCESS and math.isfinite(rho):  # Rounding w moves the risk this much.
+                norms = np.sqrt(sum(np.square(leaf, dtype=float).sum(1) for leaf in leaves))
+                size = size + rho * np.nan_to_num(norms, posinf=0)
+            eps = max(np.finfo(leaf.dtype).eps for leaf in leaves)
+            yield np.column_stack(
+                [
+                    np.where(broken, np.inf, values),
+                    runs.status
+                    != (runs.status if quantity.final_at is None else quantity.final_at),
+                    runs.status == Status.OUT_OF_PRECISION,
+                    _ULPS * eps * (size + abs(self.limit)),
+                ]
+            )
+
+    def _judge(
+        self, values: np.ndarray, unfinished: np.ndarray, blunt: np.ndarray, rounding: np.ndarray
+    ) -> Check:
+        least = (self.best.lower, self.best.upper) if self.best else (0.0, 0.0)
+        allowance, diverged = float(rounding.max()), int(np.isinf(values).sum())
+        estimate, lower, upper, note = self._limits(values, diverged)
+        if unfinished.any():
+            upper, note = math.inf, "A run had not finished: give it more steps."
+        if blunt.any() and self.best:
+            lower, note = -math.inf, "The method ran out of precision: use float64."
+        lower, upper = lower - least[1] if lower < math.inf else lower, upper - least[0]
+        verdict = decide(self.limit, lower, upper, allowance)
+        if verdict == Verdict.INCONCLUSIVE and not note:
+            note = self._why_undecided(least[1] - least[0], allowance)
+        if refutation := self._refutation(values[np.isfinite(values)], allowance):
+            verdict, note = Verdict.INAPPLICABLE, refutation
+        middle = [end for end in least if math.isfinite(end)]
+        return Check(
+            self.bound.name,
+            self.steps,
+            len(values),
+            verdict,
+            self.limit,
+            estimate - sum(middle) / len(middle) if middle else None,
+            lower,
+            upper,
+            allowance,
+            first_step(self.method, self.problem, self.steps),
+            diverged,
+            self.approximate
+            and self.random
+            and not self.ranged
+            and self.bound.kind == "expectation",
+            f"{diverged} of the trials diverged, and count as infinite." if diverged else note,
+        )
+
+    def _limits(self, values: np.ndarray, diverged: int) -> tuple[float, float, float, str]:
+        """The estimate, its confidence limits, and a remark."""
+        kind, mean, top = self.bound.kind, float(values.mean()), float(values.max())
+        if not self.random:
+            return top, top, top, ""
+        if kind == "expectation":
+            if diverged:
+                return mean, mean, mean, ""
+            if self.ranged:
+                return mean, *intervals.mean_limits(values, *self.range, self.error), ""
+            if self.approximate:
+                note = "The interval is a normal approximation: a rare disaster can escape it."
+                return mean, *intervals.normal_limits(values, self.error), note
+            note = (
+                "No range could be proved, and a rare disaster escapes any sample. Bound the "
+                "domain, give loss_range=, or accept approximate=True."
+            )
+            return mean, -math.inf, math.inf, note
+        if self.problem.estimates_risk and self.best:
+            return mean, -math.inf, math.inf, "Judging single runs needs the exact risk=."
+        if self.bound.delta is None:
+            return top, top, top, "An 'always' claim is judged by the worst of the runs made."
+        level = float(np.quantile(values, 1 - self.bound.delta, method="inverted_cdf"))
+        return level, *intervals.quantile_limits(values, self.bound.delta, self.error), ""
+
+    def _why_undecided(self, gap: float, allowance: float) -> str:
+        if gap > 0.1 * abs(self.limit):
+            return "The bracket on the least risk is too wide: give the Problem its optimum=."
+        if allowance > _FAIR_SHARE * abs(self.limit):
+            return "Rounding is not small beside the bound: use float64."
+        if self.random:
+            return "The interval still holds the bound: more trials may decide."
+        return "The bound lies within the bracket's width of the measured value."
+
+    def _refutation(self, values: np.ndarray, allowance: float) -> str:
+        """A value outside what was taken for proved shows that a declaration is false."""
+        low, high = self.range
+        if self.best and self.inside:
+            low = max(low, self.best.lower)
+        outside = values[(values < low - allowance) | (values > high + allowance)]
+        if not outside.size:
+            return ""
+        return (
+            f"A run gave {outside[0]:.8g}, outside [{low:.8g}, {high:.8g}]: the optimum, a range "
+            "or a constant is wrong."
+        )

@@ -1,0 +1,111 @@
+"""A certified bracket on the least risk."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxconvex.maths import arguments
+from jaxconvex.maths.kinks import l2_norm
+from jaxconvex.maths.trees import PyTree, flat, widen
+from jaxconvex.methods.base import Status
+from jaxconvex.methods.ellipsoid import Ellipsoid
+from jaxconvex.problems.linear import LinearProblem
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.calls import learn
+from jaxconvex.running.solution import Solution
+from jaxconvex.theory import evidence
+from jaxconvex.theory.duality import Accelerated, AveragedCuts
+
+SMALL = 64
+"""The most dimensions in which the ellipsoid method is used."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimum:
+    """lower <= the best value <= upper, and a point `w` that attains one end.
+
+    `basis` says what the bracket rests on: convexity that was "proved", "declared" or only
+    "sampled". It is "declared" too if the problem gave its own optimum.
+    """
+
+    lower: float
+    upper: float
+    w: PyTree = dataclasses.field(repr=False)
+    basis: str = "proved"
+
+    @property
+    def gap(self) -> float:
+        return self.upper - self.lower
+
+
+def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Optimum:
+    """Bracket the least risk on the domain, in float64, aiming at a width of `tol`.
+
+    The bracket is true however wide it ends: look at its `gap`. `steps` limits the first-order
+    solvers. For a loss that is found not to be convex, the lower end is just the loss's floor.
+    """
+    if not isinstance(problem, Problem) or arguments.is_traced(problem):
+        raise TypeError("optimum needs a Problem, outside jit, vmap and grad")
+    tol, steps = arguments.positive("tol", tol), arguments.count("steps", steps)
+    if problem.optimum is not None:
+        return Optimum(*map(float, problem.optimum), problem.minimiser, "declared")  # type: ignore[call-arg, arg-type]
+    if problem.estimates_risk:
+        raise ValueError("the least risk of a sampler needs risk= or optimum= in its Problem")
+    if problem.minimiser is not None:
+        least = float(problem.risk(problem.minimiser))
+        return Optimum(least, least, problem.minimiser, "declared")
+    key = jax.random.key(0)
+    convex = evidence.convex(problem, key)
+    if not evidence.declared(problem, "strong_convexity", key).met:
+        problem = problem._replace(strong_convexity=0.0)
+    with jax.enable_x64():
+        runs = _solve(widen(problem), tol, steps, convex.met)
+        best = min(
+            runs, key=lambda run: float(jnp.nan_to_num(run.value, nan=jnp.inf, posinf=jnp.inf))
+        )
+        upper, floor = float(best.value), float(problem.loss_range[0])
+        lower = max(floor, *(float(run.lower_bound) for run in runs)) if convex.met else floor
+        w = jax.tree.map(lambda a, like: a.astype(like.dtype), best.w, problem.w0)
+    if not math.isfinite(upper):
+        raise ValueError(f"the risk is {upper} at every point tried, the start included")
+    if lower > upper + 1e-9 * abs(upper) + tol:
+        raise ValueError(
+            f"a lower bound of {lower:g} exceeds an attained risk of {upper:g}: the loss is not "
+            "convex, or a declared constant is wrong"
+        )
+    return Optimum(min(lower, upper), upper, w, convex.basis if convex.met else "proved")
+
+
+def _solve(problem: Problem, tol: float, steps: int, convex: bool) -> list[Solution]:
+    """Runs whose values and lower bounds all hold for the whole domain."""
+    bounded, small = math.isfinite(problem.radius), flat(problem.w0).size <= SMALL
+    runs: list[Solution] = []
+
+    def open_gap() -> bool:
+        upper = min((float(run.value) for run in runs), default=math.inf)
+        return not upper - max((float(run.lower_bound) for run in runs), default=0) <= tol
+
+    if isinstance(problem, LinearProblem) or not (convex and bounded and small):
+        runs.append(learn(problem, Accelerated(tol), steps=steps))
+        if not convex:
+            return runs
+    if small:
+        centre = runs[0].w if runs else problem.start
+        reach = 1 + float(l2_norm(centre))
+        for radius in [None] if bounded else [reach, 30 * reach, 1000 * reach]:
+            if open_gap():
+                runs.append(_by_cuts(problem._replace(w0=centre), radius, tol))
+    elif bounded and open_gap() and not isinstance(problem, LinearProblem):
+        runs.append(learn(problem, AveragedCuts(tol), steps=steps))
+    return runs
+
+
+def _by_cuts(problem: Problem, radius: Any, tol: float) -> Solution:
+    method = Ellipsoid(radius, tol, 1e-300, True)
+    run = learn(problem, method)
+    covered = method.bind(problem, run.steps).covers_minimisers(run.state.method, problem)
+    sound = covered and run.status != Status.DIVERGED
+    return run if sound else run._replace(lower_bound=-math.inf)
