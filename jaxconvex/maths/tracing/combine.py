@@ -147,10 +147,10 @@ def cross_entropy(x: Facts, groups: Groups, entries: Index) -> Facts:
 
 def any_of(x: Facts, groups: Groups, *, steady: bool) -> Facts:
     """Some entry of each group. The choice is steady if it does not depend on w."""
+    x.require_finite()
     lower, upper = -groups.max(-x.lower), groups.max(x.upper)
     if not steady:
         return derive(x.region, lower, upper)
-    x.require_finite()
     slopes = {name: groups.max(getattr(x, name)) for name in ("lipschitz", "smoothness")}
     shapes = {name: groups.all(getattr(x, name)) for name in ("convex", "concave")}
     return derive(x.region, lower, upper, **slopes, **shapes)

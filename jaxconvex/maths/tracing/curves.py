@@ -97,10 +97,11 @@ def spliced(
     knot: float, inclusive: bool, below: Polynomial, above: Polynomial, eps: float
 ) -> Curve | None:
     """Two quadratics that meet at a knot, to a relative precision `eps`, or None if they do not."""
+    sizes = Polynomial(np.abs(below.coef)) + Polynomial(np.abs(above.coef))
 
     def jump(order: int) -> float:
         gap = (above - below).deriv(order)(knot)
-        size = sum(Polynomial(abs(p.coef)).deriv(order)(abs(knot)) for p in (below, above))
+        size = sizes.deriv(order)(abs(knot))
         return 0 if abs(gap) <= eps * size else gap
 
     def derivative(order: int) -> Callable[[Any], Vector]:

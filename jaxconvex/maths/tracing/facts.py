@@ -65,7 +65,6 @@ class Facts:
         )
 
     def __neg__(self) -> "Facts":
-        linear = {} if self.offset is None else {"along": -self.along, "offset": -self.offset}  # type: ignore[operator]
         return self.but(
             lower=-self.upper,
             upper=-self.lower,
@@ -73,7 +72,8 @@ class Facts:
             concave=self.convex,
             anchor=-self.anchor,
             root=np.full(len(self), np.nan),
-            **linear,
+            along=self.along if self.along is None or self.offset is None else -self.along,
+            offset=None if self.offset is None else -self.offset,
         )
 
     def but(self, **changes: Any) -> "Facts":
@@ -124,7 +124,9 @@ def derive(region: Region, lower: Vector, upper: Vector, **proved: Any) -> Facts
     """Facts that claim only what is given, and what follows from it."""
     nothing: dict[str, Any] = {"lipschitz": np.inf, "smoothness": np.inf, "convex": False}
     nothing |= {"concave": False, "anchor": np.nan, "root": np.nan}
-    blank = {name: np.full(len(lower), x) for name, x in nothing.items() if name not in proved}
+    blank: dict[str, Any] = {
+        name: np.full(len(lower), x) for name, x in nothing.items() if name not in proved
+    }
     return Facts(region, lower, upper, **blank, **proved).tightened()
 
 

@@ -62,6 +62,11 @@ def placements(term: Term) -> list[Index]:
     assert term.eqn
     if keeps_order(term):
         return [indices(term.aval.shape)]
+    if term.op == "broadcast_in_dim":  # The commonest, which is not worth a compilation.
+        new = set(range(term.aval.ndim)) - set(term.params["broadcast_dimensions"])
+        return [
+            spread(np.expand_dims(indices(term.inputs[0].aval.shape), tuple(new)), term.aval.shape)
+        ]
     values, start = [x.value for x in term.inputs], 0
     for i in range(len(values))[MOVES[term.op or ""]]:
         aval = term.inputs[i].aval

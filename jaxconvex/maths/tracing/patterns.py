@@ -48,23 +48,25 @@ def power(term: Term) -> tuple[Term, float] | None:
 
 def weighted_square(term: Term) -> tuple[Term, list[tuple[Term, int]]] | None:
     """x and the constants with their exponents, in (a x) * (x / b) or the like dot product."""
-    (x, left), (y, right) = map(_scaled, term.inputs)
     if term.op == "dot_general":
         (mine, yours), (ours, theirs) = term.params["dimension_numbers"]
-        if (mine, ours) != (yours, theirs) or len(mine) + len(ours) != x.aval.ndim:
+        if (mine, ours) != (yours, theirs) or len(mine) + len(ours) != term.inputs[0].aval.ndim:
             return None
-    return (x, left + right) if x is y else None
+    left, right = map(_multiples, term.inputs)
+    return next(((x, left[x] + right[x]) for x in left if x in right), None)
 
 
-def _scaled(term: Term) -> tuple[Term, list[tuple[Term, int]]]:
-    if term.op in ("mul", "div"):
+def _multiples(term: Term) -> dict[Term, list[tuple[Term, int]]]:
+    """The terms of which this is a constant multiple, nearest first, with the constants."""
+    found: dict[Term, list[tuple[Term, int]]] = {term: []}
+    while term.op in ("mul", "div"):
         x, factor = term.inputs
         if term.op == "mul" and not x.varies:
             x, factor = factor, x
-        if not factor.varies and x.aval.shape == term.aval.shape:
-            x, others = _scaled(x)
-            return x, [(factor, 1 if term.op == "mul" else -1), *others]
-    return term, []
+        if factor.varies or x.aval.shape != term.aval.shape:
+            break
+        found[x], term = [*found[term], (factor, 1 if term.op == "mul" else -1)], x
+    return found
 
 
 def sum_of_powers(total: Term) -> tuple[float, list[Term]]:
@@ -124,7 +126,7 @@ def log_sum_exp(term: Term) -> LogSumExp | None:
         while total.op in ("broadcast_in_dim", "reshape") and layout.keeps_order(total):
             total = total.inputs[0]
         x = beneath(total, "reduce_sum", "exp")
-        return x and LogSumExp(x, layout.groups(total))
+        return LogSumExp(x, layout.groups(total)) if x else None
     for log in term.of("add"):
         found = log_sum_exp(log) if log.op == "log" else None
         if found and found.x.op == "sub" and _undoes(term, log, *found):
@@ -132,21 +134,42 @@ def log_sum_exp(term: Term) -> LogSumExp | None:
     return None
 
 
-def softmax_gap(big: Term, small: Term) -> tuple[LogSumExp, layout.Index] | None:
-    """The sum, and which of its entries x_k is, in logsumexp(x) - x_k."""
+class Gap(NamedTuple):
+    """For some entries x_k, the logarithm of the sum of exp(x) over its group, minus x_k."""
+
+    x: Term
+    groups: layout.Index
+    entries: layout.Index
+
+
+def softmax_gap(big: Term, small: Term) -> Gap | None:
+    """big - small, as logsumexp(x) - x_k."""
     total, group = layout.origin(big)
     if not (found := log_sum_exp(total)):
         return None
-    (x, groups), (source, entry) = found, layout.origin(small, until=found.x)
-    shape = np.broadcast_shapes(big.aval.shape, small.aval.shape)
-    group, entry = layout.spread(group, shape), layout.spread(entry, shape)
-    if source is not x or (groups[entry] != group).any():
+    source, entries = layout.origin(small, until=found.x)
+    return _gap(found, group, entries) if source is found.x else None
+
+
+def softmax(top: Term, bottom: Term) -> Gap | None:
+    """top / bottom, as exp(x_k) / sum(exp(x)): the exponential of minus a gap."""
+    total, group = layout.origin(bottom)
+    if top.op != "exp" or beneath(total, "reduce_sum") is not top:
+        return None
+    return _gap(
+        LogSumExp(top.inputs[0], layout.groups(total)), group, layout.indices(top.aval.shape)
+    )
+
+
+def _gap(total: LogSumExp, group: layout.Index, entries: layout.Index) -> Gap | None:
+    (x, groups), (group, entries) = total, np.broadcast_arrays(group, entries)
+    if (groups[entries] != group).any():
         return None
     if x.op == "sub" and x.inputs[0].aval.shape == x.aval.shape:
         shift = layout.spread(layout.origin(x.inputs[1])[1], x.aval.shape)
-        if len(np.unique(groups * (shift.max() + 1) + shift)) == total.aval.size:
+        if len(np.unique(groups * (shift.max() + 1) + shift)) == groups.max() + 1:
             x = x.inputs[0]  # A shift that is the same throughout each group cancels.
-    return LogSumExp(x, groups), entry
+    return Gap(x, groups, entries.ravel())
 
 
 def _undoes(outer: Term, reduced: Term, inner: Term, groups: layout.Index) -> bool:

@@ -1,6 +1,5 @@
-"""Carry facts through a jaxpr: fold what is known, apply the rules, and note where a proof stops."""
+"""Carry facts through a jaxpr: fold what is known, apply the rules, note where a proof stops."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from jax.extend import core
 from jaxconvex.maths.tracing import layout
 from jaxconvex.maths.tracing.facts import Facts, Stopped, Unproved, constant, join
 from jaxconvex.maths.tracing.rules import RULES, Rules
-from jaxconvex.maths.tracing.walk import CALLS, Term, bind, source_line, walk
+from jaxconvex.maths.tracing.walk import CALLS, Term, bind, carried, source_line, walk
 
 _INLINED = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
 
@@ -23,7 +22,7 @@ class Prover(Rules):
 
     def prove(self, program: Any, arguments: Sequence[Term]) -> Facts:
         """The facts of a jaxpr's one output."""
-        result = self.facts(*self._walk(program, arguments))
+        result = self.facts(self._walk(program, arguments)[0])
         if not result.finite:
             raise Unproved("its value is infinite or NaN")
         return result
@@ -63,10 +62,9 @@ class Prover(Rules):
                 raise x.value
         if term.op == "ne" and first is term.inputs[1] and first.varies and first.value.finite:
             return [np.zeros(term.aval.shape, bool)]  # A test for NaN.
-        if all(v.aval.dtype == bool or not v.aval.size for v in term.eqn.outvars):
-            return [
-                self.between(dataclasses.replace(term, aval=v.aval), 0, 1) for v in term.eqn.outvars
-            ]
+        avals: list[Any] = [v.aval for v in term.eqn.outvars]
+        if all(aval.dtype == bool or not aval.size for aval in avals):
+            return [self.between(Term(None, aval, term.varies), 0, 1) for aval in avals]
         if term.op not in RULES or not jnp.issubdtype(term.aval.dtype, jnp.floating):
             raise Unproved("has no rule")
         result = RULES[term.op](self, term)
@@ -91,16 +89,13 @@ class Prover(Rules):
         body, length = scan.params["jaxpr"], scan.params["length"]
         if not 0 < length <= _LONGEST_SCAN:
             raise Unproved(f"is not unrolled, since it has {length} steps")
-        # What is sliced or stacked has one more axis outside the body than inside.
-        whole = sum(x.aval.ndim == y.ndim for x, y in zip(scan.inputs, body.in_avals, strict=True))
-        outputs = zip(scan.eqn.outvars, body.out_avals, strict=True)
-        carried = sum(v.aval.ndim == y.ndim for v, y in outputs)
-        fixed, carry = scan.inputs[: whole - carried], list(scan.inputs[whole - carried : whole])
+        passed = carried(scan.eqn)
+        fixed, carry = scan.inputs[: passed.start], [scan.inputs[i] for i in passed]
         steps = {}
         for step in range(length)[:: -1 if scan.params["reverse"] else 1]:
-            slices = [_sliced(x, step) for x in scan.inputs[whole:]]
+            slices = [_sliced(x, step) for x in scan.inputs[passed.stop :]]
             results = self._walk(body, [*fixed, *carry, *slices])
-            carry, steps[step] = results[:carried], results[carried:]
+            carry, steps[step] = results[: len(carry)], results[len(carry) :]
         columns = zip(*(steps[step] for step in range(length)), strict=True)
         return [x.value for x in carry] + [join(list(map(self.facts, ys))) for ys in columns]
 

@@ -1,7 +1,7 @@
 """The domain as the analysis sees it: the ranges of linear functions, and a ball around it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,32 +34,51 @@ def row_norms(matrix: csr_array) -> Vector:
 
 def region(domain: sets.ConvexSet, size: int) -> Region:
     """The region of a set of vectors. The usual sets have closed forms that keep rows sparse."""
-    zero = np.zeros(size)
-    if type(domain) is sets.Whole:
-        return Region(zero, np.inf, lambda rows: np.where(abs(rows).sum(1) == 0, 0, np.inf))
     with jax.enable_x64():
-        domain = widen(domain)
-        if type(domain) is sets.Ball:
-            center, radius = np.asarray(domain._placed(zero)), float(domain.radius)  # type: ignore[arg-type]
-            return Region(center, radius, lambda rows: rows @ center + radius * row_norms(rows))
-        if type(domain) is sets.Box:
-            low, high = map(np.asarray, jax.jit(sets.Box._limits)(domain, zero))
-            center = np.where(np.isfinite(high - low), (low + high) / 2, zero.clip(low, high))
-            radius = float(np.linalg.norm(high - low)) / 2
-            return Region(
-                center, radius, lambda rows: rows.maximum(0) @ high + rows.minimum(0) @ low
-            )
-        center, radius = map(np.asarray, _enclosure(domain, zero))  # type: ignore[assignment]
+        return _CLOSED_FORMS.get(type(domain), _any_set)(widen(domain), np.zeros(size))
+
+
+def _whole(_: sets.Whole, zero: Any) -> Region:
+    return Region(zero, np.inf, lambda rows: np.where(abs(rows).sum(1) == 0, 0, np.inf))
+
+
+def _ball(ball: sets.Ball, zero: Any) -> Region:
+    center, radius = np.asarray(ball._placed(zero)), float(ball.radius)
+    return Region(center, radius, lambda rows: rows @ center + radius * row_norms(rows))
+
+
+def _box(box: sets.Box, zero: Any) -> Region:
+    low, high = map(np.asarray, jax.jit(sets.Box._limits)(box, zero))
+
+    def rising(rows: csr_array, limits: Vector) -> Vector:
+        positive = rows.maximum(0)
+        positive.eliminate_zeros()  # A limit may be infinite.
+        return positive @ limits
+
+    center = np.where(np.isfinite(high - low), (low + high) / 2, zero.clip(low, high))
+    radius = float(np.linalg.norm(high - low)) / 2
+    return Region(center, radius, lambda rows: rising(rows, high) + rising(-rows, -low))
+
+
+_CLOSED_FORMS: dict[type, Callable[..., Region]] = {
+    sets.Whole: _whole,
+    sets.Ball: _ball,
+    sets.Box: _box,
+}
+
+
+def _any_set(domain: sets.ConvexSet, zero: Any) -> Region:
+    height = max(1, _BLOCK // len(zero))
 
     def support(rows: csr_array) -> Vector:
-        height, count = max(1, _BLOCK // size), rows.shape[0]
-        rows = rows.copy()
-        rows.resize(count + height, size)
+        count, rows = rows.shape[0], rows.copy()
+        rows.resize(count + height, len(zero))  # Blocks of one shape compile once.
         blocks = (rows[i : i + height].toarray() for i in range(0, count + 1, height))
         with jax.enable_x64():
             return np.concatenate([_supports(domain, block) for block in blocks])[:count]
 
-    return Region(center, float(radius), support)
+    center, radius = _enclosure(domain, zero)
+    return Region(np.asarray(center), float(radius), support)
 
 
 @jax.jit

@@ -16,11 +16,13 @@ from jaxconvex.maths.tracing.walk import Term, bind
 _DENSE_LIMIT = 2**24
 """Entries of the largest matrix that is found by running a linear primitive on the identity."""
 
+_KEEP_EXPONENTIALS = ("abs", "add", "broadcast_in_dim", "div", "mul", "reduce_sum")
+
 Shape = tuple[int, ...]
 
 
 class Rules:
-    """The rules over one region. Each takes the term to be explained, whose value is not yet set."""
+    """The rules over one region. Each takes a term whose value is yet to be found."""
 
     def __init__(self, region: Region) -> None:
         self.region = region
@@ -87,7 +89,7 @@ class Rules:
         if pair := patterns.log_add_exp(term):
             a, b = (self.facts(x, term.aval.shape) for x in pair)
             if pair[1].number() == 0:
-                return curves.compose(curves.SOFTPLUS, a)
+                return _softplus(a)
             return combine.soft_maximum(*side_by_side(a, b))
         return combine.add(*self.operands(term))
 
@@ -95,19 +97,18 @@ class Rules:
         a, b = self.operands(term)
         for sign, (big, small) in ((1, term.inputs), (-1, term.inputs[::-1])):
             if big.varies and small.varies and (found := patterns.softmax_gap(big, small)):
-                (x, groups), entries = found
-                gap = combine.cross_entropy(
-                    self.facts(x), Groups(groups, groups.max() + 1), entries
-                )
-                return gap if sign > 0 else -gap
+                return self.gap(found) if sign > 0 else -self.gap(found)
         return combine.add(a, -b)
 
+    def gap(self, found: patterns.Gap) -> Facts:
+        groups = Groups(found.groups, int(found.groups.max()) + 1)
+        return combine.cross_entropy(self.facts(found.x), groups, found.entries)
+
     def multiply(self, term: Term) -> Facts:
+        shape = term.aval.shape
         for x, factor in (term.inputs, term.inputs[::-1]):
             if factor.known:
-                return combine.scale(
-                    self.facts(x, term.aval.shape), _numbers(factor, term.aval.shape)
-                )
+                return combine.scale(self.facts(x, shape), _numbers(factor, shape))
         squares = self.squares(term)
         return combine.product(*self.operands(term)) if squares is None else squares
 
@@ -118,8 +119,9 @@ class Rules:
             return None
         x, factors = found
         squares = self.raised(x, 2)
-        weights = math.prod(_numbers(factor, x.aval.shape) ** p for factor, p in factors)
-        return combine.scale(squares, weights) if factors else squares  # type: ignore[arg-type]
+        for factor, p in factors:
+            squares = combine.scale(squares, _numbers(factor, x.aval.shape) ** p)
+        return squares
 
     def divide(self, term: Term) -> Facts:
         (top, bottom), shape = term.inputs, term.aval.shape
@@ -127,10 +129,12 @@ class Rules:
             return combine.scale(self.facts(top, shape), 1 / _numbers(bottom, shape))
         if (squared := self.squared_norm(term)) is not None:
             return curves.power(squared, 0.5)
+        if gap := patterns.softmax(top, bottom):
+            return curves.compose(curves.CURVES["exp"], -self.gap(gap))
         a, b = self.operands(term)
         if not bottom.varies and ((b.lower <= 0) & (b.upper >= 0)).any():
-            least = 0 if (b.lower >= 0).all() else -np.inf
-            return combine.product(a, constant(self.region, *np.tile([[least], [np.inf]], len(a))))
+            least = np.where(b.lower >= 0, 0, -np.inf)
+            return combine.product(a, constant(self.region, least, np.full(len(b), np.inf)))
         return combine.product(a, curves.power(b, -1))
 
     def dot(self, term: Term) -> Facts:
@@ -174,9 +178,9 @@ class Rules:
         x, groups = self.facts(term.inputs[0]), Groups(layout.groups(term), term.aval.size)
         if term.op == "reduce_sum":
             return combine.linear(x, groups)
-        return (
-            combine.maximum(x, groups) if term.op == "reduce_max" else -combine.maximum(-x, groups)
-        )
+        if term.op == "reduce_max":
+            return combine.maximum(x, groups)
+        return -combine.maximum(-x, groups)
 
     def clamp(self, term: Term) -> Facts:
         low, x, high = self.operands(term)
@@ -203,9 +207,8 @@ class Rules:
             x, scale, total = found
             if (self.facts(scale).lower <= 0).any():
                 return None
-            squared = combine.linear(
-                self.raised(x, 2), Groups(layout.groups(total), total.aval.size)
-            )
+            groups = Groups(layout.groups(total), total.aval.size)
+            squared = combine.linear(self.raised(x, 2), groups)
         elif (root := patterns.power(term)) and root[1] == 0.5:
             squared = self.facts(root[0])
         else:
@@ -222,32 +225,34 @@ class Rules:
         return curves.compose(curves.CURVES[term.op or ""], self.facts(x), self.unfolded(x))
 
     def logarithm(self, term: Term) -> Facts:
-        (x,), unit = term.inputs, 1 / math.log(2) if term.op == "log2" else 1
+        (x,) = term.inputs
         if term.op == "log1p":
-            y = curves.compose(curves.SOFTPLUS, self.facts(x.inputs[0])) if x.op == "exp" else None
-        elif x.op == "logistic":
-            y = -curves.compose(curves.SOFTPLUS, -self.facts(x.inputs[0]))
-        elif x.op == "sub" and x.inputs[0].number() == 1 and x.inputs[1].op == "logistic":
-            y = -curves.compose(curves.SOFTPLUS, self.facts(x.inputs[1].inputs[0], x.aval.shape))
-        elif x.op != "exp" and (found := self.exponents(x)):
-            y = combine.soft_maximum(*found)
+            y = _softplus(self.facts(x.inputs[0])) if x.op == "exp" else None
         else:
-            y = None
-        return self.curve(term) if y is None else combine.scale(y, np.full(len(y), unit))
+            source, index = layout.origin(x)
+            y = self.log_of(source)
+            y = y if y is None or source is x else y[index.ravel()]
+        if y is None:
+            return self.curve(term)
+        return combine.scale(y, np.full(len(y), 1 / math.log(2))) if term.op == "log2" else y
+
+    def log_of(self, x: Term) -> Facts | None:
+        """The logarithm of a probability or a sum of exponentials."""
+        if x.op == "logistic":
+            return -_softplus(-self.facts(x.inputs[0]))
+        if x.op == "sub" and x.inputs[0].number() == 1 and x.inputs[1].op == "logistic":
+            return -_softplus(self.facts(x.inputs[1].inputs[0], x.aval.shape))
+        if x.op == "div" and (gap := patterns.softmax(*x.inputs)):
+            return -self.gap(gap)
+        found = self.exponents(x)
+        return combine.soft_maximum(*found) if found else None
 
     def exponents(self, term: Term, depth: int = 16) -> tuple[Facts, Groups] | None:
         """x, if the term is a sum of exp(x) over groups. A positive constant is an exponential."""
         each = Groups(np.arange(term.aval.size), term.aval.size)
         if term.op == "exp":
             return self.facts(term.inputs[0]), each
-        if not depth or term.op not in (
-            "abs",
-            "add",
-            "broadcast_in_dim",
-            "div",
-            "mul",
-            "reduce_sum",
-        ):
+        if not depth or term.op not in _KEEP_EXPONENTIALS:
             return None
         sums, logs = [], []
         for x in term.inputs:
@@ -286,6 +291,10 @@ def _numbers(term: Term, shape: Shape | None = None) -> Vector:
 
 def _rounding(term: Term) -> float:
     return float(jnp.finfo(term.aval.dtype).eps)
+
+
+def _softplus(x: Facts) -> Facts:
+    return curves.compose(curves.SOFTPLUS, x)
 
 
 def _larger(a: Facts, b: Facts) -> Facts:

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jaxconvex.maths import kinks
 from jaxconvex.maths.tracing import patterns
-from jaxconvex.maths.tracing.walk import Term, bind, variables, walk
+from jaxconvex.maths.tracing.walk import Term, bind, carried, walk
 from jaxconvex.maths.trees import PyTree
 
 
@@ -24,8 +24,12 @@ def safe(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def evaluate(w: PyTree, *args: Any, **kwargs: Any) -> Any:
         program, shapes = jax.make_jaxpr(lambda w: f(w, *args, **kwargs), return_shape=True)(w)
-        run = _rewritten(program) if _has_kinks(program) else core.jaxpr_as_fun(program)
-        return jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(w)))
+        leaves = jax.tree.leaves(w)
+        if _has_kinks(program):
+            outputs = _evaluate(program, [True] * len(leaves), *leaves)
+        else:
+            outputs = core.jaxpr_as_fun(program)(*leaves)
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return functools.wraps(f, updated=())(evaluate)
 
@@ -62,11 +66,9 @@ def _has_kinks(program: Any) -> bool:
     )
 
 
-def _rewritten(program: Any) -> Callable[..., list[Array]]:
-    def run(*values: Any) -> list[Array]:
-        return [jnp.asarray(x.value) for x in walk(program, variables(program, values), _apply)]
-
-    return run
+def _evaluate(program: Any, varies: Sequence[bool], *values: Any) -> list[Array]:
+    arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
+    return [jnp.asarray(x.value) for x in walk(program, arguments, _apply)]
 
 
 def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
@@ -75,17 +77,22 @@ def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
         return bind(eqn, values)
     if name in _RULES and all(jnp.issubdtype(x.aval.dtype, jnp.floating) for x in inputs):
         return [_RULES[name](Term(None, eqn.outvars[0].aval, True, eqn, inputs), *values)]
-    return bind(eqn, values, **{k: _retraced(eqn.params[k]) for k in _BODIES.get(name, ())})
+    if name not in _BODIES:
+        return bind(eqn, values)
+    loops = carried(eqn) if name == "scan" else ()
+    varies = [x.varies or i in loops or name == "while" for i, x in enumerate(inputs)]
+    return bind(eqn, values, **{_BODIES[name]: _retraced(eqn.params[_BODIES[name]], varies)})
 
 
-def _retraced(body: Any) -> Any:
+def _retraced(body: Any, varies: list[bool]) -> Any:
     """The body, or the branches, of a control-flow primitive with the rules applied inside."""
     if isinstance(body, tuple):
-        return tuple(map(_retraced, body))
+        return tuple(_retraced(branch, varies) for branch in body)
     if not _has_kinks(body):
         return body
     avals = [v.aval for v in getattr(body, "jaxpr", body).invars]
-    closed = jax.make_jaxpr(_rewritten(body))(*avals)
+    run = functools.partial(_evaluate, body, varies[len(varies) - len(avals) :])
+    closed = jax.make_jaxpr(run)(*avals)
     return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
 
 
@@ -142,9 +149,9 @@ _RULES: dict[str, Callable[..., Array]] = {
 }
 
 _BODIES = {
-    "cond": ["branches"],
-    "scan": ["jaxpr"],
-    "while": ["body_jaxpr"],
-    "remat2": ["jaxpr"],
-    "checkpoint": ["jaxpr"],
+    "cond": "branches",
+    "scan": "jaxpr",
+    "while": "body_jaxpr",
+    "remat2": "jaxpr",
+    "checkpoint": "jaxpr",
 }

@@ -13,7 +13,8 @@ from jax.extend import core, source_info_util
 CALLS = frozenset({"jit", "closed_call"})
 """Primitives that only call a jaxpr."""
 
-_LIBRARIES = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[2]}{os.sep}")
+_LIBRARIES = (f"{Path(jax.__file__).parents[1]}{os.sep}", f"{Path(__file__).parents[2]}{os.sep}")
+"""Where code that is not the user's lies: the installed packages, and this one."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,8 +114,20 @@ def walk(
 
 def source_line(eqn: core.JaxprEqn) -> str:
     """The line of the user's code that led to an equation."""
-    frames = source_info_util.summarize(eqn.source_info, num_frames=16).splitlines()
-    return next((x for x in reversed(frames) if not x.startswith(_LIBRARIES)), "an unknown line")
+    frames = source_info_util.summarize(eqn.source_info, num_frames=16).split("\n")
+    return next((x for x in reversed(frames) if not x.startswith(_LIBRARIES)), frames[-1])
+
+
+def carried(loop: core.JaxprEqn) -> range:
+    """Which arguments of a scan's body are passed on from one step to the next."""
+    body = _open(loop.params["jaxpr"])
+
+    def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        # What is sliced or stacked comes last, and has one more axis outside the body.
+        return sum(x.aval.ndim == y.aval.ndim for x, y in zip(outside, inside, strict=True))
+
+    end = whole(loop.invars, body.invars)
+    return range(end - whole(loop.outvars, body.outvars), end)
 
 
 def _open(program: Any) -> core.Jaxpr:

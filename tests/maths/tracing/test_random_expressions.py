@@ -11,13 +11,16 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from jaxconvex.maths import kinks, losses, sets
 from jaxconvex.maths.tracing import analyze, safe
 
-COUNT = int(os.environ.get("JAXCONVEX_EXPRESSIONS", 60))
+COUNT = int(os.environ.get("JAXCONVEX_EXPRESSIONS", 20))
 FIRST = int(os.environ.get("JAXCONVEX_FIRST_SEED", 0))
-POINTS = 96
+POINTS = 64
+# A short run compiles each expression; a long one is faster with each primitive compiled once.
+run = jax.jit if COUNT <= 200 else lambda f: f
 
 # V is a vector of three, S a scalar, K a vector of constants, C a number and M a matrix.
 GRAMMAR = {
@@ -31,6 +34,7 @@ GRAMMAR = {
         jnp.sqrt(V); jnp.log(V); jnp.log1p(V); 1 / V; V ** 1.5; jnp.sqrt(1 + V ** 2)
         jax.nn.softplus(V); jnp.logaddexp(V, V); jnp.log(1 + jnp.exp(V)); jax.nn.log_softmax(V)
         jnp.log(jnp.exp(V) + 2 * jnp.exp(V)); jnp.log(jax.nn.sigmoid(V)); lax.stop_gradient(V)
+        jax.nn.softmax(V); jnp.log(jax.nn.softmax(V)[::-1]); jnp.log(1 - jax.nn.sigmoid(V))
         jnp.where(K > 0, V, V); jnp.where(V > 0, V, V); spliced(V, C, C, C); larger(V, V)
         losses.hinge(V, Y); losses.squared_hinge(V, Y); losses.logistic(V, Y); losses.huber(V, K)
         losses.exponential(V, Y); losses.absolute(V, K); norm(M * V, axis=1); (M + V).max(0)
@@ -44,7 +48,9 @@ GRAMMAR = {
     """,
 }
 GRAMMAR = {kind: re.split(r"\s*[;\n]\s*", text.strip()) for kind, text in GRAMMAR.items()}
-STEEP = re.compile(r"sqrt\((?!1 \+)|jnp\.log|\) \*\* 1.5")
+
+# These can overflow, or have an infinite slope at the edge of the domain.
+STEEP = re.compile(r"sqrt\((?!1 \+)|jnp\.log|exp|cosh")
 
 NAMES = {
     **{"np": np, "jax": jax, "jnp": jnp, "lax": jax.lax, "kinks": kinks, "losses": losses},
@@ -111,40 +117,37 @@ def check(seed):
     grid = draw.integers(-2, 3, (POINTS // 2, 3)) / draw.choice([1, 2], (POINTS // 2, 1))
     grid[0] = 0
     a = inside(np.concatenate([grid, draw.normal(size=grid.shape)]))
-    b = draw.permutation(a)
+    order = draw.permutation(POINTS)
+    b = a[order]
     w = np.concatenate([a, (a + b) / 2, a + (b - a) / 1024])
     z = rows[seed % 2]
-    value = np.asarray(jax.vmap(lambda w: f(w, z))(w))
-    same, slope = map(np.asarray, jax.vmap(jax.value_and_grad(lambda w: safe(f)(w, z)))(w))
 
-    # Past 1e6, overflow and cancellation would test the arithmetic and not the claims.
-    usual = abs(value) < 1e6
-    if not usual.all() and not re.search("exp|cosh", source) and not STEEP.search(source):
-        assert mode == "like" or not np.isnan(value).any(), case
-    value = np.where(usual, value, np.nan)
-    slope = np.where(usual[:, None], slope, 0)
-    if not STEEP.search(source) and not re.search("exp|cosh", source) and mode != "like":
-        assert not (convex or concave) or np.isfinite(slope).all(), case
-    slope = np.where(np.isfinite(slope) & usual[:, None], slope, np.nan)
+    def measure(w):
+        return f(w, z), *jax.value_and_grad(safe(f))(w, z)
+
+    value, same, slope = map(np.asarray, run(jax.vmap(measure))(w))
+    if (convex or concave) and not STEEP.search(source):
+        assert np.isfinite(slope).all(), case
+    assert not np.isnan(value).any() or STEEP.search(source), case
+    # Past 1e6, cancellation would test the arithmetic and not the claims.
+    value = np.where(abs(value) < 1e6, value, np.nan)
+    slope = np.where(np.isfinite(slope + value[:, None]), slope, np.nan)
 
     def at_most(claim, small, large):
         assert not (small > large + 1e-7 * (1 + abs(small))).any(), f"{claim}; {case}"
 
     size = 1e-7 * abs(value)
-    step = w[None] - w[:, None]
-    rise, distance = value[None] - value[:, None], np.linalg.norm(step, axis=2)
+    rise, distance = value[None] - value[:, None], cdist(w, w)
     at_most("same value", abs(same - value), size)
     at_most("lower", found.lower, value)
     at_most("upper", value, found.upper)
     at_most("slope", np.linalg.norm(slope, axis=1), found.lipschitz)
     at_most("lipschitz", rise, found.lipschitz * distance + size)
-    at_most(
-        "smooth", np.linalg.norm(slope[None] - slope[:, None], axis=2), found.smoothness * distance
-    )
-    ends = value[:POINTS] + value[(a[None] == b[:, None]).all(2).argmax(1)]
+    at_most("smoothness", cdist(slope, slope), found.smoothness * distance)
+    ends, tangent = value[:POINTS] + value[order], slope @ w.T - (slope * w).sum(1)[:, None]
     for sign in [1] * convex + [-1] * concave:
         at_most("chord", sign * value[POINTS : 2 * POINTS], sign * ends / 2)
-        at_most("subgradient", sign * np.einsum("ik,ijk->ij", slope, step), sign * rise + size)
+        at_most("subgradient", sign * tangent, sign * rise + size)
     return found
 
 

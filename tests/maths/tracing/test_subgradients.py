@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jaxconvex.maths.tracing import safe, subgradient
 
 norm = jnp.linalg.norm
-GROUPS = np.array([0, 0, 1, 1])
+GROUPS, SIGNS = np.array([0, 0, 1, 1]), np.array([1.0, -1.0, 0.0, 2.0])
 
 NORMS = {
     "norm": norm,
@@ -16,6 +16,7 @@ NORMS = {
     "distance to a ball": lambda w: jax.nn.relu(norm(w) - 1),
     "rows": lambda w: norm(w.reshape(2, 2), axis=1).sum(),
     "segments": lambda w: jnp.sqrt(jax.ops.segment_sum(w**2, GROUPS, 2)).sum(),
+    "negative factors": lambda w: norm(w * SIGNS / -2),
     "dot": lambda w: jnp.sqrt(0.5 * w @ w),
     "by hand": lambda w: (w[0] ** 2 + 3 * w[1] ** 2) ** 0.5,
     "root mean square": lambda w: jnp.sqrt(jnp.mean(jnp.square(w))),
@@ -25,6 +26,7 @@ NORMS = {
     "checkpoint": jax.checkpoint(norm),
     "cond": lambda w: lax.cond(w[0] > 1, jnp.sum, norm, w),
     "scan": lambda w: lax.scan(lambda c, x: (c + norm(x), None), 0.0, w.reshape(2, 2))[0],
+    "weights in a loop": lambda w: lax.map(lambda c: jnp.sqrt(c @ w**2), jnp.eye(4)).sum(),
     "fori": lambda w: lax.fori_loop(1, 3, lambda i, c: jnp.maximum(c, norm(w * i)), 0.0),
 }
 
@@ -85,11 +87,12 @@ def test_without_a_subgradient_the_derivative_is_not_finite(f, w):
 
 
 def test_the_absolute_value_of_a_concave_function():
-    assert -1 <= subgradient(lambda w: jnp.abs(jnp.minimum(w, 0)))(0.0) <= 0
+    assert -1 <= jax.jit(subgradient(lambda w: jnp.abs(jnp.minimum(w, 0))))(0.0) <= 0
 
 
 def test_the_stable_form_of_the_logistic_loss_is_right_at_zero():
-    assert subgradient(lambda z: jnp.maximum(-z, 0) + jnp.log1p(jnp.exp(-abs(z))))(0.0) == -0.5
+    slope = subgradient(lambda z: jnp.maximum(-z, 0) + jnp.log1p(jnp.exp(-abs(z))))
+    assert jax.jit(slope)(0.0) == -0.5
 
 
 def test_a_maximum_over_several_axes():
