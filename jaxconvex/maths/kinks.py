@@ -85,7 +85,9 @@ def _safe_scale(x: Array) -> Array:
     exponent = jnp.finfo(x.dtype).maxexp
     largest = lax.stop_gradient(jnp.max(jnp.abs(x), initial=0))
     edge, factor = 2.0 ** (exponent // 4), 2.0 ** (exponent * 5 // 8)
-    scale = jnp.where(largest > edge, 1 / factor, jnp.where(largest < 1 / edge, factor, 1))
+    # Zero is left alone: for a constant x, XLA squares the scale first, and 0 * inf is NaN.
+    tiny = (largest < 1 / edge) & (largest > 0)
+    scale = jnp.where(largest > edge, 1 / factor, jnp.where(tiny, factor, 1))
     return scale.astype(x.dtype)
 
 
