@@ -92,7 +92,7 @@ def _members_along(domain: ConvexSet, u: Array) -> tuple[Array, Array]:
         size = jnp.where(surrounds, jnp.abs(w), 16 * l2_norm(domain._sizes(w)))
         return w, u.size * jnp.finfo(u.dtype).eps * size
 
-    return jax.vmap(member)(10.0 ** np.arange(-6, 7))
+    return jax.vmap(member)(10.0 ** jnp.arange(-6, 7))
 
 
 def _balanced(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
