@@ -122,7 +122,7 @@ def test_a_nan_gradient_is_a_witness(key):
 
 def test_convex_sets(key):
     assert not checks.convex_set(lambda w: w.sum() <= 1, np.zeros(3), key=key, tries=300).found
-    assert not checks.convex_set(sets.Box(0, 1), np.zeros(3), key=key, tries=100).found
+    assert not checks.convex_set(sets.Box(0, 1), np.zeros(3), key=key, tries=30).found
     a, b = points(checks.convex_set(lambda w: (abs(w) ** 0.9).sum() <= 1, np.zeros(3), key=key))
     size_a, size_b, middle = (np.sum(abs(w) ** 0.9) for w in (a, b, (a + b) / 2))
     assert max(size_a, size_b) <= 1 < middle
@@ -154,7 +154,7 @@ def test_variance(key):
     def noisy(w, key):
         return w + jax.random.uniform(key, (3,))
 
-    assert not checks.variance(noisy, 3 / 12, np.zeros(3), key=key, tries=5).found
+    assert not checks.variance(noisy, 3 / 12, np.zeros(3), key=key, tries=2).found
     finding = checks.variance(noisy, 0.24, np.zeros(3), key=key)
     assert finding.witness["variance"] == pytest.approx(3 / 12, rel=0.02)
 

@@ -12,8 +12,8 @@ def sample_margin(x, y):
     return cp.Problem(cp.Maximize(least), [cp.norm(w) <= 1]).solve(cp.CLARABEL)
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (30, 8)])
-def test_the_margin_is_the_chosen_one(shape, key, x64):
+def test_the_margin_is_the_chosen_one(key, x64):
+    shape = 6, 8  # With fewer rows than dimensions, a careless construction leaves a wider margin.
     for margin in (1e-3, 0.5, 1):
         x, y = map(np.asarray, datasets.separable(key, *shape, margin))
         assert x.shape == shape
