@@ -101,12 +101,12 @@ def linear(x: Facts, groups: Groups, weights: Any = 1.0, entries: Index | None =
 
 def maximum(x: Facts, groups: Groups) -> Facts:
     """The largest entry of each group."""
-    lower = groups.max(x.lower)
-    outranked = (x.upper < lower[groups.of]) | (x.upper == -np.inf)
+    surely = groups.max(x.lower - x.slack)
+    outranked = (x.upper + x.slack < surely[groups.of]) | (x.upper == -np.inf)
     alone = groups.sum(~outranked) == 1
     return derive(
         x.region,
-        lower,
+        groups.max(x.lower),
         groups.max(x.upper),
         lipschitz=groups.max(x.lipschitz).clip(0),
         smoothness=np.where(alone, groups.max(np.where(outranked, 0, x.smoothness)), np.inf),

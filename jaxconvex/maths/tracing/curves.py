@@ -34,10 +34,11 @@ def compose(curve: Curve, x: Facts, unfolded: Facts | None = None) -> Facts:
     x.require_finite()
     if (x.lower < curve.start).any():
         raise Unproved(f"may meet a number below {curve.start:g} on this domain")
-    ends = (
-        [np.full(len(x), end) for end in (0, 2 * np.pi)] if curve.periodic else [x.lower, x.upper]
-    )
-    points = np.array([*ends, *(np.clip(turn, *ends) for turn in curve.turns)]) + 0.0  # not -0.0
+    if curve.periodic:
+        points = np.outer(curve.turns, np.ones(len(x)))
+    else:
+        turns = (np.where(x.reaches(turn), turn, x.lower) for turn in curve.turns)
+        points = np.array([x.lower, x.upper, *turns]) + 0.0  # Not -0.0, whose inverse is -inf.
     values, slopes, bends = curve.value(points), curve.slope(points), curve.bend(points)
     rises, falls, steepest = (slopes >= 0).all(0), (slopes <= 0).all(0), abs(slopes).max(0)
     inner = unfolded if unfolded is not None and curve.slope(np.zeros(1)) == 0 else x
@@ -56,7 +57,7 @@ def compose(curve: Curve, x: Facts, unfolded: Facts | None = None) -> Facts:
 
 def power(x: Facts, p: float, unfolded: Facts | None = None, rounding: float = 0) -> Facts:
     """x ** p. Within `rounding`, p may be the inverse of the degree of a sum of powers."""
-    if p < 0 and ((x.lower <= 0) & (x.upper >= 0)).any():
+    if p < 0 and x.reaches(0).any():
         raise Unproved("may divide by 0 on this domain")
     curve = Curve(
         lambda t: t**p,
@@ -134,9 +135,9 @@ CURVES = {
     "exp": Curve(np.exp, np.exp, np.exp),
     "expm1": Curve(np.expm1, np.exp, np.exp),
     "exp2": Curve(np.exp2, lambda t: _LN2 * np.exp2(t), lambda t: _LN2**2 * np.exp2(t)),
-    "log": Curve(np.log, lambda t: 1 / t, lambda t: -1 / t**2, start=0),
-    "log2": Curve(np.log2, lambda t: 1 / t / _LN2, lambda t: -1 / t**2 / _LN2, start=0),
-    "log1p": Curve(np.log1p, lambda t: 1 / (1 + t), lambda t: -1 / (1 + t) ** 2, start=-1),
+    "log": Curve(np.log, lambda t: 1 / t, lambda t: -1 / t**2, [0], start=0),
+    "log2": Curve(np.log2, lambda t: 1 / t / _LN2, lambda t: -1 / t**2 / _LN2, [0], start=0),
+    "log1p": Curve(np.log1p, lambda t: 1 / (1 + t), lambda t: -1 / (1 + t) ** 2, [-1], start=-1),
     "cosh": Curve(np.cosh, np.sinh, np.cosh, [0]),
     "logistic": Curve(expit, _bell, lambda t: -np.tanh(t / 2) * _bell(t), [-_TURN, 0, _TURN]),
     "tanh": Curve(

@@ -88,6 +88,14 @@ class Facts:
         return np.maximum(-self.lower, self.upper)
 
     @property
+    def slack(self) -> Vector:
+        """How far rounding may have moved the bounds. A kink this close counts as reached."""
+        return 1e-13 * np.nan_to_num(np.abs([self.lower, self.upper]), posinf=0).max(0)
+
+    def reaches(self, point: float) -> Flags:
+        return np.maximum(self.lower - point, point - self.upper) <= self.slack
+
+    @property
     def finite(self) -> bool:
         """Whether no entry is known to be infinite or NaN."""
         return bool(((self.lower < np.inf) & (self.upper > -np.inf)).all())

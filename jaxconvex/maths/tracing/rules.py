@@ -132,7 +132,7 @@ class Rules:
         if gap := patterns.softmax(top, bottom):
             return curves.compose(curves.CURVES["exp"], -self.gap(gap))
         a, b = self.operands(term)
-        if not bottom.varies and ((b.lower <= 0) & (b.upper >= 0)).any():
+        if not bottom.varies and b.reaches(0).any():
             least = np.where(b.lower >= 0, 0, -np.inf)
             return combine.product(a, constant(self.region, least, np.full(len(b), np.inf)))
         return combine.product(a, curves.power(b, -1))

@@ -196,6 +196,15 @@ def test_a_root_is_concave_where_the_domain_keeps_it_real(domain, lower):
     assert "below 0" in analyze(lambda w: -jnp.sqrt(w[0] - 0.01), W0, domain=domain).reason
 
 
+@pytest.mark.parametrize("kink", [lambda a, b: jnp.maximum(a, b), lambda a, b: abs(b - a)])
+def test_rounding_does_not_hide_a_kink_at_the_edge_of_the_domain(kink):
+    def f(w):  # The two meet at w = (0.5, 0.5).
+        halves = 0.5 * (w - np.array([2, -1])) ** 2
+        return kink(halves[0], halves[1])
+
+    assert analyze(f, np.zeros(2), domain=sets.Box(0.5, 2.0)).smoothness == inf
+
+
 def test_pytrees_and_arguments():
     def f(w, a):
         return abs(a * w["b"] + w["v"][1])

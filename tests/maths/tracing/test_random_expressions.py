@@ -34,7 +34,7 @@ GRAMMAR = {
         jnp.sqrt(V); jnp.log(V); jnp.log1p(V); 1 / V; V ** 1.5; jnp.sqrt(1 + V ** 2)
         jax.nn.softplus(V); jnp.logaddexp(V, V); jnp.log(1 + jnp.exp(V)); jax.nn.log_softmax(V)
         jnp.log(jnp.exp(V) + 2 * jnp.exp(V)); jnp.log(jax.nn.sigmoid(V)); lax.stop_gradient(V)
-        jax.nn.softmax(V); jnp.log(jax.nn.softmax(V)[::-1]); jnp.log(1 - jax.nn.sigmoid(V))
+        jax.nn.softmax(V); jnp.log(jax.nn.softmax(V)[::-1]); jnp.log(1 - jax.nn.sigmoid(K - w))
         jnp.where(K > 0, V, V); jnp.where(V > 0, V, V); spliced(V, C, C, C); larger(V, V)
         losses.hinge(V, Y); losses.squared_hinge(V, Y); losses.logistic(V, Y); losses.huber(V, K)
         losses.exponential(V, Y); losses.absolute(V, K); norm(M * V, axis=1); (M + V).max(0)
