@@ -1,10 +1,11 @@
 """Branches inside a compiled loop, in the form that is cheap on each backend."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxconvex.maths.trees import select
 
@@ -30,3 +31,33 @@ def when(which: Array, change: Callable[[T], T], value: T) -> T:
     if not on_cpu():
         return select(which, change(value), value)
     return lax.while_loop(lambda c: c[0], lambda c: (~c[0] & c[0], change(c[1])), (which, value))[1]
+
+
+def after(value: Array, index: Array) -> Array:
+    """`index`, but not before `value` is known.
+
+    From JAX 0.12 a loop is not compiled as one kernel if two of its operations on large arrays
+    could run side by side, even if each reads one row. This adds a zero that XLA cannot foresee.
+    """
+    if not (on_cpu() and value.size):
+        return index
+    first = lax.stop_gradient(value.ravel()[0]).astype(float)
+    return index + ((first < 0) & (first > 1)).astype(index.dtype)
+
+
+def differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Callable[..., T]:
+    """`fast`, with the derivatives of `plain`. Neither may close over a traced value."""
+
+    def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[T, T]:
+        leaves, structure = jax.tree.flatten(primals)
+        tangents_in = structure.flatten_up_to(tangents)
+        moving = {i: t for i, t in enumerate(tangents_in) if not isinstance(t, SymbolicZero)}
+
+        def of_moving(values: dict[int, Any]) -> T:
+            return plain(*structure.unflatten(values.get(i, x) for i, x in enumerate(leaves)))
+
+        return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+
+    result = jax.custom_jvp(lambda *arguments: fast(*arguments))
+    result.defjvp(rule, symbolic_zeros=True)
+    return result

@@ -128,7 +128,11 @@ class Method(Struct):
 
     def running(self, state: Any, t: Array) -> Array:
         """For a method that stops: whether to go on after `t` steps."""
-        raise NotImplementedError
+        return jnp.array(True)
+
+    def proceeds(self, work: Any, t: Array) -> Array:
+        """Whether the working form can take another step without being closed first."""
+        return self.running(work, t)
 
     def outcome(self, state: Any, problem: Problem, t: Array) -> Outcome:
         raise NotImplementedError

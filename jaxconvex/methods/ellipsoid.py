@@ -149,7 +149,7 @@ class Ellipsoid(Method):
 
         def objective() -> Cut:
             if problem.loss is None:
-                return Cut(jnp.array(True), jnp.zeros_like(center), jnp.zeros((), center.dtype))
+                return Cut(jnp.array(True), 0 * center, jnp.zeros((), center.dtype))
             value, grad = problem.value_and_grad(w)
             if problem.penalty is not None:
                 extra, slope = jax.value_and_grad(safe(problem.penalty.__call__))(w)

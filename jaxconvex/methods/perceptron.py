@@ -14,7 +14,6 @@ from jaxconvex.methods.base import Context, Method, Outcome, Status
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
-from jaxconvex.problems.rows import at
 
 
 class PerceptronState(NamedTuple):
@@ -69,17 +68,18 @@ class Perceptron(Method):
             wrong = ~(problem.y * (rows @ state.w) > 0)
             i, mistake = jnp.argmax(wrong), wrong.any()
             state = state._replace(done_at=jnp.where(mistake, state.done_at, t))
+            row, y = rows.fetch(i, problem.y)
         else:
             i = context.drawn.items[0]
-            mistake = ~(at(problem.y, i) * rows.dot(i, state.w) > 0)
+            row, y = rows.fetch(i, problem.y)
+            mistake = ~(y * row.dot(state.w) > 0)
 
         def correct(state: PerceptronState) -> PerceptronState:
             w, mistakes, done_at, late, best = state
-            y = at(problem.y, i)
             if late is None:
-                (w,) = rows.add(i, (y,), (w,))
+                (w,) = row.add((y,), (w,))
             else:
-                w, late = rows.add(i, (y, y * t.astype(y.dtype)), (w, late))
+                w, late = row.add((y, y * t.astype(y.dtype)), (w, late))
             if best:
                 errors = _errors(problem, w)
                 best = select(errors < best[0], (errors, w), best)

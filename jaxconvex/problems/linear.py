@@ -13,7 +13,7 @@ from jaxconvex.maths.penalties import Penalty
 from jaxconvex.maths.struct import static
 from jaxconvex.maths.trees import PyTree, total
 from jaxconvex.problems.problem import Drawn, Evidence, Problem, over_batch
-from jaxconvex.problems.rows import DenseRows, Rows, as_rows, at
+from jaxconvex.problems.rows import DenseRows, Rows, as_rows, at, take
 
 
 class LinearProblem(Problem):
@@ -59,7 +59,9 @@ class LinearProblem(Problem):
         return self.link.formula(total(z[0] * w), z[1]) + self._ridge(w)
 
     def example(self, item: Array) -> PyTree:
-        return self.rows.row(item), at(self.y, item)
+        if isinstance(self.rows, DenseRows):
+            return take((self.x, self.y), item)
+        return self.rows.dense(item), at(self.y, item)
 
     def mean_loss(self, w: Array, drawn: Drawn | None = None) -> Array:
         if jnp.shape(w) != self.w0.shape:

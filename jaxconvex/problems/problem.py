@@ -16,7 +16,7 @@ from jaxconvex.maths.struct import Struct, static
 from jaxconvex.maths.trees import PyTree
 from jaxconvex.problems.constraints import Constraint, as_constraints, takes
 from jaxconvex.problems.draws import Sampling
-from jaxconvex.problems.rows import at
+from jaxconvex.problems.rows import at, take
 
 RISK_DRAWS = 1024
 """How many fresh draws estimate the risk of a sampler whose risk is not known."""
@@ -209,7 +209,7 @@ class Problem(Struct):
 
     def example(self, item: PyTree) -> PyTree:
         """The z that a drawn item stands for."""
-        return item if self.sampler else jax.tree.map(lambda rows: at(rows, item), self.data)
+        return item if self.sampler else take(self.data, item)
 
     def draw(self, sampling: Sampling, key: Array, t: Array) -> Drawn:
         """The batches of the steps `t`, along a leading axis."""

@@ -1,7 +1,6 @@
 """The feature matrix of a linear model, dense or sparse, behind one set of operations."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +8,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxconvex.maths import arguments
+from jaxconvex.maths.control import after, on_cpu
 from jaxconvex.maths.struct import Struct, static
-from jaxconvex.maths.trees import total
+from jaxconvex.maths.trees import PyTree, total
 
-T = TypeVar("T")
+Vectors = tuple[Array, ...]
+
+_HEAVY = 2**17
+"""Bytes from which the reading of an array must wait for that of the one before: see `after`."""
 
 
 def at(array: Array, i: Array) -> Array:
@@ -20,6 +23,58 @@ def at(array: Array, i: Array) -> Array:
     if i.ndim == 0:
         return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
     return array.at[i].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def take(data: PyTree, i: Array) -> PyTree:
+    """Row `i` of each array. On a CPU it is copied out once, not read again by each of its uses."""
+    arrays, structure = jax.tree.flatten(data)
+    rows = []
+    for array in arrays:
+        rows.append(lax.optimization_barrier(at(array, i)) if on_cpu() else at(array, i))
+        i = after(rows[-1], i) if array.size * array.dtype.itemsize >= _HEAVY else i
+    return structure.unflatten(rows)
+
+
+class DenseRow(NamedTuple):
+    values: Array
+
+    def dot(self, w: Array) -> Array:
+        return total(self.values * w)
+
+    def add(self, sizes: Vectors, to: Vectors) -> Vectors:
+        """Each vector plus its multiple of this row."""
+        return tuple(w + size * self.values for size, w in zip(sizes, to, strict=True))
+
+
+class SparseRow(NamedTuple):
+    """The operations of `DenseRow`, one non-zero at a time, for a loop compiled as one kernel."""
+
+    matrix: "SparseRows"
+    start: Array
+    end: Array
+
+    def _entry(self, k: Array) -> tuple[Array, Array]:
+        return at(self.matrix.columns, k), at(self.matrix.values, k)
+
+    def dot(self, w: Array) -> Array:
+        def visit(k: Array, score: Array) -> Array:
+            j, x = self._entry(k)
+            return score + x * at(w, j)
+
+        return lax.fori_loop(self.start, self.end, visit, jnp.zeros((), w.dtype))
+
+    def add(self, sizes: Vectors, to: Vectors) -> Vectors:
+        def visit(k: Array, vectors: Vectors) -> Vectors:
+            (j, x), changed = take((self.matrix.columns, self.matrix.values), k), []
+            j = after(x, j)
+            for size, w in zip(sizes, vectors, strict=True):
+                entry = lax.optimization_barrier(at(w, j) + size * x)
+                w = lax.dynamic_update_index_in_dim(w, entry, j, 0, allow_negative_indices=False)
+                changed.append(w)
+                j = lax.optimization_barrier(after(at(w, j), j))
+            return tuple(changed)
+
+        return lax.fori_loop(self.start, self.end, visit, to)
 
 
 class DenseRows(Struct):
@@ -42,32 +97,32 @@ class DenseRows(Struct):
         """The squared norm of each row."""
         return jnp.sum(self.values**2, 1)
 
-    def row(self, i: Array) -> Array:
-        """Row `i` as a dense vector."""
+    def dense(self, i: Array) -> Array:
+        """Row `i` as a vector."""
         return at(self.values, i)
 
-    def dot(self, i: Array, w: Array) -> Array:
-        """The score of row `i`."""
-        return total(self.row(i) * w)
-
-    def add(self, i: Array, sizes: tuple[Array, ...], to: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Each vector plus its multiple of row `i`."""
-        return tuple(w + size * self.row(i) for size, w in zip(sizes, to, strict=True))
+    def fetch(self, i: Array, *others: Array) -> tuple[Any, ...]:
+        """Row `i` in the form that is quickest for one step, and entry `i` of the other arrays."""
+        values, *entries = take((self.values, *others), i)
+        return DenseRow(values), *entries
 
 
 class SparseRows(Struct):
     """Compressed sparse rows, with the operations of `DenseRows`.
 
-    A row is read in windows of `width` entries, so a long row takes more windows and no other row
-    pays for it. The arrays end in zeros, so that every window is in range.
+    The arrays end in zeros, so that `longest` entries can be read from the start of any row.
     """
 
     values: Array
     columns: Array
     starts: Array
     shape: tuple[int, ...] = static()
-    width: int = static()
     longest: int = static()
+
+    @property
+    def typical(self) -> int:
+        """About how many non-zeros a row has."""
+        return max(self.values.size // self.shape[0], 1)
 
     def _owners(self) -> Array:
         marks = jnp.zeros(self.values.size, jnp.int32).at[self.starts[1:-1]].add(1)
@@ -77,7 +132,7 @@ class SparseRows(Struct):
         return jax.ops.segment_sum(entries, self._owners(), self.shape[0], indices_are_sorted=True)
 
     def __matmul__(self, w: Array) -> Array:
-        return self._by_row(self.values * at(w, self.columns))
+        return self._by_row(self.values * at(jnp.asarray(w), self.columns))
 
     def combine(self, coefficients: Array) -> Array:
         entries = self.values * at(coefficients, self._owners())
@@ -86,38 +141,21 @@ class SparseRows(Struct):
     def squares(self) -> Array:
         return self._by_row(self.values**2)
 
-    def _window(self, start: Array, end: Array, width: int) -> tuple[Array, Array]:
-        columns, values = (
-            lax.dynamic_slice_in_dim(a, start, width, allow_negative_indices=False)
-            for a in (self.columns, self.values)
-        )
-        return columns, jnp.where(jnp.arange(width) < end - start, values, 0)
-
-    def _fold(self, i: Array, visit: Callable[[T, Array, Array], T], value: T) -> T:
+    def dense(self, i: Array) -> Array:
         start, end = at(self.starts, i), at(self.starts, i + 1)
-        if self.longest <= self.width:
-            return visit(value, *self._window(start, end, self.width))
-        return lax.while_loop(
-            lambda c: c[0] < end,
-            lambda c: (c[0] + self.width, visit(c[1], *self._window(c[0], end, self.width))),
-            (start, value),
-        )[1]
-
-    def row(self, i: Array) -> Array:
-        columns, values = self._window(at(self.starts, i), at(self.starts, i + 1), self.longest)
+        columns, values = (
+            lax.dynamic_slice_in_dim(a, start, self.longest) for a in (self.columns, self.values)
+        )
+        values = jnp.where(jnp.arange(self.longest) < end - start, values, 0)
         return jax.ops.segment_sum(values, columns, self.shape[1])
 
-    def dot(self, i: Array, w: Array) -> Array:
-        return self._fold(i, lambda s, j, x: s + jnp.sum(x * at(w, j)), jnp.zeros((), w.dtype))
-
-    def add(self, i: Array, sizes: tuple[Array, ...], to: tuple[Array, ...]) -> tuple[Array, ...]:
-        def visit(vectors: tuple[Array, ...], j: Array, x: Array) -> tuple[Array, ...]:
-            return tuple(
-                w.at[j].add(size * x, mode="promise_in_bounds", wrap_negative_indices=False)
-                for size, w in zip(sizes, vectors, strict=True)
-            )
-
-        return self._fold(i, visit, to)
+    def fetch(self, i: Array, *others: Array) -> tuple[Any, ...]:
+        entries = take(others, i)
+        if not on_cpu():
+            return DenseRow(self.dense(i)), *entries
+        i = after(entries[-1], i) if entries else i
+        ends = lax.optimization_barrier(lax.dynamic_slice_in_dim(self.starts, i, 2))
+        return SparseRow(self, ends[0], ends[1]), *entries
 
 
 Rows = DenseRows | SparseRows
@@ -150,8 +188,8 @@ def _compress(x: Any, intercept: bool) -> SparseRows:
         place = [int(np.searchsorted(x.indptr, k, "right")) - 1, int(x.indices[k])]
         raise ValueError(f"x must be finite, but holds {x.data[k]} at index {place}")
     # Sizes are rounded up, so that similar matrices share one compiled program.
-    longest, typical = _round_up(np.diff(x.indptr).max()), _round_up(x.nnz / x.shape[0])
-    room = _round_up(x.nnz + longest)
+    longest = _round_up(int(np.diff(x.indptr).max()), 1)
+    room = _round_up(x.nnz + longest, 3)
     if max(room, x.shape[1]) >= 2**31:
         raise ValueError("x must have fewer than 2**31 columns and non-zeros")
     padding = (0, room - x.nnz)
@@ -160,13 +198,11 @@ def _compress(x: Any, intercept: bool) -> SparseRows:
         jnp.asarray(np.pad(x.indices, padding), jnp.int32),
         jnp.asarray(x.indptr, jnp.int32),
         tuple(map(int, x.shape)),
-        longest if longest <= 2 * typical else typical,
         longest,
     )
 
 
-def _round_up(size: float) -> int:
-    """The next number with three significant bits, and at least 4."""
-    whole = max(int(np.ceil(size)), 4)
-    unit = 1 << max(whole.bit_length() - 3, 0)
-    return -(-whole // unit) * unit
+def _round_up(size: int, bits: int) -> int:
+    """The next positive number with this many significant bits."""
+    unit = 1 << max(size.bit_length() - bits, 0)
+    return max(-(-size // unit) * unit, 1)

@@ -1,23 +1,27 @@
 """The one loop. It runs blocks of steps, with each block's rows drawn ahead of it."""
 
 import dataclasses
-from typing import Any
+import operator
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxconvex.maths import sets
-from jaxconvex.maths.control import on_cpu
+from jaxconvex.maths.control import differentiated_as, on_cpu
 from jaxconvex.maths.trees import all_finite, select
 from jaxconvex.methods.base import Context, Method, Status
 from jaxconvex.problems.problem import Drawn, Problem
-from jaxconvex.problems.rows import SparseRows, at
+from jaxconvex.problems.rows import SparseRows, take
 from jaxconvex.running.kernel import as_one_kernel
 from jaxconvex.running.solution import History, Solution, State
 
 _BLOCK = 1024
 """Entries drawn ahead, and so the most terms in a partial sum, unless rows are sparse."""
+
+_SHORT = 2048
 
 _EXPLOSION = 1e6
 """A risk this many times that of the start, plus one, has diverged though it is still finite."""
@@ -56,7 +60,7 @@ def advance(
     origin = state.t if plan.afresh else jnp.int32(0)
 
     def run(state: State, steps: Any) -> State:
-        return _run(problem, method, state, key, origin, steps, plan.in_lanes)
+        return _run(_Loop(problem, method, key, origin), state, steps, plan.in_lanes)
 
     if plan.record_every is None:
         return run(state, plan.steps or budget), None
@@ -89,89 +93,107 @@ def finish(
     return Solution(found.w, value, lower, state.t, status, found.mistakes, history, state)
 
 
-def _run(
-    problem: Problem,
-    method: Method,
-    state: State,
-    key: Array,
-    origin: Array,
-    steps: Any,
-    lanes: bool,
-) -> State:
-    if method.stops:
-        size, end = _block_size(problem, method), state.t + jnp.minimum(steps, 2**31 - 1 - state.t)
-        return lax.while_loop(
-            lambda s: method.running(s.method, s.t) & (s.t < end),
-            lambda s: _block(problem, method, s, key, origin, size, end),
-            state,
-        )
+class _Loop(NamedTuple):
+    """What stays fixed while a method runs. Rows taken in order start at step `origin`."""
 
-    def blocks(use_fast: bool, problem: Problem, method: Method, state: State, *rest: Any) -> State:
-        method = method.fast(problem, lanes) if use_fast else method
-        most = _block_size(problem, method)
-        # A size that divides the steps spares compiling a second, shorter block.
-        fitting = (k for k in range(min(most, steps), most // 4, -1) if steps % k == 0)
-        size = next(fitting, min(most, steps))
+    problem: Problem
+    method: Method
+    key: Array
+    origin: Array
 
-        def whole(state: State, _: None) -> tuple[State, None]:
-            return _block(problem, method, state, *rest, size), None
+    def draw(self, t: Array, size: int) -> Drawn | None:
+        problem, sampling = self.problem, self.method.sampling
+        if not (sampling and (problem.size or problem.sampler)):
+            return None
+        return problem.draw(sampling, self.key, t - self.origin + jnp.arange(size, dtype="int32"))
 
-        state = lax.scan(whole, state, length=steps // size)[0]
-        return _block(problem, method, state, *rest, steps % size) if steps % size else state
 
-    operands = problem, method, state, key, origin
-    if method.fast(problem, lanes) is method:
-        return blocks(False, *operands)
+def _run(loop: _Loop, state: State, steps: Any, in_lanes: bool) -> State:
+    if loop.method.stops:
+        return _until_done(steps, loop, state)
+    if loop.method.fast(loop.problem, in_lanes) is loop.method:
+        return _counted(steps, loop, state)
+
+    def fast(loop: _Loop, state: State) -> State:
+        quick = loop._replace(method=loop.method.fast(loop.problem, in_lanes))
+        return _until_done(steps, quick, state)
+
     # The fast path skips work by branching, so derivatives are taken through the plain one.
-    fast = jax.custom_jvp(lambda *operands: blocks(True, *operands))
-    fast.defjvp(lambda primals, tangents: jax.jvp(lambda *a: blocks(False, *a), primals, tangents))
-    return fast(*operands)
+    return differentiated_as(partial(_counted, steps), fast)(loop, state)
 
 
-def _block_size(problem: Problem, method: Method) -> int:
-    if method.sampling is None:
-        return 128
-    rows = getattr(problem, "rows", None)
-    if isinstance(rows, SparseRows):  # Opening and closing a block visit every column.
-        return max(_BLOCK, 16 * rows.shape[1] // rows.width) // method.sampling.batch + 1
-    z = jax.eval_shape(problem.draw_one, jax.random.key(0)) if problem.sampler else ()
-    entries = method.sampling.batch * max(sum(leaf.size for leaf in jax.tree.leaves(z)), 1)
-    return max(min(_BLOCK if on_cpu() else 256, 16 * _BLOCK // entries), 1)
+def _counted(steps: int, loop: _Loop, state: State) -> State:
+    """Exactly `steps` steps, in scans, which `grad` can pass through."""
+
+    def block(size: int, state: State) -> State:
+        def scan(problem: Problem, method: Method, inner: Any, t: Array, drawn: Any) -> Any:
+            step = partial(_step, problem, method)
+            work, t = lax.scan(step, (method.open(inner, problem), t), drawn, length=size)[0]
+            return method.close(work, problem, t), t
+
+        inner, t = as_one_kernel(scan, *loop[:2], *state[:2], loop.draw(state.t, size))
+        return State(inner, t, state.horizon)
+
+    # A size that divides the steps spares compiling a second, shorter block.
+    most = min(_block_size(loop), steps)
+    size = next((k for k in range(most, most // 4, -1) if steps % k == 0), most)
+    state = lax.scan(lambda s, _: (block(size, s), None), state, length=steps // size)[0]
+    return block(steps % size, state) if steps % size else state
 
 
-def _block(
-    problem: Problem,
-    method: Method,
-    state: State,
-    key: Array,
-    origin: Array,
-    size: int,
-    end: Array | None = None,
-) -> State:
-    """`size` steps; fewer if the method stops, or its budget does at step `end`."""
-    drawn = None
-    if method.sampling and (problem.size or problem.sampler):
-        drawn = problem.draw(method.sampling, key, state.t - origin + jnp.arange(size, dtype="i4"))
+def _until_done(steps: Any, loop: _Loop, state: State) -> State:
+    """At most `steps` steps. Under `vmap`, a lane that has finished stays as it is."""
+    size = min(_block_size(loop), steps) if isinstance(steps, int) else _block_size(loop)
+    end = state.t + jnp.minimum(steps, 2**31 - 1 - state.t).astype(jnp.int32)
+    # Opening and closing a long vector would keep the steps between from being one kernel.
+    short = sum(leaf.size for leaf in jax.tree.leaves(loop.problem.w0)) <= _SHORT
+    inside, outside = (operator.call, as_one_kernel) if short else (as_one_kernel, operator.call)
 
-    def loop(problem: Problem, method: Method, work: Any, t0: Array, drawn: Any, end: Any) -> Any:
-        def step(carry: tuple[Any, Array], batch: Drawn | None) -> tuple[tuple[Any, Array], None]:
-            work, t = carry
-            return (method.step(work, Context(problem, batch, t + 1)), t + 1), None
-
-        if end is None:
-            return lax.scan(step, (work, t0), drawn, length=size)[0]
-        last = t0 + jnp.minimum(size, end - t0)
-
+    def stretch(
+        problem: Problem, method: Method, carry: Any, drawn: Any, first: Array, last: Array
+    ) -> Any:
         def going(carry: tuple[Any, Array]) -> Array:
-            return method.running(*carry) & (carry[1] < last)
+            return method.proceeds(*carry) & (carry[1] < last)
+
+        def step(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            return _step(problem, method, carry, take(drawn, carry[1] - first))[0]
 
         if on_cpu():
-            row = lambda t: jax.tree.map(lambda a: at(a, t - t0), drawn)  # noqa: E731
-            return lax.while_loop(going, lambda c: step(c, row(c[1]))[0], (work, t0))
+            return lax.while_loop(going, step, carry)
         # A GPU would wait for the host to test each step, so a finished run idles instead.
-        frozen = lambda c, batch: (select(going(c), step(c, batch)[0], c), None)  # noqa: E731
-        return lax.scan(frozen, (work, t0), drawn, length=size)[0]
+        return lax.scan(lambda c, _: (select(going(c), step(c), c), None), carry, length=size)[0]
 
-    work = method.open(state.method, problem)
-    work, t = as_one_kernel(loop, problem, method, work, state.t, drawn, end)
-    return State(method.close(work, problem, t), t, state.horizon)
+    def block(problem: Problem, method: Method, state: State, drawn: Any, last: Array) -> State:
+        def resume(now: State) -> State:
+            carry = method.open(now.method, problem), now.t
+            work, t = inside(stretch, problem, method, carry, drawn, state.t, last)
+            return State(method.close(work, problem, t), t, now.horizon)
+
+        return lax.while_loop(partial(_unfinished, method, last), resume, state)
+
+    def next_block(state: State) -> State:
+        last = state.t + jnp.minimum(size, end - state.t)
+        return outside(block, *loop[:2], state, loop.draw(state.t, size), last)
+
+    return lax.while_loop(partial(_unfinished, loop.method, end), next_block, state)
+
+
+def _step(problem: Problem, method: Method, carry: tuple[Any, Array], drawn: Any) -> Any:
+    work, t = carry
+    return (method.step(work, Context(problem, drawn, t + 1)), t + 1), None
+
+
+def _unfinished(method: Method, end: Array, state: State) -> Array:
+    return method.running(state.method, state.t) & (state.t < end)
+
+
+def _block_size(loop: _Loop) -> int:
+    problem, sampling = loop.problem, loop.method.sampling
+    if sampling is None:
+        return _BLOCK if on_cpu() else 128
+    rows = getattr(problem, "rows", None)
+    if isinstance(rows, SparseRows):  # Opening and closing a block visit every column.
+        return max(_BLOCK, 8 * rows.shape[1] // rows.typical) // sampling.batch + 1
+    z = jax.eval_shape(problem.draw_one, loop.key) if problem.sampler else ()
+    entries = sampling.batch * max(sum(leaf.size for leaf in jax.tree.leaves(z)), 1)
+    return max(min(_BLOCK if on_cpu() else 256, 16 * _BLOCK // entries), 1)

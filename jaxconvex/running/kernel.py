@@ -1,45 +1,77 @@
 """Asking XLA's CPU compiler to run a loop as one kernel.
 
-Otherwise JAX 0.10 dispatches each operation of each step, which is up to ten times slower for
-small steps. The hint is experimental, and compilation fails if the loop holds an operation that
-one kernel cannot, so it is given only to loops made of operations known to be safe. None of them
-turns into an unsafe one under `vmap` or `grad`.
+Otherwise it dispatches each operation of each step, which is up to ten times slower for small
+steps. The hint is experimental, and compilation fails if the loop holds an operation that one
+kernel cannot. So it is given only to loops of operations known to be safe, the question is asked
+again after `vmap`, and derivatives go without it.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
+from jaxconvex.maths.control import differentiated_as
 from jaxconvex.maths.trees import PyTree
 
-_LARGEST = 2**16
-"""Past this many entries in an operation, XLA's own threaded kernels are the quicker."""
+_LIBRARY_SIZE = 4096
+"""XLA hands a sum of this many entries to a library, as it does any product of two matrices."""
 
-_SAFE = frozenset(
-    """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp concatenate cond
-    convert_element_type copy cos custom_jvp_call custom_vjp_call div dot_general dynamic_slice eq
-    erf exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt
-    max min mul ne neg not optimization_barrier or pad pow reduce_and reduce_max reduce_min
-    reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt scan select_n sign sin slice split
-    sqrt square squeeze stack stop_gradient sub tanh transpose unstack while xor""".split()  # noqa: SIM905
+_LARGEST = 2**16
+"""Past this many entries in any operation, XLA's own threaded kernels are the quicker."""
+
+_TYPES = "bool float32 float64 int32 int64 uint32 uint64"
+_MOVES = (
+    "cond custom_jvp_call custom_vjp_call dynamic_slice dynamic_update_slice gather jit scan while"
 )
+_REDUCES = "reduce_max reduce_min reduce_prod reduce_sum"
+_OTHERS = """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp concatenate
+    convert_element_type copy cos div dot_general eq erf exp exp2 expm1 floor
+    ge gt integer_pow iota is_finite le log log1p logistic lt max min mul ne neg not
+    optimization_barrier or pad pow reduce_and reduce_or rem reshape rev round rsqrt select_n sign
+    sin slice split sqrt square squeeze stack stop_gradient sub tanh transpose unstack xor"""
 
 
 def as_one_kernel(loop: Callable[..., PyTree], *operands: PyTree) -> PyTree:
     """`loop(*operands)`, hinted where that is safe and the platform is a CPU."""
-    compiled = jax.jit(loop)
-    if not all(map(_fits, _equations(compiled.trace(*operands).jaxpr.jaxpr))):
-        return compiled(*operands)
+    program, shapes = jax.make_jaxpr(loop, return_shape=True)(*operands)
 
-    def hinted(*operands: PyTree) -> PyTree:
-        result = compiled(*operands)
-        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    def plain(constants: list[Any], leaves: list[Any]) -> list[Any]:
+        return jax.core.eval_jaxpr(program.jaxpr, constants, *leaves)
 
-    return lax.platform_dependent(*operands, cpu=hinted, default=compiled)
+    arguments = list(program.consts), jax.tree.leaves(operands)
+    run = _hinted(plain) if all(map(_fits, _equations(program.jaxpr))) else plain
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(*arguments))
+
+
+def _hinted(plain: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    plain = jax.jit(plain)
+
+    @jax.jit
+    def kernel(*arguments: PyTree) -> PyTree:
+        # XLA aborts on a kernel with an argument that it never reads, so this reads them all.
+        firsts = [jnp.ravel(leaf)[:1] for leaf in jax.tree.leaves(arguments)]
+        return plain(*arguments), sum(jnp.sum(first != 0) for first in firsts)
+
+    def on_cpu(*arguments: PyTree) -> PyTree:
+        result = set_xla_metadata(kernel(*arguments), xla_cpu_small_call="true", inlineable="false")
+        return lax.optimization_barrier(result)[0]
+
+    @jax.custom_batching.custom_vmap
+    def chosen(*arguments: PyTree) -> PyTree:
+        return lax.platform_dependent(*arguments, cpu=on_cpu, default=plain)
+
+    @chosen.def_vmap
+    def batched(size: int, is_batched: list[Any], *arguments: PyTree) -> PyTree:
+        axes = tuple(jax.tree.map(lambda batched: 0 if batched else None, is_batched))
+        result = as_one_kernel(jax.vmap(plain, axes, axis_size=size), *arguments)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return differentiated_as(plain, chosen)
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:
@@ -50,9 +82,17 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def _fits(equation: Any) -> bool:
-    name = equation.primitive.name
-    passes_data_on = name in ("dynamic_slice", "gather") or any(
-        core.jaxprs_in_params(equation.params)
-    )
-    values = () if passes_data_on else (*equation.invars, *equation.outvars)
-    return name in _SAFE and all(v.aval.size <= _LARGEST for v in values)
+    name, avals = equation.primitive.name, [v.aval for v in (*equation.invars, *equation.outvars)]
+    if any(a.dtype.name not in _TYPES.split() for a in avals):
+        return False
+    if name in _MOVES.split():
+        return True
+    largest = max((a.size for a in avals), default=0)
+    if name in _REDUCES.split():
+        return largest < _LIBRARY_SIZE
+    if name == "dot_general":
+        (summed, _), (shared, _) = equation.params["dimension_numbers"]
+        free = min(a.ndim for a in avals[:2]) - len(summed) - len(shared)
+        if (free and summed) or (shared and largest >= _LIBRARY_SIZE):
+            return False
+    return name in _OTHERS.split() and largest <= _LARGEST

@@ -38,7 +38,7 @@ def choose(problem: Problem, method: Method, state: PyTree, steps: int, n: int) 
     rows = problem.rows if isinstance(problem, LinearProblem) else None
     sparse = isinstance(rows, SparseRows)
     whole = max(_entries(problem.data), 1024 * d * problem.estimates_risk, d)
-    width = rows.width if isinstance(rows, SparseRows) and problem.penalty is None else d
+    width = rows.typical if isinstance(rows, SparseRows) and problem.penalty is None else d
     step = 32 + (method.sampling.batch * width if method.sampling else whole + _entries(state))
     losses = whole if sparse or rows is None else problem.size
     if not on_cpu():

@@ -63,7 +63,7 @@ def widest(problem: LinearProblem) -> Optimum:
 
     if math.prod(problem.rows.shape) > _DENSE_LIMIT:
         raise ValueError(f"the margin of a sample takes at most {_DENSE_LIMIT:,} entries")
-    x = np.asarray(jax.vmap(problem.rows.row)(jnp.arange(problem.size)), float)
+    x = np.asarray(jax.vmap(problem.rows.dense)(jnp.arange(problem.size)), float)
     signed, d = x * np.asarray(problem.y, float)[:, None], x.shape[1]
     scale = np.abs(signed).max() or 1.0
     signed /= scale
@@ -88,7 +88,7 @@ class _Separates(Constraint):
     def cut(self, w: Array, args: tuple[Any, ...]) -> Cut:
         margins = self.y * (self.rows @ w)
         i = jnp.argmin(margins)
-        return Cut(margins[i] > 0, -self.y[i] * self.rows.row(i), -margins[i])
+        return Cut(margins[i] > 0, -self.y[i] * self.rows.dense(i), -margins[i])
 
 
 def _worst_violation(w: Array, rows: Rows, y: Array) -> Array:
@@ -119,8 +119,10 @@ class _UntilNegative(Descent):
     stops: ClassVar[bool] = True
 
     def running(self, state: Any, t: Array) -> Array:
-        best = (state if isinstance(state, DescentState) else state[0]).best
-        return best[0] >= 0  # type: ignore[index]
+        return state.best[0] >= 0
+
+    def proceeds(self, work: Any, t: Array) -> Array:
+        return self.running(work[0], t)
 
     def outcome(self, state: DescentState, problem: Problem, t: Array) -> Outcome:
         w = super().outcome(state, problem, t).w
