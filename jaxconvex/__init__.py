@@ -21,6 +21,7 @@ from jaxconvex.running.streams import learn_stream
 from jaxconvex.running.trials import trials
 from jaxconvex.theory import bounds, checks, datasets, hypotheses, instances, margins
 from jaxconvex.theory.claims import Bound, Quantity
+from jaxconvex.theory.learnability import decompose, unlearnable
 from jaxconvex.theory.margins import separate
 from jaxconvex.theory.optimum import Optimum, optimum
 from jaxconvex.theory.report import Report, Verdict
@@ -42,6 +43,7 @@ __all__ = [
     "bounds",
     "checks",
     "datasets",
+    "decompose",
     "ellipsoid",
     "find_point",
     "fista",
@@ -67,6 +69,7 @@ __all__ = [
     "sgd",
     "subgradient",
     "trials",
+    "unlearnable",
     "verify",
 ]
 
