@@ -1,4 +1,5 @@
 import jax
+import numpy as np
 import pytest
 
 
@@ -11,3 +12,28 @@ def x64():
 @pytest.fixture
 def key():
     return jax.random.key(0)
+
+
+@pytest.fixture(scope="session")
+def rows():
+    """Noisy labelled unit rows. Tests share their shape, and so their compiled programs."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 20)) * (rng.random((60, 20)) < 0.3)
+    x[3] = 0
+    x[5] = rng.normal(size=20)
+    x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-9)
+    return x, np.where(x @ rng.normal(size=20) + 0.3 * rng.normal(size=60) > 0, 1.0, -1.0)
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows whenever JAX lowers or compiles a program."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -121,7 +121,8 @@ def prepare(
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, got {problem!r}; for a function use minimize")
     if not jax.config.jax_enable_x64 and any(
-        getattr(leaf, "dtype", None) == jnp.float64 for leaf in jax.tree.leaves(problem)
+        isinstance(leaf, jax.Array) and leaf.dtype == jnp.float64
+        for leaf in jax.tree.leaves(problem)
     ):
         raise ValueError("this problem holds float64 arrays: run it inside jax.enable_x64()")
     method = as_method(method, problem)

@@ -15,7 +15,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
-from jaxconvex.maths.control import differentiated_as
+from jaxconvex.maths.control import differentiated_as, on_cpu
 from jaxconvex.maths.trees import PyTree
 
 _LIBRARY_SIZE = 4096
@@ -38,6 +38,8 @@ _OTHERS = """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp
 
 def as_one_kernel(loop: Callable[..., PyTree], *operands: PyTree) -> PyTree:
     """`loop(*operands)`, hinted where that is safe and the platform is a CPU."""
+    if not on_cpu():
+        return loop(*operands)
     program, shapes = jax.make_jaxpr(loop, return_shape=True)(*operands)
 
     def plain(constants: list[Any], leaves: list[Any]) -> list[Any]:
@@ -57,13 +59,13 @@ def _hinted(plain: Callable[..., PyTree]) -> Callable[..., PyTree]:
         firsts = [jnp.ravel(leaf)[:1] for leaf in jax.tree.leaves(arguments)]
         return plain(*arguments), sum(jnp.sum(first != 0) for first in firsts)
 
-    def on_cpu(*arguments: PyTree) -> PyTree:
+    def with_hint(*arguments: PyTree) -> PyTree:
         result = set_xla_metadata(kernel(*arguments), xla_cpu_small_call="true", inlineable="false")
         return lax.optimization_barrier(result)[0]
 
     @jax.custom_batching.custom_vmap
     def chosen(*arguments: PyTree) -> PyTree:
-        return lax.platform_dependent(*arguments, cpu=on_cpu, default=plain)
+        return lax.platform_dependent(*arguments, cpu=with_hint, default=plain)
 
     @chosen.def_vmap
     def batched(size: int, is_batched: list[Any], *arguments: PyTree) -> PyTree:

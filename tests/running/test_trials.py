@@ -1,0 +1,130 @@
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxconvex as jc
+from jaxconvex.running import layout
+
+
+def hinge(rows, radius=2.0, columns=20):
+    return jc.linear_problem(
+        jc.losses.hinge, rows[0][:, :columns], rows[1], domain=jc.sets.Ball(radius)
+    )
+
+
+@pytest.mark.parametrize("columns", [3, 20], ids=["lanes", "sequence"])
+def test_trials_equal_vmapped_learn(x64, key, rows, columns):
+    problem, keys = (
+        hinge(rows, columns=columns),
+        jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(37)),
+    )
+    runs = jc.trials(problem, jc.sgd(0.1), steps=200, n=37, key=key)
+    mapped = jax.vmap(lambda key: jc.learn(problem, jc.sgd(0.1), steps=200, key=key))(keys)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), runs, mapped)
+    assert len(np.unique(runs.value)) == 37 and runs.w.dtype == np.float64
+
+
+def test_chunks_and_legs_change_nothing(x64, key, rows, monkeypatch):
+    whole = jc.trials(hinge(rows), jc.sgd(), steps=200, n=37, key=key)
+    monkeypatch.setattr(layout, "_CHUNK_WORK", 1400)
+    cut = jc.trials(hinge(rows), jc.sgd(), steps=200, n=5, key=key, record_every=50)
+    np.testing.assert_allclose(cut.w, whole.w[:5], atol=1e-12)
+    assert cut.history.steps.tolist() == [[50, 100, 150, 200]] * 5
+    np.testing.assert_allclose(cut.history.value[:, -1], cut.value)
+
+
+def test_new_data_step_radius_or_key_compiles_nothing(rows, compilations):
+    def run(scale, step, radius, seed):
+        problem, key = hinge((scale * rows[0], rows[1]), radius), jax.random.key(seed)
+        one = jc.learn(problem, jc.sgd(step), steps=200, key=key)
+        return one.value, jc.trials(problem, jc.sgd(step), steps=200, n=37, key=key).value
+
+    first = run(1.0, 0.1, 2.0, 0)
+    compilations.clear()
+    second = run(2.0, np.float32(0.3), 1, 1)
+    assert not compilations and first[0] != second[0]
+    jax.jit(lambda: jnp.ones(3))()
+    assert compilations
+
+
+def test_a_run_in_pieces_equals_the_run_in_one(x64, key, rows):
+    problem, method = (
+        hinge(rows),
+        jc.sgd(jc.schedules.power(0.5), output="weighted", order="shuffled"),
+    )
+    whole = jc.learn(problem, method, steps=200, key=key)
+    first = jc.learn(problem, method, steps=100, key=key)
+    second = jc.learn(problem, method, steps=100, key=key, state=first.state)
+    np.testing.assert_allclose(second.w, whole.w, atol=1e-12)
+    assert second.steps == 200
+    with pytest.raises(ValueError, match="another method"):
+        jc.learn(problem, jc.sgd(0.1, output="last"), steps=1, key=key, state=first.state)
+
+
+def test_trials_refuses_to_be_traced(key, rows):
+    with pytest.raises(TypeError, match="from the host"):
+        jax.jit(lambda key: jc.trials(hinge(rows), jc.sgd(), steps=1, n=1, key=key))(key)
+
+
+SCRIPT = """
+import sys
+import jax, numpy as np
+if len(sys.argv) > 2:
+    jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
+jax.config.update("jax_enable_x64", True)
+import jaxconvex as jc
+data = np.load(sys.argv[1])
+problem = jc.linear_problem(jc.losses.hinge, data["x"], data["y"], domain=jc.sets.Ball(2.0))
+runs = jc.trials(problem, jc.sgd(0.1), steps=200, n=37, key=jax.random.key(0))
+print("RESULT", jax.device_count(), *np.asarray(runs.value))
+"""
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_devices_and_hosts_give_the_same_results_in_order(x64, key, rows, tmp_path, hosts):
+    np.savez(tmp_path / "rows.npz", x=rows[0], y=rows[1])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    env = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()}
+    env |= {"JAX_NUM_CPU_DEVICES": str(4 // hosts), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", SCRIPT, tmp_path / "rows.npz"]
+    extras = [[]] if hosts == 1 else [[address, "0"], [address, "1"]]
+    workers = [
+        subprocess.Popen(command + e, env=env, stdout=subprocess.PIPE, text=True) for e in extras
+    ]
+    try:
+        expected = jc.trials(hinge(rows), jc.sgd(0.1), steps=200, n=37, key=key).value
+        for worker in workers:
+            devices, *values = worker.communicate(timeout=200)[0].split("RESULT")[1].split()
+            assert devices == "4"
+            np.testing.assert_allclose(np.array(values, float), expected, atol=1e-12)
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def test_an_interrupt_cancels_the_remaining_work(key, rows, monkeypatch):
+    reports = []
+
+    def progress(total):
+        def report(amount):
+            reports.append(amount / total)
+            if len(reports) == 1:
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(0.1)
+
+        return contextlib.nullcontext(report)
+
+    monkeypatch.setattr(sys.modules["jaxconvex.running.trials"], "_progress", progress)
+    with pytest.raises(KeyboardInterrupt):
+        jc.trials(hinge(rows), jc.sgd(0.1), steps=2**30, n=2, key=key)
+    assert 0 < sum(reports) < 0.5

@@ -1,0 +1,33 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import jaxconvex as jc
+
+
+@pytest.fixture
+def separable(rows):
+    x = np.delete(rows[0], 3, 0)[:, :6] + 0.01
+    return x, np.sign(x @ np.arange(-2.5, 3))
+
+
+def test_margins_against_cvxpy(x64, separable):
+    (x, y), w = separable, cp.Variable(6)
+    gamma = cp.Problem(cp.Maximize(cp.min(cp.multiply(y, x @ w))), [cp.norm(w) <= 1]).solve(
+        cp.CLARABEL
+    )
+    best = jc.margins.of_sample(x, y)
+    assert best.lower - 1e-8 <= gamma <= best.upper + 1e-8 and best.gap < 1e-12
+    np.testing.assert_allclose(
+        jc.margins.of_examples(3 * best.w, x, y), y * (x @ best.w), atol=1e-14
+    )
+    assert jc.margins.of_separator(best.w, x, y) == pytest.approx(best.lower)
+
+
+@pytest.mark.parametrize("method", ["ellipsoid", "subgradient", "perceptron"])
+def test_each_method_separates_within_its_bound_or_says_not(x64, separable, method):
+    x, y = separable
+    found = jc.separate(x, y, method)
+    assert found.separated and (y * (x @ found.w) > 0).all() and 0 < found.steps <= found.bound
+    clash = jc.separate(np.vstack([x[1:], x[1]]), np.append(y[1:], -y[1]), method)
+    assert not clash.separated and clash.bound == np.inf and clash.margin.upper < 1e-12
