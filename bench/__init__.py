@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio to a peer timed in the same run."""

@@ -1,0 +1,114 @@
+"""Projected, averaged hinge SGD on dense rows."""
+
+import argparse
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxconvex as jc
+from bench import peers
+from bench.timing import agree, installed, peak_megabytes, race
+
+STEP, RADIUS = 0.05, 5.0
+
+
+def rows(path: str | None = None, d: int = 57) -> tuple[np.ndarray, np.ndarray]:
+    """Unit rows. Generated ones have a direction that tells the classes apart, as real ones do."""
+    if path:
+        table = np.loadtxt(path, delimiter=",")
+        x, y = table[:, :-1], np.where(table[:, -1] > 0, 1, -1)
+        x = (x - x.mean(0)) / x.std(0)
+    else:
+        rng = np.random.default_rng(0)
+        y = rng.choice([-1, 1], 4601)
+        x = rng.normal(size=(4601, d)) + 0.2 * y[:, None]
+    return (x / np.linalg.norm(x, axis=1, keepdims=True)).astype("float32"), y.astype("float32")
+
+
+def risk(x: Any, y: Any, w: Any) -> float:
+    return float(np.maximum(0, 1 - y * (np.atleast_2d(w)[:256] @ x.T)).mean())
+
+
+def own_hinge(w: Any, z: Any) -> Any:
+    return jnp.maximum(0, 1 - z[1] * (z[0] @ w))
+
+
+def contenders(x: Any, y: Any, seeds: int, steps: int, batch: int = 1) -> dict[str, Any]:
+    key, ball, method = jax.random.key(0), jc.sets.Ball(RADIUS), jc.sgd(STEP, batch=batch)
+    linear = jc.linear_problem(jc.losses.hinge, x, y, domain=ball)
+    own = jc.Problem(own_hinge, (x, y), np.zeros(x.shape[1]), domain=ball)
+    keys, data = jax.random.split(key, seeds), jax.device_put((x, y))
+    return {
+        "linear_problem": lambda: jc.trials(linear, method, steps=steps, n=seeds, key=key).w,
+        "own loss": lambda: jc.trials(own, method, steps=steps, n=seeds, key=key).w,
+        "optax loop": lambda: peers.optax_loop(*data, keys, STEP, RADIUS, steps, batch),
+        "Numba loop": lambda: peers.numba_sgd()(x, y, seeds, STEP, RADIUS, steps),
+    }
+
+
+def _alone(name: str, path: str | None, seeds: int) -> Any:
+    return contenders(*rows(path), seeds, 10_000)[name]()
+
+
+def headline(options: argparse.Namespace) -> None:
+    """many seeds of 10,000 steps"""
+    (x, y), total, cpu = rows(options.data), options.seeds * 10_000, jax.default_backend() == "cpu"
+    runs = contenders(x, y, options.seeds, 10_000)
+    if not installed("numba"):
+        del runs["Numba loop"]
+    timings = race(runs)
+    ours = timings["linear_problem"]
+    print(f"  {'':16}{'ns/step':>9}{'/ ours':>8}{'risk':>9}{'compile s':>11}{'peak MB':>9}")
+    for name, (seconds, compiling, w) in timings.items():
+        agree(name, risk(x, y, ours.result), risk(x, y, w), 5e-4)
+        memory = peak_megabytes(_alone, name, options.data, options.seeds) if cpu else np.nan
+        print(
+            f"  {name:16}{seconds / total * 1e9:9.3g}{seconds / ours.seconds:8.2f}"
+            f"{risk(x, y, w):9.4f}{compiling:11.1f}{memory:9.0f}"
+        )
+    start = time.perf_counter()
+    w = [peers.sklearn_sgd(x, y, STEP, 2) for _ in range(50)][0]  # noqa: RUF015
+    each = (time.perf_counter() - start) / (100 * len(y))
+    ratio = each * total / ours.seconds
+    print(
+        f"  {'scikit-learn':16}{each * 1e9:9.3g}{ratio:8.2f}{risk(x, y, w):9.4f}  (no projection)"
+    )
+    if not cpu:
+        block = jnp.ones(2**28)
+        bandwidth = 2 * block.nbytes / race({"": lambda: block + 1})[""].seconds
+        floor = 5 * x[0].nbytes / bandwidth  # Read a row; read and write w and its sum.
+        peak = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 1e6
+        print(f"  bandwidth floor {floor * 1e9:9.3g}; peak on the device {peak:.0f} MB")
+
+
+def shapes(options: argparse.Namespace) -> None:
+    """how many times as fast as the optax loop"""
+    for d, batch, steps in [(2, 1, 10_000), (10, 1, 10_000), (100, 1, 4000), (1000, 1, 1000), (57, 32, 500)]:  # fmt: skip
+        x, y = rows(d=d)
+        runs = contenders(x, y, options.seeds // 2, steps, batch)
+        del runs["Numba loop"]
+        timings = race(runs, 2)
+        peer = timings.pop("optax loop")
+        for name, timing in timings.items():
+            agree(name, risk(x, y, timing.result), risk(x, y, peer.result), 2e-3)
+        ratios = ", ".join(f"{name} {peer.seconds / t.seconds:.1f}" for name, t in timings.items())
+        print(f"  d = {d}, batch {batch}: {ratios}", flush=True)
+
+
+def single(options: argparse.Namespace) -> None:
+    """one unprojected run beside SGDClassifier(average=True)"""
+    (x, y), key = rows(options.data), jax.random.key(0)
+    problem, steps = jc.linear_problem(jc.losses.hinge, x, y), 400 * len(y)
+    ours, peer = race(
+        {
+            "ours": lambda: jc.learn(problem, jc.sgd(STEP), steps=steps, key=key).w,
+            "peer": lambda: peers.sklearn_sgd(x, y, STEP, 400),
+        }
+    ).values()
+    agree("risk", risk(x, y, ours.result), risk(x, y, peer.result), 2e-3)
+    print(
+        f"  {ours.seconds / steps * 1e9:.0f} ns a step: {peer.seconds / ours.seconds:.2f} times as fast"
+    )
