@@ -19,6 +19,7 @@ from jaxconvex.running.calls import find_point, learn, minimize, perceptron_agai
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.streams import learn_stream
 from jaxconvex.running.trials import trials
+from jaxconvex.running.tuning import choose_step
 from jaxconvex.theory import bounds, checks, datasets, hypotheses, instances, margins
 from jaxconvex.theory.claims import Bound, Quantity
 from jaxconvex.theory.learnability import decompose, unlearnable
@@ -42,6 +43,7 @@ __all__ = [
     "analyze",
     "bounds",
     "checks",
+    "choose_step",
     "datasets",
     "decompose",
     "ellipsoid",
