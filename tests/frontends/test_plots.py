@@ -1,0 +1,64 @@
+import io
+import math
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import jaxconvex as jc
+from jaxconvex.theory.report import Check
+
+
+@pytest.fixture
+def ax():
+    figure = Figure(figsize=(3, 2), dpi=30)
+    yield figure.subplots()
+    figure.savefig(io.BytesIO())  # Bad limits and bad mathtext show only when drawn.
+
+
+def report(*rows):
+    checks = tuple(Check("", T, 5, jc.Verdict.HOLDS, *figures) for T, *figures in rows)
+    return jc.Report("_mine $x^$", "$y_$", "always", checks, {}, None, 0.001, {})
+
+
+def labels(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_one_horizon(ax):
+    bound, measured = jc.plots.excess(report((10, 1.0, 0.1, -0.1, 0.5)), ax=ax).lines
+    assert [*bound.get_xydata()[0], *measured.get_xydata()[0]] == [10, 1, 10, 0.1]
+
+
+def test_values_off_a_log_axis_are_marked(ax):
+    rows = (100, 0.3, -1.0, -2.0, math.inf), (10, 1.0, math.inf), (1000, 0.1, None)
+    assert {"infinite", "zero or less"} < set(labels(jc.plots.excess(report(*rows), ax=ax)))
+
+
+def test_a_sweep_runs_along_the_step_size(ax):
+    rows = [(T, 1.0, s / T, None, None, 0.0, s) for T in (10, 100) for s in (2.0, 1.0)]
+    jc.plots.excess(report(*rows), ax=ax)
+    assert ax.lines[-1].get_xydata().tolist() == [[1, 0.01], [2, 0.02]]
+
+
+def test_a_losss_name_stays_text(ax):
+    scores, values = jc.plots.losses({"_mine $x^$": jc.losses.hinge}, ax=ax).lines[0].get_data()
+    assert labels(ax) == ["_mine $x^$"]
+    np.testing.assert_allclose(values, np.maximum(1 - scores, 0), atol=1e-6)
+
+
+def test_the_first_ellipse_is_that_of_a_central_cut(ax):
+    def f(w):
+        return (w[0] - 1) ** 2 + w[1] ** 2
+
+    run = jc.minimize(f, np.zeros(2), jc.ellipsoid(3.0), steps=4, record_every=1)
+    u, v = jc.plots.path(f, run, ax=ax).collections[-1].get_segments()[0].T
+    np.testing.assert_allclose((u - 1) ** 2 / 4 + v**2 / 12, 1, atol=1e-4)
+    with pytest.raises(ValueError, match="record_every"):
+        jc.plots.path(f, run._replace(history=None))
+
+
+@pytest.mark.parametrize(("intercept", "label"), [(-2, "margin 1"), (-9, "1 wrong")])
+def test_a_separator_shows_its_margin_or_its_mistakes(ax, intercept, label):
+    jc.plots.separator([[0, 0], [4, 1]], [-1, 1], [2, 0, intercept], ax=ax)
+    assert labels(ax)[-1] == label
