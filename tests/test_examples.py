@@ -1,0 +1,57 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import jaxconvex as jc
+
+
+def run(name, *args, **sizes):
+    script = Path(__file__).parents[1] / "examples" / f"{name}.py"
+    return runpy.run_path(str(script))["main"](*args, **sizes)
+
+
+def test_refute_a_bound():
+    ours, classical = run("refute_a_bound", steps=16)
+    assert (ours.verdict, classical.verdict) == ("violated", "holds")
+    assert ours.checks[0].ratio == pytest.approx(4, rel=1e-3)
+
+
+def test_ellipsoid_or_subgradient():
+    counts = run("ellipsoid_or_subgradient", [2], [0.1, 0.001], [0.03])
+    assert counts["accuracy", 2, 0.1][0] < counts["accuracy", 2, 0.001][0] < 100
+    assert 0 < counts["margin", 2, 0.03][0] <= 43  # 2 d (d + 1) ln(1 + 1 / margin)
+
+
+def test_perceptron_margins():
+    wide, narrow, noisy = run("perceptron_margins")
+    assert wide.status == narrow.status == jc.Status.FOUND != noisy.status
+    assert wide.mistakes <= 0.3**-2 and narrow.mistakes <= 0.03**-2 < noisy.mistakes
+
+
+def test_gd_or_sgd():
+    gd, sgd = run("gd_or_sgd", rows=1000, passes=2)
+    assert (sgd > 0).all() and (sgd < gd / 3).all()
+
+
+def test_surrogate_losses():
+    error, risk = run("surrogate_losses", 1000, [jc.losses.logistic2])["logistic2"]
+    assert error < 0.2 < risk < 1
+
+
+def test_differentiate_a_run():
+    before, after = run("differentiate_a_run", steps=100, rounds=25)
+    assert after < before - 0.1
+
+
+def test_neural_network():
+    assert run("neural_network", steps=500) > 0.9
+
+
+def test_spam_filter(tmp_path):
+    file = tmp_path / "messages"
+    file.write_text('spam\twin a "free prize\nHam\tsee you at lunch\n\nham\tlunch is free\n' * 8)
+    assert run("spam_filter", file) == 1
+    file.write_text("spam\twin\nham see you")
+    with pytest.raises(ValueError, match="line 2"):
+        run("spam_filter", file)
