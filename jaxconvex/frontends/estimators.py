@@ -95,7 +95,7 @@ class _Linear(BaseEstimator):
         return x[kept], y[kept], weights[kept]
 
     def _problem(self, x: Any, y: Any, weights: Any, w0: Any = None) -> LinearProblem:
-        options = dict(intercept=self.fit_intercept, w0=w0)
+        options: dict[str, Any] = dict(intercept=self.fit_intercept, w0=w0)
         if self.method == "perceptron":
             return linear_problem(losses.perceptron, x, y, **options)
         l1, l2 = self._strengths()
@@ -150,13 +150,17 @@ class _Linear(BaseEstimator):
         return run, None, "" if settled else "the fit was still improving: raise max_iter"
 
     def _descend(self, problem: LinearProblem, steps: int | None) -> Solution:
+        if self.method != "sgd" and math.isfinite(problem.smoothness):
+            plain = gd(schedules.inverse_smoothness(), output="last")
+            return learn(problem, plain if self.method == "gd" else fista(), steps=steps or 2000)
         if self.method == "fista":
-            if not math.isfinite(problem.smoothness):
-                raise ValueError(f"fista needs a smooth loss, and {problem.link.name} is not one")
-            return learn(problem, fista(), steps=steps or 2000)
+            raise ValueError(f"fista needs a smooth loss, and {problem.link.name} is not one")
         key = jax.random.key(check_random_state(self.random_state).randint(2**31))
-        method, usual = (gd, 2000) if self.method == "gd" else (sgd, max(20 * problem.size, 50_000))
-        return choose_step(problem, method, steps=steps or usual, key=key).solution
+        options: dict[str, Any] = dict(key=key, folds=min(3, problem.size))
+        if self.method == "gd":  # Each step of each candidate reads the whole subsample.
+            return choose_step(problem, gd, steps=steps or 2000, rows=300, **options).solution
+        steps = steps or max(20 * problem.size, 50_000)
+        return choose_step(problem, sgd, steps=steps, **options).solution
 
     def _partial_fit(self, x: Any, targets: np.ndarray, weights: np.ndarray, first: bool) -> None:
         if first:
