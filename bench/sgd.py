@@ -86,7 +86,8 @@ def headline(options: argparse.Namespace) -> None:
 
 def shapes(options: argparse.Namespace) -> None:
     """how many times as fast as the optax loop"""
-    for d, batch, steps in [(2, 1, 10_000), (10, 1, 10_000), (100, 1, 4000), (1000, 1, 1000), (57, 32, 500)]:  # fmt: skip
+    cases = [(2, 1, 10_000), (10, 1, 10_000), (100, 1, 4000), (1000, 1, 1000), (57, 32, 500)]
+    for d, batch, steps in cases:
         x, y = rows(d=d)
         runs = contenders(x, y, options.seeds // 2, steps, batch)
         del runs["Numba loop"]
@@ -109,6 +110,5 @@ def single(options: argparse.Namespace) -> None:
         }
     ).values()
     agree("risk", risk(x, y, ours.result), risk(x, y, peer.result), 2e-3)
-    print(
-        f"  {ours.seconds / steps * 1e9:.0f} ns a step: {peer.seconds / ours.seconds:.2f} times as fast"
-    )
+    each, ratio = ours.seconds / steps * 1e9, peer.seconds / ours.seconds
+    print(f"  {each:.0f} ns a step: {ratio:.2f} times as fast")

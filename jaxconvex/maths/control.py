@@ -50,11 +50,12 @@ def differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Callab
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[T, T]:
         leaves, structure = jax.tree.flatten(primals)
-        tangents_in = structure.flatten_up_to(tangents)
+        tangents_in = jax.tree.leaves(tangents)
         moving = {i: t for i, t in enumerate(tangents_in) if not isinstance(t, SymbolicZero)}
 
         def of_moving(values: dict[int, Any]) -> T:
-            return plain(*structure.unflatten(values.get(i, x) for i, x in enumerate(leaves)))
+            merged = [values.get(i, x) for i, x in enumerate(leaves)]
+            return plain(*jax.tree.unflatten(structure, merged))
 
         return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 

@@ -39,7 +39,7 @@ class Custom(Method):
 
     def outcome(self, state: Any, problem: Problem, t: Array) -> Outcome:
         w = state if self.output is None else self.output(state)
-        if jax.tree.structure(w) != jax.tree.structure(problem.w0):
+        if len({jax.tree.structure(w), jax.tree.structure(problem.w0)}) > 1:
             raise TypeError("a method whose state is more than w needs output=, from state to w")
         return Outcome(problem.domain.project(w))
 

@@ -45,7 +45,8 @@ class LinearProblem(Problem):
         self._set(**_constants(self.link, self.rows, self.y, self.domain, self.l2))
 
     def with_data(self, data: Any) -> Self:
-        rows, y = _checked(self.link, *data, self.intercept)
+        x, y = data
+        rows, y = _checked(self.link, x, y, self.intercept)
         if rows.shape[1] != self.w0.size:
             sizes = rows.shape[1] - self.intercept, self.w0.size - self.intercept
             raise ValueError("x has {} features, but the problem has {}".format(*sizes))
@@ -150,7 +151,7 @@ def _constants(link: Loss, rows: Rows, y: Array, domain: sets.ConvexSet, l2: Any
     ends = jnp.where(norms == 0, 0, largest * norms) * jnp.array([[-1], [1]], y.dtype)
     slopes, values = jnp.abs(link.slope(ends, y)).max(0), link.formula(ends, y)
     known = jnp.isfinite(values).all() & jnp.isfinite(largest) & link.convex
-    slopes = link.lipschitz if link.lipschitz < np.inf else jnp.where(known, slopes, jnp.inf)
+    slopes = jnp.where(known & (link.lipschitz == np.inf), slopes, link.lipschitz)
     high = jnp.where(known, values.max(), jnp.inf)
     l2, pull = (0.0, 0.0) if l2 is None else (l2, jnp.where(l2 == 0, 0, l2 * largest))
     return dict(

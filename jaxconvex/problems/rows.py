@@ -32,7 +32,7 @@ def take(data: PyTree, i: Array) -> PyTree:
     for array in arrays:
         rows.append(lax.optimization_barrier(at(array, i)) if on_cpu() else at(array, i))
         i = after(rows[-1], i) if array.size * array.dtype.itemsize >= _HEAVY else i
-    return structure.unflatten(rows)
+    return jax.tree.unflatten(structure, rows)
 
 
 class DenseRow(NamedTuple):

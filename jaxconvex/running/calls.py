@@ -120,7 +120,7 @@ def prepare(
     """The checked method, what is compiled in, and the number of steps."""
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, got {problem!r}; for a function use minimize")
-    if not jax.config.jax_enable_x64 and any(
+    if not jax.enable_x64.value and any(
         isinstance(leaf, jax.Array) and leaf.dtype == jnp.float64
         for leaf in jax.tree.leaves(problem)
     ):

@@ -42,7 +42,9 @@ def learn_stream(
         method.sampling.batch,
     )
     size = max(_PIECE, problem.w0.size // 4 if isinstance(problem, LinearProblem) else 0)
-    for rows in _regrouped(batches, batch, -(-size // batch) * batch):
+    for rows in _regrouped(
+        batches, batch, -(-size // batch) * batch, isinstance(problem.data, tuple)
+    ):
         piece = problem.with_data(rows)
         # The last rows may not fill a mini-batch. They make a smaller one, so none is lost.
         sampling = dataclasses.replace(method.sampling, batch=min(batch, piece.size))
@@ -56,13 +58,12 @@ def learn_stream(
     return solution
 
 
-def _regrouped(batches: Iterable[PyTree], unit: int, size: int) -> Iterator[PyTree]:
+def _regrouped(batches: Iterable[PyTree], unit: int, size: int, paired: bool) -> Iterator[PyTree]:
     """The same rows in pieces of one size, so that ragged batches do not each compile a loop."""
     held, count = [], 0
     for number, batch in enumerate(batches):
-        batch = jax.tree.map(
-            _on_host, batch, is_leaf=lambda node: isinstance(node, list) and node is not batch
-        )  # noqa: B023
+        batch = tuple(batch) if paired else batch
+        batch = jax.tree.map(_on_host, batch, is_leaf=lambda node: isinstance(node, list))
         lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(batch)}
         if len(lengths) != 1 or () in lengths:
             raise ValueError(f"the arrays of batch {number} must have the same number of rows")

@@ -88,7 +88,7 @@ class _Runner:
     ) -> None:
         self.mesh = Mesh(np.array(jax.devices()), ("trials",)) if jax.device_count() > 1 else None
         self.size, self.cancelled = layout.chunk * jax.device_count(), threading.Event()
-        self.x64, self.steps = jax.config.jax_enable_x64, steps
+        self.x64, self.steps = jax.enable_x64.value, steps
         every = plan.record_every or 1
         self.leg = min(steps, max(layout.leg // every, 1) * every)
         self.fixed = self._everywhere((problem, method, first, key))
@@ -121,7 +121,7 @@ class _Runner:
                     return None
                 size = min(self.leg, self.steps - done)
                 program = self.later[size] if solution else self.opening
-                resumed = solution and solution.state
+                resumed: Any = solution and solution.state
                 solution = program(*self.fixed, np.int32(start), np.int32(size), resumed)
                 histories.append(jax.device_get(solution.history))
                 stopped = (np.asarray(solution.steps) < done + size).all()

@@ -97,13 +97,16 @@ def _solve(problem: Problem, tol: float, steps: int, convex: bool) -> list[Solut
         reach = 1 + float(l2_norm(centre))
         for radius in [None] if bounded else [reach, 30 * reach, 1000 * reach]:
             if open_gap():
-                runs.append(_by_cuts(problem._replace(w0=centre), radius, tol))
+                runs.append(_by_cuts(problem, centre, radius, tol))
     elif bounded and open_gap() and not isinstance(problem, LinearProblem):
         runs.append(learn(problem, AveragedCuts(tol), steps=steps))
     return runs
 
 
-def _by_cuts(problem: Problem, radius: Any, tol: float) -> Solution:
+def _by_cuts(problem: Problem, centre: PyTree, radius: Any, tol: float) -> Solution:
+    # From the minimiser itself it would stop at once, before the ellipsoid is inside the ball.
+    shift = (radius or 0) / (4 * flat(centre).size ** 0.5)
+    problem = problem._replace(w0=jax.tree.map(lambda x: x + shift, centre))
     method = Ellipsoid(radius, tol, 1e-300, True)
     run = learn(problem, method)
     covered = method.bind(problem, run.steps).covers_minimisers(run.state.method, problem)

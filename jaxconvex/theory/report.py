@@ -94,7 +94,8 @@ class Report:
         points = {c.steps: c.estimate for c in self.checks if 0 < (c.estimate or 0) < math.inf}
         if len(points) < max(len(self.checks), 2):
             return None
-        return float(np.polyfit(*np.log(np.array(list(points.items()), float)).T, 1)[0])
+        horizons, estimates = np.log(np.array(list(points.items()), float)).T
+        return float(np.polyfit(horizons, estimates, 1)[0])
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON."""

@@ -70,7 +70,7 @@ def verify(
         if posed is problem:
             supports |= _declarations(c, supports, cases)
     if not _all_met(supports):
-        name, unmet = next((name, s) for name, s in supports.items() if not s.met)
+        name = next(name for name, support in supports.items() if not support.met)
         note = f"Not run, since the hypothesis '{name}' is unmet."
         checks = [Check(bound.name, T, 0, Verdict.INAPPLICABLE, note=note) for T in horizons]
     else:
@@ -114,7 +114,7 @@ def _sized(method: Method, size: float | None) -> Method:
 def _declarations(
     c: Constants, listed: dict[str, Support], cases: list[tuple[int, Method]]
 ) -> dict[str, Support]:
-    """Ranges and the optimum rest on the user's declarations, whether the bound lists them or not."""
+    """Ranges and the optimum rest on the user's declarations, listed by the bound or not."""
     problem, found = c.problem, {}
     if not problem.evidence.declared:
         return {}

@@ -24,8 +24,13 @@ def by_hand(x, y, order, sizes, radius, l2, weighted=False):
 
 @pytest.mark.parametrize(
     ("form", "batch", "lazy"),
-    [(np.asarray, 1, True), (sparse.csr_array, 1, True), (sparse.csr_array, 3, True), (np.asarray, 3, False)],
-)  # fmt: skip
+    [
+        (np.asarray, 1, True),
+        (sparse.csr_array, 1, True),
+        (sparse.csr_array, 3, True),
+        (np.asarray, 3, False),
+    ],
+)
 def test_every_path_takes_the_textbook_steps(x64, key, rows, form, batch, lazy):
     """Gentle steps, steps that keep shrinking the scale, that zero it, and that dwarf the ball."""
     (x, y), steps = rows, 1500

@@ -1,6 +1,5 @@
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -79,7 +78,8 @@ SCRIPT = """
 import sys
 import jax, numpy as np
 if len(sys.argv) > 2:
-    jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
+    address, rank = sys.argv[2], int(sys.argv[3])
+    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
 jax.config.update("jax_enable_x64", True)
 import jaxconvex as jc
 data = np.load(sys.argv[1])
@@ -115,16 +115,16 @@ def test_devices_and_hosts_give_the_same_results_in_order(x64, key, rows, tmp_pa
 def test_an_interrupt_cancels_the_remaining_work(key, rows, monkeypatch):
     reports = []
 
+    def interrupted(future):
+        while not reports and not future.done():
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+
     def progress(total):
-        def report(amount):
-            reports.append(amount / total)
-            if len(reports) == 1:
-                os.kill(os.getpid(), signal.SIGINT)
-                time.sleep(0.1)
+        return contextlib.nullcontext(lambda amount: reports.append(amount / total))
 
-        return contextlib.nullcontext(report)
-
-    monkeypatch.setattr(sys.modules["jaxconvex.running.trials"], "_progress", progress)
+    monkeypatch.setattr("jaxconvex.running.trials._progress", progress)
+    monkeypatch.setattr("concurrent.futures.Future.result", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jc.trials(hinge(rows), jc.sgd(0.1), steps=2**30, n=2, key=key)
     assert 0 < sum(reports) < 0.5

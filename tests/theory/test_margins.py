@@ -8,7 +8,7 @@ import jaxconvex as jc
 @pytest.fixture
 def separable(rows):
     x = np.delete(rows[0], 3, 0)[:, :6] + 0.01
-    return x, np.sign(x @ np.arange(-2.5, 3))
+    return x, np.sign(x @ np.arange(-2.0, 4))
 
 
 def test_margins_against_cvxpy(x64, separable):

@@ -18,12 +18,30 @@ REFERENCE = {
 @pytest.mark.parametrize(
     ("loss", "form", "options", "extra", "rules"),
     [
-        ("hinge", np.asarray, {"domain": jc.sets.Ball(2.0)}, lambda w: 0, lambda w: [cp.norm(w) <= 2]),
-        ("absolute", sparse.csr_array, {"l2": 0.01}, lambda w: 0.005 * cp.sum_squares(w), lambda w: []),
-        ("logistic", np.asarray, {"penalty": jc.penalties.L1(0.01)}, lambda w: 0.01 * cp.norm1(w), lambda w: []),
+        (
+            "hinge",
+            np.asarray,
+            {"domain": jc.sets.Ball(2.0)},
+            lambda w: 0,
+            lambda w: [cp.norm(w) <= 2],
+        ),
+        (
+            "absolute",
+            sparse.csr_array,
+            {"l2": 0.01},
+            lambda w: 0.005 * cp.sum_squares(w),
+            lambda w: [],
+        ),
+        (
+            "logistic",
+            np.asarray,
+            {"penalty": jc.penalties.L1(0.01)},
+            lambda w: 0.01 * cp.norm1(w),
+            lambda w: [],
+        ),
         ("squared", np.asarray, {}, lambda w: 0, lambda w: []),
     ],
-)  # fmt: skip
+)
 def test_linear_brackets_against_cvxpy(x64, rows, loss, form, options, extra, rules):
     (x, y), w = rows, cp.Variable(20)
     objective = cp.Minimize(cp.sum(REFERENCE[loss](x @ w, y)) / 60 + extra(w))
