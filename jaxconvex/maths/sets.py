@@ -22,11 +22,13 @@ class ConvexSet(Struct):
     A subclass gives `_project`, `_support` and, if it is bounded, `_farthest`, on flat vectors.
     """
 
+    @jax.jit
     def project(self, w: PyTree) -> PyTree:
         """The nearest member."""
         x, restore = ravel(w)
         return restore(self._project(x).astype(x.dtype))
 
+    @jax.jit
     def contains(self, w: PyTree, tol: float | None = None) -> Array:
         """Whether `w` is within `tol` of the set. The default allows for rounding."""
         x = flat(w)
@@ -37,6 +39,7 @@ class ConvexSet(Struct):
         """The supremum of <v, u> over members u, which may be infinite."""
         return self._support(flat(v))
 
+    @jax.jit
     def farthest(self, w: PyTree) -> Array:
         """The largest distance from `w` to a member: infinite for an unbounded set."""
         return self._farthest(flat(w))

@@ -1,5 +1,6 @@
 """Vector arithmetic on pytrees."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,11 @@ def ravel(tree: PyTree) -> tuple[Array, Callable[[Array], PyTree]]:
     """All entries as one floating vector, and the function that restores the structure."""
     floats = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, 0.0)), tree)
     return ravel_pytree(floats)
+
+
+def entries(tree: PyTree) -> int:
+    """The number of entries."""
+    return sum(math.prod(getattr(leaf, "shape", ())) for leaf in jax.tree.leaves(tree))
 
 
 def flat(tree: PyTree) -> Array:

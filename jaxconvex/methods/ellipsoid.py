@@ -16,7 +16,7 @@ from jaxconvex.maths.control import branch
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.struct import static
 from jaxconvex.maths.tracing import safe
-from jaxconvex.maths.trees import PyTree, flat, ravel, select, total
+from jaxconvex.maths.trees import PyTree, entries, flat, ravel, select, total
 from jaxconvex.methods.base import RUNNING, Context, Method, Outcome, Status
 from jaxconvex.problems.constraints import Cut, Member
 from jaxconvex.problems.problem import Problem
@@ -48,7 +48,7 @@ class Ellipsoid(Method):
     stops: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
-        if (d := _dimension(problem)) > MAX_DIMENSION:
+        if (d := entries(problem.w0)) > MAX_DIMENSION:
             raise ValueError(
                 f"the ellipsoid method keeps a d x d factor, and takes d up to {MAX_DIMENSION}; "
                 f"got d = {d}. Use gd or fista"
@@ -58,9 +58,10 @@ class Ellipsoid(Method):
             if not arguments.is_traced(radius) and not math.isfinite(radius):
                 raise ValueError("the ellipsoid method needs radius= or a bounded domain")
 
+    @jax.jit
     def budget(self, problem: Problem) -> Array:
         # Twice the cuts that shrink the ball to the smallest radius that can matter.
-        d, radius = _dimension(problem), self.bind(problem, jnp.ones(())).radius
+        d, radius = entries(problem.w0), self.bind(problem, jnp.ones(())).radius
         least = jnp.minimum(jnp.minimum(self.tol, self.inner), radius * _eps(problem.w0))
         cuts = 2 * d * (2 * d + 2) * jnp.log(radius / least)
         return jnp.clip(jnp.nan_to_num(cuts), 1, 2**30).astype(jnp.int32)
@@ -198,6 +199,7 @@ class Ellipsoid(Method):
         status = jnp.where(on_edge, Status.ON_EDGE, status)
         return Outcome(restore(state.best), status, state.value, lower)
 
+    @jax.jit
     def covers_minimisers(self, state: EllipsoidState, problem: Problem) -> Array:
         """Whether the lower bound is proved to hold outside the starting ball too."""
         farthest = l2_norm(state.center - flat(problem.w0)) + l2_norm(state.extent)
@@ -251,10 +253,6 @@ def _first(*cases: tuple[Array, Status]) -> Array:
     for applies, name in reversed(cases):
         status = jnp.where(applies, jnp.int32(name), status)
     return status
-
-
-def _dimension(problem: Problem) -> int:
-    return sum(map(jnp.size, jax.tree.leaves(problem.w0)))
 
 
 def _eps(w: PyTree) -> float:

@@ -13,7 +13,7 @@ from jax import Array
 from jaxconvex.maths import arguments, sets, tracing
 from jaxconvex.maths.penalties import Indicator, Penalty
 from jaxconvex.maths.struct import Struct, static
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.maths.trees import PyTree, entries
 from jaxconvex.problems.constraints import Constraint, as_constraints, takes
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.rows import at, take
@@ -143,7 +143,7 @@ class Problem(Struct):
             names = type(penalty).__name__, type(domain).__name__
             raise ValueError("the penalty {} has no exact proximal step on this {}".format(*names))
         w0 = arguments.arrays("w0", w0, floating=True)
-        if not sum(map(jnp.size, jax.tree.leaves(w0))):
+        if not entries(w0):
             raise ValueError("w0 has no entries")
         self._set(loss=loss, data=data, w0=w0, domain=domain, penalty=penalty)
         self._set(sampler=None, exact_risk=None, args=(), constraints=())
@@ -262,6 +262,7 @@ class Problem(Struct):
         """Whether the risk can only be estimated from draws."""
         return self.sampler is not None and self.exact_risk is None
 
+    @jax.jit
     def risk(self, w: PyTree, key: Array | None = None) -> Array:
         """The mean loss plus the penalty. A sampler with no `risk` needs a key to estimate it."""
         drawn = None

@@ -144,8 +144,7 @@ def checked_state(problem: Problem, method: Method, state: Any) -> State | None:
     if state is not None:
         if not isinstance(state, State):
             raise TypeError(f"state must be a solution's .state, got {type(state).__name__}")
-        fresh = begin.eval_shape(problem, method, 1)
-        if _layout(fresh) != _layout(state):
+        if _layout(state_shape(problem, method)) != _layout(state):
             raise ValueError("state comes from another method, or from a w of another shape")
     return state
 
@@ -177,7 +176,12 @@ def solve(
     return driver.finish(problem, method, state, key, history)
 
 
-begin = jax.jit(driver.begin)
+_begin = jax.jit(driver.begin)
+
+
+def state_shape(problem: Problem, method: Method) -> State:
+    """The shapes and types of a run's state."""
+    return _begin.eval_shape(problem, method, 1)
 
 
 def _layout(state: State) -> Any:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxconvex.maths import sets
 from jaxconvex.maths.control import differentiated_as, on_cpu
-from jaxconvex.maths.trees import all_finite, select
+from jaxconvex.maths.trees import all_finite, entries, select
 from jaxconvex.methods.base import Context, Method, Status
 from jaxconvex.problems.problem import Drawn, Problem
 from jaxconvex.problems.rows import SparseRows, take
@@ -146,7 +146,7 @@ def _until_done(steps: Any, loop: _Loop, state: State) -> State:
     size = min(_block_size(loop), steps) if isinstance(steps, int) else _block_size(loop)
     end = state.t + jnp.minimum(steps, 2**31 - 1 - state.t).astype(jnp.int32)
     # Opening and closing a long vector would keep the steps between from being one kernel.
-    short = sum(leaf.size for leaf in jax.tree.leaves(loop.problem.w0)) <= _SHORT
+    short = entries(loop.problem.w0) <= _SHORT
     inside, outside = (operator.call, as_one_kernel) if short else (as_one_kernel, operator.call)
 
     def stretch(
@@ -195,5 +195,5 @@ def _block_size(loop: _Loop) -> int:
     if isinstance(rows, SparseRows):  # Opening and closing a block visit every column.
         return max(_BLOCK, 8 * rows.shape[1] // rows.typical) // sampling.batch + 1
     z = jax.eval_shape(problem.draw_one, loop.key) if problem.sampler else ()
-    entries = sampling.batch * max(sum(leaf.size for leaf in jax.tree.leaves(z)), 1)
-    return max(min(_BLOCK if on_cpu() else 256, 16 * _BLOCK // entries), 1)
+    drawn = sampling.batch * max(entries(z), 1)
+    return max(min(_BLOCK if on_cpu() else 256, 16 * _BLOCK // drawn), 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 
 from jaxconvex.maths.control import on_cpu
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.maths.trees import PyTree, entries
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
@@ -34,23 +34,23 @@ class Layout(NamedTuple):
 
 def choose(problem: Problem, method: Method, state: PyTree, steps: int, n: int) -> Layout:
     """The layout for `n` trials from this state."""
-    devices, d = jax.device_count(), _entries(problem.w0)
+    devices, d = jax.device_count(), entries(problem.w0)
     rows = problem.rows if isinstance(problem, LinearProblem) else None
     sparse = isinstance(rows, SparseRows)
-    whole = max(_entries(problem.data), 1024 * d * problem.estimates_risk, d)
+    whole = max(entries(problem.data), 1024 * d * problem.estimates_risk, d)
     width = rows.typical if isinstance(rows, SparseRows) and problem.penalty is None else d
-    step = 32 + (method.sampling.batch * width if method.sampling else whole + _entries(state))
+    step = 32 + (method.sampling.batch * width if method.sampling else whole + entries(state))
     losses = whole if sparse or rows is None else problem.size
     if not on_cpu():
         # A trial holds its state, a block of drawn rows and a step's temporaries, several times.
         memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) // 4
-        each = 4 * (8 * (_entries(state) + step) + 4096 * (method.sampling is not None))
+        each = 4 * (8 * (entries(state) + step) + 4096 * (method.sampling is not None))
         chunk = min(_power_above(-(-n // devices)), _power_below(memory // each), 2**17)
         leg = max(2**38 // (chunk * step), 256)
         return Layout(chunk, chunk, leg, min(chunk, _power_below(memory // (16 * losses))), 1)
     lanes = _lanes(problem, method, d, sparse) if n >= 16 else 1
     workers = 1 if devices > 1 else _cores()
-    each = steps * step + whole // 4 + 16 * _entries(state)
+    each = steps * step + whole // 4 + 16 * entries(state)
     share = _power_above(-(-n // (devices * workers)))
     chunk = max(min(share, _power_below(_CHUNK_WORK // each), 2**14), lanes)
     leg = max(4 * _CHUNK_WORK // (lanes * step), 64 * d * sparse, 1)
@@ -66,10 +66,6 @@ def _lanes(problem: Problem, method: Method, d: int, sparse: bool) -> int:
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _entries(tree: PyTree) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def _power_below(size: int) -> int:

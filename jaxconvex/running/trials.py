@@ -21,7 +21,7 @@ from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running import calls, driver
 from jaxconvex.running.layout import Layout, choose
-from jaxconvex.running.solution import Solution, State
+from jaxconvex.running.solution import Solution
 
 
 def trials(
@@ -55,10 +55,9 @@ def chunks(
     if arguments.is_traced((problem, method, key, steps)):
         raise TypeError("trials runs from the host; under jit, vmap or grad, vmap learn over keys")
     method, plan, steps = calls.prepare(problem, method, steps, record_every)
-    first = calls.begin(problem, method, steps)
-    layout = choose(problem, method, first, steps, n)
+    layout = choose(problem, method, calls.state_shape(problem, method), steps, n)
     plan = dataclasses.replace(plan, in_lanes=layout.lanes > 1)
-    runner = _Runner(problem, method, first, calls.as_key(key), plan, layout, steps)
+    runner = _Runner(problem, method, calls.as_key(key), plan, layout, steps)
     with _progress(n * steps) as report, ThreadPoolExecutor(layout.workers) as pool:
         waiting: collections.deque[Future[Solution]] = collections.deque()
         try:
@@ -80,7 +79,6 @@ class _Runner:
         self,
         problem: Problem,
         method: Method,
-        first: State,
         key: Array,
         plan: driver.Plan,
         layout: Layout,
@@ -91,7 +89,7 @@ class _Runner:
         self.x64, self.steps = jax.enable_x64.value, steps
         every = plan.record_every or 1
         self.leg = min(steps, max(layout.leg // every, 1) * every)
-        self.fixed = self._everywhere((problem, method, first, key))
+        self.fixed = self._everywhere((problem, method, np.int32(steps), key))
 
         def compiled(steps: int, resumed: PyTree) -> Any:
             part = dataclasses.replace(plan, steps=plan.steps and steps)
@@ -136,7 +134,8 @@ class _Runner:
 @jax.jit(static_argnums=(0, 1, 2))
 def _chunk(plan: driver.Plan, layout: Layout, mesh: Mesh | None, *operands: Any) -> Solution:
     def on_device(index: Array, resumed: Any, *shared: Any) -> Solution:
-        problem, method, first, key, budget = shared
+        problem, method, horizon, key, budget = shared
+        first = driver.begin(problem, method, horizon)
 
         def advance(key: Array, state: Any) -> Any:
             # Counters stay unbatched where all seeds share them, so schedules are computed once.
@@ -149,9 +148,9 @@ def _chunk(plan: driver.Plan, layout: Layout, mesh: Mesh | None, *operands: Any)
         finish = lambda *a: driver.finish(problem, method, *a)  # noqa: E731
         return _map(finish, layout.risk_lanes, states, keys, histories)
 
-    problem, method, first, key, start, budget, resumed = operands
+    problem, method, horizon, key, start, budget, resumed = operands
     index = start + jnp.arange(layout.chunk * (mesh.size if mesh else 1), dtype=jnp.int32)
-    shared = problem, method, first, key, budget
+    shared = problem, method, horizon, key, budget
     if mesh is None:
         return on_device(index, resumed, *shared)
     split, whole = PartitionSpec("trials"), PartitionSpec()

@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 
 from jaxconvex.maths import arguments
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.custom import as_method
+from jaxconvex.methods.schedules import Schedule
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.solution import Solution
 from jaxconvex.theory.constants import Constants
@@ -137,4 +139,9 @@ class Bound:
 def first_step(method: Method, problem: Problem, steps: int) -> float | None:
     """The size of a gradient method's first step."""
     schedule = getattr(method, "schedule", None)
-    return schedule and float(schedule.bind(problem, steps)(jnp.ones((), int)))
+    return schedule and float(_first_size(schedule, problem, steps))
+
+
+@jax.jit
+def _first_size(schedule: Schedule, problem: Problem, steps: int) -> jax.Array:
+    return schedule.bind(problem, steps)(jnp.ones((), int))

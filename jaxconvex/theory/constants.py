@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxconvex.maths import sets
-from jaxconvex.maths.trees import flat
+from jaxconvex.maths.trees import entries, flat
 from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
 from jaxconvex.theory import margins
@@ -32,7 +32,7 @@ class Constants:
         self.rho, self.beta = float(problem.lipschitz), float(problem.smoothness)
         self.mu, self.d, self.n = (
             float(problem.strong_convexity),
-            flat(problem.w0).size,
+            entries(problem.w0),
             problem.size,
         )
 

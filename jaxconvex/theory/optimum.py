@@ -5,11 +5,10 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxconvex.maths import arguments
 from jaxconvex.maths.kinks import l2_norm
-from jaxconvex.maths.trees import PyTree, flat, widen
+from jaxconvex.maths.trees import PyTree, entries, widen
 from jaxconvex.methods.base import Status
 from jaxconvex.methods.ellipsoid import Ellipsoid
 from jaxconvex.problems.linear import LinearProblem
@@ -63,9 +62,7 @@ def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Opti
         problem = problem._replace(strong_convexity=0.0)
     with jax.enable_x64():
         runs = _solve(widen(problem), tol, steps, convex.met)
-        best = min(
-            runs, key=lambda run: float(jnp.nan_to_num(run.value, nan=jnp.inf, posinf=jnp.inf))
-        )
+        best = min(runs, key=lambda run: (math.isnan(run.value), float(run.value)))
         upper, floor = float(best.value), float(problem.loss_range[0])
         lower = max(floor, *(float(run.lower_bound) for run in runs)) if convex.met else floor
         w = jax.tree.map(lambda a, like: a.astype(like.dtype), best.w, problem.w0)
@@ -81,7 +78,7 @@ def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Opti
 
 def _solve(problem: Problem, tol: float, steps: int, convex: bool) -> list[Solution]:
     """Runs whose values and lower bounds all hold for the whole domain."""
-    bounded, small = math.isfinite(problem.radius), flat(problem.w0).size <= SMALL
+    bounded, small = math.isfinite(problem.radius), entries(problem.w0) <= SMALL
     runs: list[Solution] = []
 
     def open_gap() -> bool:
@@ -105,10 +102,10 @@ def _solve(problem: Problem, tol: float, steps: int, convex: bool) -> list[Solut
 
 def _by_cuts(problem: Problem, centre: PyTree, radius: Any, tol: float) -> Solution:
     # From the minimiser itself it would stop at once, before the ellipsoid is inside the ball.
-    shift = (radius or 0) / (4 * flat(centre).size ** 0.5)
+    shift = (radius or 0) / (4 * entries(centre) ** 0.5)
     problem = problem._replace(w0=jax.tree.map(lambda x: x + shift, centre))
     method = Ellipsoid(radius, tol, 1e-300, True)
     run = learn(problem, method)
-    covered = method.bind(problem, run.steps).covers_minimisers(run.state.method, problem)
+    covered = radius is None or method.covers_minimisers(run.state.method, problem)
     sound = covered and run.status != Status.DIVERGED
     return run if sound else run._replace(lower_bound=-math.inf)
