@@ -20,9 +20,10 @@ def main(rows: int = 200, passes: int = 1000, plot: str | None = None) -> list[j
         runs.append(run := jc.learn(problem, jc.perceptron(output="best"), steps=passes * rows))
         print(f"{name}: {run.mistakes} mistakes, {jc.Status(int(run.status)).name}")
     if plot:
-        figure = Figure(figsize=(12, 4), layout="constrained")
+        figure = Figure(figsize=(12, 5), layout="constrained")
         for ax, name, run in zip(figure.subplots(1, 3), samples, runs, strict=True):
             jc.plots.separator(*samples[name], run.w, ax=ax).set_title(name)
+            ax.get_legend().set(loc="upper center", bbox_to_anchor=(0.5, -0.08))
         figure.savefig(plot)
     return runs
 

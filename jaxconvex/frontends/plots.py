@@ -47,7 +47,7 @@ def excess(report: Report, *, ax: Axes | None = None) -> Axes:
     shown = shown[(shown > 0) & (shown < math.inf)]
     limits = (shown.min() / 3, shown.max() * 3) if shown.size else (0.1, 10.0)
 
-    ax, legend = _axes(ax), {}
+    ax, legend = _axes(ax), Legend()
     span = getattr(checks[0], along) / 1.3, getattr(checks[-1], along) * 1.3
     ax.set(xscale="log", yscale="log", xlim=span, ylim=limits, xlabel=along.replace("_", " "))
     for i, horizon in enumerate(sorted({c.steps or 0 for c in checks}) if sweep else [0]):
@@ -63,7 +63,7 @@ def excess(report: Report, *, ax: Axes | None = None) -> Axes:
 def _series(ax: Axes, checks: list[Check], along: str, colour: str, suffix: str) -> Legend:
     x, bound, value, lower, upper = _figures(checks, along, "bound", "estimate", "lower", "upper")
     bottom, top = ax.get_ylim()
-    ink, legend = colour if suffix else "black", dict[str, Any]()
+    ink, legend = colour if suffix else "black", Legend()
 
     def curve(y: np.ndarray, style: str, **options: Any) -> Any:
         for off, marker, label in ((y <= 0, "v", "zero or less"), (y == math.inf, "^", "infinite")):
@@ -145,7 +145,7 @@ def path(f: Problem | Callable[[Any], Any], solution: Solution, *, ax: Axes | No
     risk = f.risk if isinstance(f, Problem) else f
     across = jax.vmap(lambda w: risk(restore(w)))
     heights = np.ma.masked_invalid(jax.lax.map(across, grid.astype(answer.dtype)))
-    ax, legend = _axes(ax), dict[str, Any]()
+    ax, legend = _axes(ax), Legend()
     if heights.count() and heights.min() < heights.max():
         levels = np.unique(np.quantile(heights.compressed(), np.linspace(0.08, 0.98, 12) ** 2))
         ax.contour(*grid.transpose(2, 0, 1), heights, levels, colors="0.75", linewidths=0.7)
@@ -174,7 +174,7 @@ def separator(x: Any, y: Any, w: Any, *, ax: Axes | None = None) -> Axes:
     normal, offset = w[:2] / length, w[2:].sum() / length
     distances = y * (x @ normal + offset)
 
-    ax, legend = _axes(ax), dict[str, Any]()
+    ax, legend = _axes(ax), Legend()
     for label, marker, colour in ((1, "+", "C0"), (-1, "_", "C1")):
         legend[f"y = {label}"] = ax.scatter(*x[y == label].T, marker=marker, color=colour)
     foot = x.mean(0) - (x.mean(0) @ normal + offset) * normal
@@ -185,8 +185,8 @@ def separator(x: Any, y: Any, w: Any, *, ax: Axes | None = None) -> Axes:
         corners = foot + np.array([far + wide, far - wide, -far - wide, wide - far])
         legend[f"margin {margin:.3g}"] = ax.add_artist(Polygon(corners, fc="0.88", zorder=0))
     else:
-        wrong = x[distances <= 0]
-        legend[f"{len(wrong)} wrong"] = ax.scatter(*wrong.T, s=90, fc="none", ec="red")
+        u, v = x[distances <= 0].T
+        legend[f"{len(u)} wrong"] = ax.scatter(u, v, s=90, fc="none", ec="red")
     ax.set_aspect("equal", adjustable="datalim")
     return _with_legend(ax, legend)
 

@@ -50,6 +50,12 @@ def test_weights_repeat_rows_and_sparse_rows_fit_alike():
     np.testing.assert_allclose(weighted.predict(x), repeated.predict(x), atol=1e-4)
 
 
+def test_sparse_and_dense_rows_take_the_same_steps():
+    x = X * (np.arange(200).reshape(50, 4) % 5 < [1, 2, 4, 5])
+    dense, thin = (Regressor().partial_fit(form(x), Y) for form in (np.array, sparse.csr_array))
+    np.testing.assert_allclose(thin.predict(x), dense.predict(x), rtol=1e-12)
+
+
 def test_the_perceptron_does_not_stop_early():
     x, y = [[1], [2], [3], [4]], [0, 0, 0, 1]
     assert Classifier(method="perceptron").fit(x, y).score(x, y) == 1
