@@ -1,7 +1,6 @@
 """Projected, averaged hinge SGD on dense rows."""
 
 import argparse
-import time
 from typing import Any
 
 import jax
@@ -69,9 +68,8 @@ def headline(options: argparse.Namespace) -> None:
             f"  {name:16}{seconds / total * 1e9:9.3g}{seconds / ours.seconds:8.2f}"
             f"{risk(x, y, w):9.4f}{compiling:11.1f}{memory:9.0f}"
         )
-    start = time.perf_counter()
-    w = [peers.sklearn_sgd(x, y, STEP, 2) for _ in range(50)][0]  # noqa: RUF015
-    each = (time.perf_counter() - start) / (100 * len(y))
+    seconds, _, w = race({"": lambda: peers.sklearn_sgd(x, y, STEP, 2)}, 20)[""]
+    each = seconds / (2 * len(y))
     ratio = each * total / ours.seconds
     print(
         f"  {'scikit-learn':16}{each * 1e9:9.3g}{ratio:8.2f}{risk(x, y, w):9.4f}  (no projection)"

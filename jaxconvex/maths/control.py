@@ -1,13 +1,14 @@
-"""Branches inside a compiled loop, in the form that is cheap on each backend."""
+"""Branches and products inside a compiled loop, in the form that suits each backend."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxconvex.maths.trees import select
+from jaxconvex.maths.trees import entries, select
 
 T = TypeVar("T")
 
@@ -15,6 +16,13 @@ T = TypeVar("T")
 def on_cpu() -> bool:
     """Whether to tune for a CPU. The answer changes speed, never results."""
     return jax.default_backend() == "cpu"
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Keep matrix products out of a GPU's TF32. A CPU has none, and asking there is slower."""
+    with jax.default_matmul_precision(None if on_cpu() else "highest"):
+        yield
 
 
 def branch(which: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
@@ -25,11 +33,11 @@ def branch(which: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
 def when(which: Array, change: Callable[[T], T], value: T) -> T:
     """`change(value)` if `which`, else `value`, with no copy of large arrays.
 
-    XLA copies the operands of a conditional but updates those of a loop in place, so this is a
-    loop that runs at most once. Reverse-mode differentiation cannot pass through it.
+    XLA may copy the operands of a conditional but updates those of a loop in place, so for large
+    ones this is a loop that runs at most once. Reverse-mode differentiation cannot pass through.
     """
-    if not on_cpu():
-        return select(which, change(value), value)
+    if not on_cpu() or entries(value) <= 512:
+        return branch(which, lambda: change(value), lambda: value)
     return lax.while_loop(lambda c: c[0], lambda c: (~c[0] & c[0], change(c[1])), (which, value))[1]
 
 

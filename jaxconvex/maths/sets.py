@@ -9,6 +9,7 @@ import optax
 from jax import Array, lax
 
 from jaxconvex.maths import arguments
+from jaxconvex.maths.control import branch
 from jaxconvex.maths.kinks import direction, l1_norm, l2_norm, max_norm, maximum
 from jaxconvex.maths.struct import Struct
 from jaxconvex.maths.trees import PyTree, flat, ravel, total
@@ -113,7 +114,7 @@ class Ball(ConvexSet):
             return jnp.where(l2_norm(offset) <= radius, x, self._placed(direction(offset) * radius))
 
         edge = float(jnp.finfo(x.dtype).tiny) ** 0.5
-        return lax.cond((edge < squared) & (squared < 1 / edge), plain, rescaled)
+        return branch((edge < squared) & (squared < 1 / edge), plain, rescaled)
 
     def _placed(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)

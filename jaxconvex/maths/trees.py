@@ -34,18 +34,18 @@ def flat(tree: PyTree) -> Array:
 def total(x: Array) -> Array:
     """Sum of a vector.
 
-    XLA's CPU compiler sums a short vector one entry at a time, which doubles the cost of an SGD
-    step. Summing column-wise first, behind a barrier that keeps the two sums apart, vectorises.
+    XLA's CPU compiler sums a vector one entry at a time, which doubles the cost of an SGD step.
+    Summing at most 32 rows column-wise first, behind a barrier that keeps the sums apart,
+    vectorises.
     """
-    if not 2 * LANES <= x.size <= 32 * LANES:
+    if not 2 * LANES <= x.size < 4096 or jax.default_backend() != "cpu":
         return jnp.sum(x)
-    whole = x.size - x.size % LANES
-
-    def by_lanes(x: Array) -> Array:
-        partial = lax.optimization_barrier(x[:whole].reshape(-1, LANES).sum(0))
-        return jnp.sum(partial) + jnp.sum(x[whole:])
-
-    return by_lanes(x) if jax.default_backend() == "cpu" else jnp.sum(x)
+    width = LANES if x.size <= 32 * LANES else 32 * -(-x.size // 1024)
+    rest = x.size % width
+    partial = x[: x.size - rest].reshape(-1, width).sum(0)
+    if rest:
+        partial += jnp.where(jnp.arange(width) >= width - rest, x[-width:], 0)
+    return total(lax.optimization_barrier(partial))
 
 
 def select(which: Array, yes: PyTree, no: PyTree) -> PyTree:

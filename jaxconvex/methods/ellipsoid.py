@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxconvex.maths import arguments, sets
 from jaxconvex.maths.control import branch
@@ -240,10 +240,11 @@ def _reshaped(
 ) -> EllipsoidState:
     axis, d = state.factor @ direction, direction.size
     factor = across * state.factor + ((along - across) * axis)[:, None] * direction
+    # As a product with ones, the rows' sums are vectorised on a CPU.
     return state._replace(
         center=state.center - shift * axis,
         factor=factor,
-        extent=jnp.sqrt(jnp.sum(factor * factor, 1)),
+        extent=jnp.sqrt(factor**2 @ lax.optimization_barrier(jnp.ones_like(axis))),
         log_radius=state.log_radius + (jnp.log(along) + (d - 1) * jnp.log(across)) / d,
     )
 

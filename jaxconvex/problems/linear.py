@@ -77,10 +77,11 @@ class LinearProblem(Problem):
             scores, share = rows @ w, 1 / self.size if self.weights is None else self.weights
         else:
             x, y = over_batch(self.example, drawn.items)
-            scores = over_batch(lambda row: total(row * w), x)
+            rows = DenseRows(x)
+            scores = total(x[0] * w)[None] if len(y) == 1 else rows @ w
             share = (1 if drawn.scale is None else drawn.scale) / len(y)
         slopes = (share * self.link.slope(scores, y)).astype(w.dtype)
-        grad = rows.combine(slopes) if drawn is None else jnp.sum(slopes[:, None] * x, 0)
+        grad = slopes[0] * x[0] if drawn and len(y) == 1 else rows.combine(slopes)
         value = jnp.sum(share * self.link.formula(scores, y)) + self._ridge(w)
         return value, grad if self.l2 is None else grad + self.l2 * w
 

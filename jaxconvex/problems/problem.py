@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxconvex.maths import arguments, sets, tracing
+from jaxconvex.maths.control import full_precision
 from jaxconvex.maths.penalties import Indicator, Penalty
 from jaxconvex.maths.struct import Struct, static
 from jaxconvex.maths.trees import PyTree, entries
@@ -269,7 +270,7 @@ class Problem(Struct):
         if self.estimates_risk and key is not None:
             last = jnp.full(1, 2**32 - 1, jnp.uint32)  # A number that no step has.
             drawn = jax.tree.map(lambda a: a[0], self.draw(Sampling(batch=RISK_DRAWS), key, last))
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             return self.penalised(self.mean_loss(w, drawn), w)
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxconvex.maths import arguments
-from jaxconvex.maths.control import after, on_cpu
+from jaxconvex.maths.control import after, full_precision, on_cpu
 from jaxconvex.maths.struct import Struct, static
 from jaxconvex.maths.trees import PyTree, total
 
 Vectors = tuple[Array, ...]
 
-_HEAVY = 2**17
+_HEAVY = 200_000
 """Bytes from which the reading of an array must wait for that of the one before: see `after`."""
 
 
@@ -26,12 +26,13 @@ def at(array: Array, i: Array) -> Array:
 
 
 def take(data: PyTree, i: Array) -> PyTree:
-    """Row `i` of each array. On a CPU it is copied out once, not read again by each of its uses."""
+    """Row `i` of each array. On a CPU, that of a large array is read once and in its turn."""
     arrays, structure = jax.tree.flatten(data)
     rows = []
     for array in arrays:
-        rows.append(lax.optimization_barrier(at(array, i)) if on_cpu() else at(array, i))
-        i = after(rows[-1], i) if array.size * array.dtype.itemsize >= _HEAVY else i
+        heavy = on_cpu() and array.size * array.dtype.itemsize >= _HEAVY
+        rows.append(lax.optimization_barrier(at(array, i)) if heavy else at(array, i))
+        i = after(rows[-1], i) if heavy else i
     return jax.tree.unflatten(structure, rows)
 
 
@@ -86,12 +87,14 @@ class DenseRows(Struct):
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @full_precision()
     def __matmul__(self, w: Array) -> Array:
-        return jnp.matmul(self.values, w, precision="highest")
+        return self.values @ w
 
+    @full_precision()
     def combine(self, coefficients: Array) -> Array:
         """The sum of the rows, each times its coefficient."""
-        return jnp.matmul(coefficients, self.values, precision="highest")
+        return coefficients @ self.values
 
     def squares(self) -> Array:
         """The squared norm of each row."""

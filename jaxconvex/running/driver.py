@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxconvex.maths import sets
-from jaxconvex.maths.control import differentiated_as, on_cpu
+from jaxconvex.maths.control import differentiated_as, full_precision, on_cpu
 from jaxconvex.maths.trees import all_finite, entries, select
 from jaxconvex.methods.base import Context, Method, Status
 from jaxconvex.problems.problem import Drawn, Problem
@@ -51,7 +51,7 @@ def begin(problem: Problem, method: Method, horizon: Any) -> State:
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
 
 
-@jax.default_matmul_precision("highest")
+@full_precision()
 def advance(
     plan: Plan, problem: Problem, method: Method, state: State, key: Array, budget: Any = None
 ) -> tuple[State, History | None]:
@@ -76,7 +76,7 @@ def advance(
     return run(state, rest) if rest else state, history
 
 
-@jax.default_matmul_precision("highest")
+@full_precision()
 def finish(
     problem: Problem, method: Method, state: State, key: Array, history: History | None = None
 ) -> Solution:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxconvex.maths import sets, tracing
+from jaxconvex.maths.control import full_precision
 from jaxconvex.maths.trees import flat
 from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
@@ -30,7 +31,7 @@ def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
+@full_precision()
 def _around_start(problem: Problem) -> list[Array]:
     """A floor under the mean loss, then ceilings. Any of them may be infinite or NaN."""
     value, grad = problem.value_and_grad(problem.start)

@@ -13,7 +13,7 @@ from jax.extend import core
 from jaxconvex.maths import kinks
 from jaxconvex.maths.tracing import patterns
 from jaxconvex.maths.tracing.walk import Term, bind, carried, walk
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.maths.trees import PyTree, total
 
 
 def safe(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,11 +77,27 @@ def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
         return bind(eqn, values)
     if name in _RULES and all(jnp.issubdtype(x.aval.dtype, jnp.floating) for x in inputs):
         return [_RULES[name](Term(None, eqn.outvars[0].aval, True, eqn, inputs), *values)]
+    if name == "dot_general" and _is_inner_product(eqn):
+        return [_inner(*values)]
     if name not in _BODIES:
         return bind(eqn, values)
     loops = carried(eqn) if name == "scan" else ()
     varies = [x.varies or i in loops or name == "while" for i, x in enumerate(inputs)]
     return bind(eqn, values, **{_BODIES[name]: _retraced(eqn.params[_BODIES[name]], varies)})
+
+
+def _is_inner_product(eqn: core.JaxprEqn) -> bool:
+    """A product of two vectors, which `total` computes quicker on a CPU than XLA does."""
+    avals = [v.aval for v in (*eqn.invars, *eqn.outvars)]
+    return [a.ndim for a in avals] == [1, 1, 0] and len({a.dtype for a in avals}) == 1
+
+
+@jax.custom_jvp
+def _inner(x: Array, y: Array) -> Array:
+    return total(x * y)
+
+
+_inner.defjvps(lambda dx, _, x, y: jnp.sum(dx * y), lambda dy, _, x, y: jnp.sum(x * dy))
 
 
 def _retraced(body: Any, varies: list[bool]) -> Any:
