@@ -63,6 +63,11 @@ class Loss:
         score = jnp.asarray(score, jnp.result_type(score, 0.0))
         return self.formula(score, jnp.asarray(y))
 
+    @property
+    def _proved(self) -> bool:
+        """Whether its constants are the library's own, not a user's declarations."""
+        return self in _HUBERS or self == BY_NAME.get(self.name)
+
     def slope(self, score: Array, y: Array) -> Array:
         """The subgradient in the score, elementwise."""
         return jax.grad(lambda s: jnp.sum(self.formula(s, y)))(score)
@@ -99,6 +104,9 @@ def _saturating_exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[
     return value, jnp.minimum(value, jnp.finfo(value.dtype).max) * tangents[0]
 
 
+_HUBERS: set[Loss] = set()
+
+
 @functools.cache
 def huber_with(delta: float) -> Loss:
     """The Huber loss of r = s - y: r^2 / 2 up to |r| = delta, then delta (|r| - delta / 2)."""
@@ -110,7 +118,9 @@ def huber_with(delta: float) -> Loss:
         return jnp.where(size <= delta, r**2 / 2, delta * (size - delta / 2))
 
     of_residual.defjvps(lambda dr, _, r: jnp.clip(r, -delta, delta) * dr)
-    return Loss("huber", lambda s, y: of_residual(s - y), lipschitz=delta, smoothness=1.0)
+    loss = Loss("huber", lambda s, y: of_residual(s - y), lipschitz=delta, smoothness=1.0)
+    _HUBERS.add(loss)
+    return loss
 
 
 _LN2 = math.log(2)

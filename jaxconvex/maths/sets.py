@@ -74,7 +74,7 @@ class ConvexSet(Struct):
 class Whole(ConvexSet):
     """The whole space."""
 
-    def project(self, w: PyTree) -> PyTree:
+    def project(self, w: PyTree) -> PyTree:  # type: ignore[override]
         return w
 
     def _project(self, x: Array) -> Array:

@@ -38,11 +38,17 @@ class LinearProblem(Problem):
         return self.data[1]
 
     def _derive(self) -> None:
-        proved = {"lipschitz", "smoothness", "strong_convexity", "loss_range"}
-        obstacle = None if self.link.convex else f"the {self.link.name} loss is not convex"
-        proved |= set() if obstacle else {"convex"}
-        self._set(evidence=Evidence(frozenset(proved), obstacle=obstacle))
-        self._set(**_constants(self.link, self.rows, self.y, self.domain, self.l2))
+        link = self.link
+        stated = dict(
+            convex=link.convex,
+            lipschitz=link.lipschitz < np.inf,
+            smoothness=link.smoothness < np.inf,
+            loss_range=True,
+        )
+        declared = frozenset(name for name in stated if stated[name] and not link._proved)
+        obstacle = None if link.convex else f"the {link.name} loss is not convex"
+        self._set(evidence=Evidence(link.convex and link._proved, declared, obstacle))
+        self._set(**_constants(link, self.rows, self.y, self.domain, self.l2))
 
     def with_data(self, data: Any) -> Self:
         x, y = data

@@ -32,9 +32,9 @@ class Drawn(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """Why the problem's properties are believed: the names of those proved and declared."""
+    """Whether convexity is proved, or what stopped the proof, and what the user only declared."""
 
-    proved: frozenset[str] = frozenset()
+    convex: bool = False
     declared: frozenset[str] = frozenset()
     obstacle: str | None = None
 
@@ -101,7 +101,6 @@ class Problem(Struct):
         self._assemble(loss, rows, w0, domain, penalty, weights)
         args = (None,) if data is None and not takes(loss, 1) else ()
         self._set(sampler=sampler, exact_risk=risk, args=args)
-        self._check_scalar()
         constants = dict(
             lipschitz=lipschitz, smoothness=smoothness, strong_convexity=strong_convexity
         )
@@ -153,14 +152,14 @@ class Problem(Struct):
         self._set(loss_range=(-math.inf, math.inf), evidence=Evidence())
         self._set(**_distribution(weights, self.size))
 
-    def _check_scalar(self) -> None:
-        jax.eval_shape(lambda p: p.pointwise(p.w0, p.draw_one(jax.random.key(0))), self)
-
     def _derive(self) -> None:
         """Fill in what can be proved and was not declared."""
-        if arguments.is_traced(self):
+        key = jax.random.key(0)
+        # Tracing checks that the loss is a scalar, and shows whether it closes over a tracer.
+        program = jax.make_jaxpr(lambda p: p.pointwise(p.w0, p.draw_one(key)))(self)
+        if arguments.is_traced((self, key, program.consts)):
             return
-        like = self.draw_one(jax.random.key(0)) if self.sampler else None
+        like = self.draw_one(key) if self.sampler else None
         found = tracing.analyze(
             self.loss, self.w0, domain=self.domain, rows=self.data, like=like, args=self.args
         )
@@ -171,9 +170,8 @@ class Problem(Struct):
         )
         declared = self.evidence.declared
         derived = {name: value for name, value in values.items() if name not in declared}
-        convex = {"convex"} if found.curvature in ("constant", "affine", "convex") else set()
-        evidence = Evidence(frozenset(derived) | convex, declared, found.reason)
-        self._set(**derived, evidence=evidence)
+        convex = found.curvature in ("constant", "affine", "convex")
+        self._set(**derived, evidence=Evidence(convex, declared, found.reason))
 
     def on(self, domain: sets.ConvexSet) -> Self:
         """The same problem on another domain, with its derived constants derived again."""

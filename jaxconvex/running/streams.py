@@ -10,8 +10,8 @@ import numpy as np
 from jaxconvex.maths.trees import PyTree
 from jaxconvex.methods import schedules
 from jaxconvex.methods.custom import as_method
-from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.rows import SparseRows
 from jaxconvex.running import calls
 from jaxconvex.running.solution import Solution, State
 
@@ -36,15 +36,12 @@ def learn_stream(
     if isinstance(schedule, schedules.Theory) and schedule.horizon is None:
         raise ValueError("a stream's length is unknown: give a step, or schedules.theory(horizon)")
     assert method.sampling is not None
-    state, solution, batch = (
-        calls.checked_state(problem, method, state),
-        None,
-        method.sampling.batch,
-    )
-    size = max(_PIECE, problem.w0.size // 4 if isinstance(problem, LinearProblem) else 0)
-    for rows in _regrouped(
-        batches, batch, -(-size // batch) * batch, isinstance(problem.data, tuple)
-    ):
+    state, solution = calls.checked_state(problem, method, state), None
+    # Each piece visits every column once, which enough sparse rows must pay for.
+    sparse = isinstance(getattr(problem, "rows", None), SparseRows)
+    least, batch = max(_PIECE, problem.w0.size // 4) if sparse else _PIECE, method.sampling.batch
+    size = -(-least // batch) * batch
+    for rows in _regrouped(batches, batch, size, isinstance(problem.data, tuple)):
         piece = problem.with_data(rows)
         # The last rows may not fill a mini-batch. They make a smaller one, so none is lost.
         sampling = dataclasses.replace(method.sampling, batch=min(batch, piece.size))

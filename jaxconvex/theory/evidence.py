@@ -35,7 +35,7 @@ def proved_if(true: Any, detail: str, otherwise: str) -> Support:
 def convex(problem: Problem, key: Array) -> Support:
     """Whether every loss is convex on the domain."""
     known = problem.evidence
-    if "convex" in known.proved:
+    if known.convex:
         return Support("proved")
     if not getattr(problem.loss, "convex", True):
         return Support("unmet", known.obstacle or "")

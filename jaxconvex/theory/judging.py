@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxconvex.maths import sets
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.calls import is_random
@@ -52,7 +53,8 @@ class Experiment:
         self.inside = False
         if self.best:
             region = self.method.reach(self.problem, self.steps)
-            self.inside = region is self.problem.domain and not self.problem.estimates_risk
+            stays = region is self.problem.domain or isinstance(self.problem.domain, sets.Whole)
+            self.inside = stays and not self.problem.estimates_risk
             if self.random and self.bound.kind == "expectation":
                 low, high = risk_range(self.problem, region)
                 self.range = max(low, self.best.lower) if self.inside else low, high
@@ -92,9 +94,7 @@ class Experiment:
             values = np.asarray(quantity.of(runs, self.problem))
             if values.shape != runs.status.shape:
                 raise ValueError(f"{quantity.name} must be one number for each run: {values.shape}")
-            broken = ~np.isfinite(values)
-            if quantity is not EXCESS or self.method.stops:
-                broken |= runs.status == Status.DIVERGED
+            broken = ~np.isfinite(values) | (runs.status == Status.DIVERGED)
             leaves = [leaf.reshape(len(values), -1) for leaf in jax.tree.leaves(runs.w)]
             size = np.abs(np.where(broken, 0, values))
             if quantity is EXCESS and math.isfinite(rho):  # Rounding w moves the risk this much.

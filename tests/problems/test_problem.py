@@ -108,3 +108,11 @@ def test_bad_linear_data_is_refused(x, y, options, message):
 def test_bad_own_data_is_refused(data, message):
     with pytest.raises(ValueError, match=message):
         jc.Problem(lambda w, z: w * z, data, np.zeros(2))
+
+
+def test_a_loss_may_close_over_a_traced_value():
+    def last(target):
+        problem = jc.Problem(lambda w: (w - target) ** 2, None, 0.0)
+        return jc.learn(problem, jc.gd(0.25, output="last"), steps=2).w
+
+    assert jax.grad(last)(1.0) == jax.jit(last)(1.0) == 0.75

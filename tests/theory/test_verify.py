@@ -97,6 +97,20 @@ def test_a_false_declaration_makes_the_verdict_inapplicable(rows, key):
     assert report.verdict == "inapplicable" and "not 0.5-Lipschitz" in str(report)
 
 
+@pytest.mark.parametrize(
+    ("change", "unmet"),
+    [
+        ({"formula": lambda s, y: 1 + jnp.sin(3 * y * s) / 3}, "convex"),
+        ({"lipschitz": 0.5}, "Lipschitz"),
+    ],
+)
+def test_the_constants_of_a_users_loss_are_only_declared(rows, key, change, unmet):
+    loss = dataclasses.replace(jc.losses.hinge, **change)
+    problem = jc.linear_problem(loss, *rows, domain=jc.sets.Ball(2.0))
+    report = jc.verify(bounds.sgd_lipschitz, problem, steps=100, key=key)
+    assert report.verdict == "inapplicable" and not report.hypotheses[unmet].met
+
+
 def test_a_declared_optimum_that_a_run_beats_is_refuted(key):
     problem = jc.Problem(jnp.abs, None, 1.0, domain=jc.sets.Ball(1.0), optimum=0.9)
     assert jc.verify(bounds.gd_lipschitz, problem, steps=100, key=key).verdict == "inapplicable"

@@ -88,7 +88,7 @@ def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
 
 def _is_inner_product(eqn: core.JaxprEqn) -> bool:
     """A product of two vectors, which `total` computes quicker on a CPU than XLA does."""
-    avals = [v.aval for v in (*eqn.invars, *eqn.outvars)]
+    avals: list[Any] = [v.aval for v in (*eqn.invars, *eqn.outvars)]
     return [a.ndim for a in avals] == [1, 1, 0] and len({a.dtype for a in avals}) == 1
 
 
