@@ -4,6 +4,15 @@ import pytest
 
 
 @pytest.fixture
+def quick_compile(monkeypatch):
+    """Halves compile time, for tests of logic that does not depend on how XLA rounds or fuses."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def x64():
     with jax.enable_x64():
         yield

@@ -5,6 +5,8 @@ import pytest
 
 import jaxconvex as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def run(name, *args, **sizes):
     script = Path(__file__).parents[1] / "examples" / f"{name}.py"

@@ -10,6 +10,8 @@ import pytest
 
 import jaxconvex as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 ROOT = Path(__file__).parents[1]
 LAYERS = ["maths", "problems", "methods", "running", "theory", "frontends"]
 SOURCES = sorted(

@@ -7,6 +7,8 @@ import pytest
 import jaxconvex as jc
 from jaxconvex.frontends import cli
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def run(capsys, *arguments):
     status = cli.main(list(map(str, arguments)))

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 import jaxconvex as jc
 from jaxconvex.theory.report import Check
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 @pytest.fixture
 def ax():

@@ -4,6 +4,8 @@ from scipy import sparse
 
 import jaxconvex as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def ragged(x, y, cuts):
     return ((x[a:b], y[a:b]) for a, b in zip([0, *cuts], [*cuts, len(y)], strict=True))

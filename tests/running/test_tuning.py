@@ -5,6 +5,8 @@ from scipy import sparse
 
 import jaxconvex as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 rng = np.random.default_rng(0)
 X = rng.normal(size=(60, 3)) * (rng.random((60, 3)) < 0.7)
 Y = X @ [1.0, -2.0, 0.5] + 1

@@ -5,6 +5,8 @@ import pytest
 
 from jaxconvex.theory import datasets
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def sample_margin(x, y):
     w = cp.Variable(x.shape[1])

@@ -7,6 +7,8 @@ from jaxconvex.maths import losses, sets
 from jaxconvex.problems.linear import linear_problem
 from jaxconvex.theory.learnability import decompose, unlearnable
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 X = np.array([[1.0, 0], [2, 1], [0, 1], [1, 2], [1, 0]])
 Y = np.array([1.0, 1, -1, -1, -1])
 W = np.array([-0.5, -1.0])

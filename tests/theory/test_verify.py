@@ -10,6 +10,8 @@ import jaxconvex as jc
 from jaxconvex import bounds
 from jaxconvex.theory.judging import decide
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 @pytest.fixture
 def problem(rows):

@@ -5,6 +5,8 @@ from scipy import sparse
 from jaxconvex.maths.sets import Ball, Halfspace, Whole
 from jaxconvex.theory.zero_one import least_zero_one
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def least(z, weights=None, domain=None, seconds=60):
     z = np.array(z, float)
