@@ -1,5 +1,6 @@
 """The feature matrix of a linear model, dense or sparse, behind one set of operations."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,9 @@ Vectors = tuple[Array, ...]
 _HEAVY = 200_000
 """Bytes from which the reading of an array must wait for that of the one before: see `after`."""
 
+_SHORT = 128
+"""A row this short is read in place at each use, since XLA would copy it one entry at a time."""
+
 
 def at(array: Array, i: Array) -> Array:
     """`array[i]` for indices known to be in range, which spares the loop their checks."""
@@ -27,24 +31,30 @@ def at(array: Array, i: Array) -> Array:
 
 def take(data: PyTree, i: Array) -> PyTree:
     """Row `i` of each array. On a CPU, that of a large array is read once and in its turn."""
+    return _take_in_turn(data, i)[0]
+
+
+def _take_in_turn(data: PyTree, i: Array) -> tuple[PyTree, Array]:
+    """The rows, and the `i` for a read that must come after them."""
     arrays, structure = jax.tree.flatten(data)
     rows = []
     for array in arrays:
         heavy = on_cpu() and array.size * array.dtype.itemsize >= _HEAVY
         rows.append(lax.optimization_barrier(at(array, i)) if heavy else at(array, i))
         i = after(rows[-1], i) if heavy else i
-    return jax.tree.unflatten(structure, rows)
+    return jax.tree.unflatten(structure, rows), i
 
 
 class DenseRow(NamedTuple):
-    values: Array
+    read: Callable[[], Array]
 
     def dot(self, w: Array) -> Array:
-        return total(self.values * w)
+        return total(self.read() * w)
 
     def add(self, sizes: Vectors, to: Vectors) -> Vectors:
         """Each vector plus its multiple of this row."""
-        return tuple(w + size * self.values for size, w in zip(sizes, to, strict=True))
+        values = self.read()
+        return tuple(w + size * values for size, w in zip(sizes, to, strict=True))
 
 
 class SparseRow(NamedTuple):
@@ -106,8 +116,11 @@ class DenseRows(Struct):
 
     def fetch(self, i: Array, *others: Array) -> tuple[Any, ...]:
         """Row `i` in the form that is quickest for one step, and entry `i` of the other arrays."""
-        values, *entries = take((self.values, *others), i)
-        return DenseRow(values), *entries
+        entries, i = _take_in_turn(others, i)
+        if self.shape[1] <= _SHORT:
+            return DenseRow(lambda: self.dense(i)), *entries
+        values = take(self.values, i)
+        return DenseRow(lambda: values), *entries
 
 
 class SparseRows(Struct):
@@ -155,7 +168,7 @@ class SparseRows(Struct):
     def fetch(self, i: Array, *others: Array) -> tuple[Any, ...]:
         entries = take(others, i)
         if not on_cpu():
-            return DenseRow(self.dense(i)), *entries
+            return DenseRow(lambda: self.dense(i)), *entries
         i = after(entries[-1], i) if entries else i
         ends = lax.optimization_barrier(lax.dynamic_slice_in_dim(self.starts, i, 2))
         return SparseRow(self, ends[0], ends[1]), *entries
