@@ -26,7 +26,10 @@ MAX_DIMENSION = 4096
 
 
 class EllipsoidState(NamedTuple):
-    """`center` and `factor` act on the flattened w. `log_radius` is that of a ball as large."""
+    """`center` and `factor` act on the flattened w. `log_radius` is that of a ball as large.
+
+    `extent` is at least the half-width along each coordinate.
+    """
 
     center: Array
     factor: Array
@@ -133,7 +136,13 @@ class Ellipsoid(Method):
         shape = _cut(jnp.minimum(alpha, 0.9), d)
         direction = along / width
         if d > 1:
-            direction, shape = self._trim(state, origin, direction, shape)
+            # Measuring takes two passes over the factor, and the extent changes slowly.
+            extent, direction, shape = branch(
+                context.t % max(d // 4, 1) == 0,
+                lambda: self._trim(state, origin, direction, shape),
+                lambda: (state.extent, direction, shape),
+            )
+            state = state._replace(extent=extent)
         shape = select(status == RUNNING, shape, (0.0, 1.0, 1.0))
         direction = jnp.where(status == RUNNING, direction, 0)
         return _reshaped(state, direction, *shape)._replace(lower_bound=lower, status=status)
@@ -171,21 +180,23 @@ class Ellipsoid(Method):
 
     def _trim(
         self, state: EllipsoidState, origin: Array, direction: Array, shape: tuple[Any, ...]
-    ) -> tuple[Array, tuple[Any, ...]]:
-        """Replace the cut by a pair from the starting ball, if an axis has outgrown that ball.
+    ) -> tuple[Array, Array, tuple[Any, ...]]:
+        """The exact extent, and the cut: a pair from the starting ball if an axis has outgrown it.
 
         An axis along which nothing cuts grows at every step, and rounding error with it.
         """
         d = origin.size
-        slabs = (self.radius + jnp.abs(state.center - origin)) / state.extent
+        # As a product with ones, the rows' sums are vectorised on a CPU.
+        extent = jnp.sqrt(state.factor**2 @ lax.optimization_barrier(jnp.ones_like(origin)))
+        slabs = (self.radius + jnp.abs(state.center - origin)) / extent
 
         def pair() -> tuple[Array, tuple[Any, ...]]:
             i = jnp.argmin(slabs)
             half = slabs[i] * 1.001
             across = jnp.sqrt(d * (1 - half**2) / (d - 1))
-            return state.factor[i] / state.extent[i], (0 * half, half * d**0.5, across)
+            return state.factor[i] / extent[i], (0 * half, half * d**0.5, across)
 
-        return branch(jnp.min(slabs) < 0.5 / d**0.5, pair, lambda: (direction, shape))
+        return extent, *branch(jnp.min(slabs) < 0.5 / d**0.5, pair, lambda: (direction, shape))
 
     def outcome(self, state: EllipsoidState, problem: Problem, t: Array) -> Outcome:
         origin, restore = ravel(problem.w0)
@@ -240,11 +251,10 @@ def _reshaped(
 ) -> EllipsoidState:
     axis, d = state.factor @ direction, direction.size
     factor = across * state.factor + ((along - across) * axis)[:, None] * direction
-    # As a product with ones, the rows' sums are vectorised on a CPU.
     return state._replace(
         center=state.center - shift * axis,
         factor=factor,
-        extent=jnp.sqrt(factor**2 @ lax.optimization_barrier(jnp.ones_like(axis))),
+        extent=across * state.extent,
         log_radius=state.log_radius + (jnp.log(along) + (d - 1) * jnp.log(across)) / d,
     )
 
