@@ -5,6 +5,7 @@ import warnings
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -14,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxconvex.frontends.scaling import Scaling
+from jaxconvex.frontends.scaling import Scaling, without_outliers
 from jaxconvex.maths import arguments, losses, penalties
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Status
@@ -22,6 +23,7 @@ from jaxconvex.methods.gradient import fista, gd, sgd
 from jaxconvex.methods.perceptron import perceptron
 from jaxconvex.problems.linear import LinearProblem, linear_problem
 from jaxconvex.running.calls import learn
+from jaxconvex.running.driver import begin
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.tuning import choose_step
 from jaxconvex.theory.duality import Accelerated
@@ -80,10 +82,14 @@ class _Linear(BaseEstimator):
     def _rows(self, X: Any, y: Any, weights: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
         """The checked rows of positive weight."""
         arguments.choice("method", self.method, _METHODS if self._margin else _METHODS[:-1])
+        arguments.choice("fit_intercept", self.fit_intercept, (True, False))
+        if first and hasattr(self, "coef_"):  # If this fit fails, none is left half replaced.
+            del self.coef_
         options = dict(accept_sparse="csr", dtype=np.float64, y_numeric=not self._margin)
         x, y = validate_data(self, X, y, reset=first, **options)
         x = sparse.csr_array(x) if sparse.issparse(x) else x
-        weights = np.ones(len(y)) if weights is None else weights
+        if weights is None or np.isscalar(weights):
+            weights = np.full(len(y), 1 if weights is None else weights)
         weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
         if weights.shape != y.shape:
             raise ValueError(f"sample_weight must have shape {y.shape}, got {weights.shape}")
@@ -110,6 +116,10 @@ class _Linear(BaseEstimator):
 
     def _fit(self, x: Any, targets: np.ndarray, weights: np.ndarray) -> None:
         self._start(x, len(targets), weights)
+        self._seen, self._mass = len(weights), weights.sum()
+        if (squeezed := self._scaling.squeezed(x)).size:
+            message = f"outliers set the scale of columns {squeezed.tolist()}, so the fit may"
+            warnings.warn(f"{message} ignore them: clip or transform them", ConvergenceWarning, 3)
         x, (n, d) = self._scaling(x), x.shape
         if self.method == "auto" and n <= _SMALL[0] and d <= _SMALL[1]:
             more = (0, _SMALL[0] - n)
@@ -177,11 +187,15 @@ class _Linear(BaseEstimator):
         method = sgd(sizes, output="weighted", order="cyclic")
         if self.method == "perceptron":
             method = perceptron("online", output="mean")
+
+        def continued(y: np.ndarray, w: np.ndarray, state: Any) -> Solution:
+            problem = self._problem(x, y, weights, w)
+            if state is None and self._seen:  # A full fit counts as one pass over its rows.
+                state = begin(problem, method, n)._replace(t=jnp.int32(self._seen))
+            return jax.device_get(learn(problem, method, steps=n, state=state))
+
         with jax.enable_x64():
-            runs = [
-                jax.device_get(learn(self._problem(x, y, weights, w), method, steps=n, state=state))
-                for y, w, state in zip(targets, self._w, self._states, strict=True)
-            ]
+            runs = list(map(continued, targets, self._w, self._states))
         if any(run.status == Status.DIVERGED for run in runs):
             raise FloatingPointError("partial_fit diverged on this batch, so it was not learnt")
         self._keep(np.array([run.w for run in runs]))
@@ -337,7 +351,10 @@ class Regressor(RegressorMixin, _Linear):
     def _targets(self, y: np.ndarray, weights: np.ndarray, first: bool) -> np.ndarray:
         column = y.astype(float)[:, None]
         if first:
-            self._target = Scaling.of(column, weights, bool(self.fit_intercept))
+            # A loss of bounded slope resists outliers only if they do not set its units.
+            robust = math.isfinite(self._link().lipschitz)
+            typical = without_outliers(column, weights) if robust else column
+            self._target = Scaling.of(typical, weights, bool(self.fit_intercept))
         return self._target(column).T
 
     def _keep(self, w: np.ndarray) -> None:

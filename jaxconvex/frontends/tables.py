@@ -18,6 +18,8 @@ __all__ = ["SEPARATORS", "Table", "two_classes"]
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 """In the order they are tried: a semicolon outranks the comma, which may be a decimal mark."""
 
+_MISSING = {"nan", "na", "n/a", "null", "?", "inf", "-inf"}
+
 
 class Table:
     """The non-blank cells of a file, and the names of its columns if it has a header."""
@@ -36,6 +38,12 @@ class Table:
             self.names, self.cells = self.cells.iloc[0].to_dict(), self.cells.iloc[1:]
         if self.cells.empty:
             raise ValueError("there is a header but no rows")
+        if self.separator == " " and (self.cells.iloc[:, -1] == "").all():
+            row = self.cells.index[0] - 1
+            raise ValueError(
+                "the header has more names than the rows have cells: remove a leading # and quote "
+                f"names that hold spaces, or pass --skip {row}"
+            )
 
     def describe(self, column: int) -> str:
         """A column as messages name it."""
@@ -121,6 +129,9 @@ def two_classes(labels: pd.Series, where: str, decimal: str = ".") -> tuple[np.n
         if len(names) == 1:
             found = f"only the class {_short(rare)}"
         raise ValueError(f"{where} has {found}, but this loss needs two: {mend}")
+    if math.isfinite(_number(names[0], decimal)) and names[1].casefold() in _MISSING:
+        row = labels.index[first[1]]
+        raise ValueError(f"{where} has one class, and the missing label {names[1]!r} in row {row}")
     return 2.0 * codes - 1, (
         f"Label {names[1]!r} became +1 ({counts[1]:,} of the rows) "
         f"and {names[0]!r} became -1 ({counts[0]:,})."
@@ -201,9 +212,9 @@ def _has_header(cells: pd.DataFrame) -> bool:
     if not numeric.any():
         names = {c: name.casefold() for c, name in first.items() if name}
         recurs = any(name in map(str.casefold, rest[c]) for c, name in names.items())
-        if not (recurs or len(set(names.values())) == 1):
+        if not (recurs or len(set(names.values())) == 1 or set(names.values()) <= _MISSING):
             return True
-        reason = "holds no number, but repeats a value"
+        reason = "holds no number, but repeats a value or marks missing ones"
     elif (odd := ~numeric & numbers_below).any():
         column = first.index[odd][0]
         reason = f"has {_short(first[column])} above the numbers of column {column}"

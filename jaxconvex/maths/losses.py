@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +63,12 @@ class Loss:
         self.check_labels(y)
         score = jnp.asarray(score, jnp.result_type(score, 0.0))
         return self.formula(score, jnp.asarray(y))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """The library's losses are pickled and copied by name, since their formulas cannot be."""
+        if self in _HUBERS:
+            return huber_with, (self.lipschitz,)
+        return self.name if self._proved else super().__reduce_ex__(protocol)
 
     @property
     def _proved(self) -> bool:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxconvex.maths import arguments
 from jaxconvex.maths.control import branch
-from jaxconvex.maths.kinks import direction, l1_norm, l2_norm, max_norm, maximum
+from jaxconvex.maths.kinks import absolute, direction, l1_norm, l2_norm, max_norm, maximum
 from jaxconvex.maths.struct import Struct
 from jaxconvex.maths.trees import PyTree, flat, ravel, total
 
@@ -59,7 +59,7 @@ class ConvexSet(Struct):
         return x
 
     def _violation(self, x: Array) -> Array:
-        """A convex function that is positive exactly off the set, for `x` on its affine hull.
+        """A convex function that is positive exactly off the set, up to rounding.
 
         Its subgradients are the ellipsoid's cuts. This default, the distance, loses its direction
         to rounding next to the boundary, so a set with a formula should give that.
@@ -69,6 +69,11 @@ class ConvexSet(Struct):
     def _onto_hull(self, x: Array) -> Array:
         """The projection on the affine hull: the identity unless the set has no interior."""
         return x
+
+    @property
+    def _flat(self) -> bool:
+        """Whether it may have no interior."""
+        return False
 
 
 class Whole(ConvexSet):
@@ -171,6 +176,12 @@ class Box(ConvexSet):
         lower, upper = self._limits(x)
         return jnp.where(lower == upper, lower, x)
 
+    @property
+    def _flat(self) -> bool:
+        return arguments.is_traced(self) or bool(
+            (_entries("lower", self.lower) == _entries("upper", self.upper)).any()
+        )
+
 
 class Halfspace(ConvexSet):
     """{w : <normal, w> <= offset}."""
@@ -245,10 +256,18 @@ class Simplex(ConvexSet):
         return l2_norm(x.at[jnp.argmin(x)].add(-_or_nan(self.total, x)))
 
     def _violation(self, x: Array) -> Array:
-        return maximum(-x)
+        size = _or_nan(self.total, x)
+        slack = 2 * x.size * jnp.finfo(x.dtype).eps * lax.stop_gradient(l1_norm(x) + size)
+        return maximum(jnp.append(-x, absolute(jnp.sum(x) - size) - slack))
 
     def _onto_hull(self, x: Array) -> Array:
-        return x + (_or_nan(self.total, x) - jnp.sum(x)) / x.size
+        for _ in range(2):  # From far away, one step misses by the rounding error of the start.
+            x += (_or_nan(self.total, x) - jnp.sum(x)) / x.size
+        return x
+
+    @property
+    def _flat(self) -> bool:
+        return True
 
 
 def _onto_simplex(x: Array, size: Any) -> Array:

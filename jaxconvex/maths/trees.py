@@ -58,6 +58,21 @@ def all_finite(tree: PyTree) -> Array:
     return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)], bool).all()
 
 
+def checksum(tree: PyTree) -> Array:
+    """32 bits that almost surely change if any entry does."""
+    words = [jnp.zeros(1, jnp.uint32)]
+    for leaf in map(jnp.asarray, jax.tree.leaves(tree)):
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        wide = leaf if leaf.dtype.itemsize >= 4 else leaf.astype(jnp.float32)
+        words.append(lax.stop_gradient(wide).ravel().view(jnp.uint32))
+    x = jnp.concatenate(words)
+    x += jnp.arange(x.size, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
+    for odd in (0x85EBCA6B, 0xC2B2AE35):
+        x = (x ^ x >> 16) * jnp.uint32(odd)
+    return jnp.sum(x ^ x >> 16, dtype=jnp.uint32)
+
+
 def widen(tree: PyTree) -> PyTree:
     """Floating arrays as float64. Call it, and use the result, inside `jax.enable_x64`."""
 

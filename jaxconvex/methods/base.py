@@ -36,7 +36,7 @@ class Status(enum.IntEnum):
     NOT_SEPARATED = 8
     """The budget ran out with rows still misclassified: they may be inseparable."""
     DIVERGED = 9
-    """A NaN, an overflow or an explosion. Shrink the step, and check the function and the data."""
+    """A NaN, an explosion, or no subgradient. Shrink the step; check the function and the data."""
 
 
 RUNNING = -1
@@ -116,6 +116,10 @@ class Method(Struct):
 
     def init(self, problem: Problem) -> Any:
         raise NotImplementedError
+
+    def resume(self, state: Any, problem: Problem, t: Array) -> Any:
+        """The state to go on from. The problem or this method's settings may have changed."""
+        return state
 
     def open(self, state: Any, problem: Problem) -> Any:
         return state

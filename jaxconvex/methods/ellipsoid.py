@@ -5,10 +5,12 @@ minimiser away. When that estimate takes too much of the cut, the run is out of 
 """
 
 import math
+from functools import partial, reduce
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxconvex.maths import arguments, sets
@@ -16,9 +18,9 @@ from jaxconvex.maths.control import branch
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.struct import static
 from jaxconvex.maths.tracing import safe
-from jaxconvex.maths.trees import PyTree, entries, flat, ravel, select, total
+from jaxconvex.maths.trees import PyTree, checksum, entries, flat, ravel, select, total
 from jaxconvex.methods.base import RUNNING, Context, Method, Outcome, Status
-from jaxconvex.problems.constraints import Cut, Member
+from jaxconvex.problems.constraints import Cut, Member, regions
 from jaxconvex.problems.problem import Problem
 
 MAX_DIMENSION = 4096
@@ -28,7 +30,8 @@ MAX_DIMENSION = 4096
 class EllipsoidState(NamedTuple):
     """`center` and `factor` act on the flattened w. `log_radius` is that of a ball as large.
 
-    `extent` is at least the half-width along each coordinate.
+    `extent` is at least the half-width along each coordinate. The verdict so far rests on the
+    arrays summed in `inputs`, and on `settings`: the radius, tol and inner.
     """
 
     center: Array
@@ -39,6 +42,8 @@ class EllipsoidState(NamedTuple):
     value: Array
     lower_bound: Array
     status: Array
+    inputs: Array
+    settings: Array
 
 
 class Ellipsoid(Method):
@@ -57,7 +62,7 @@ class Ellipsoid(Method):
                 f"got d = {d}. Use gd or fista"
             )
         if self.radius is None:
-            radius = problem.domain.farthest(problem.w0)
+            radius = _farthest(problem)
             if not arguments.is_traced(radius) and not math.isfinite(radius):
                 raise ValueError("the ellipsoid method needs radius= or a bounded domain")
 
@@ -72,7 +77,7 @@ class Ellipsoid(Method):
     def bind(self, problem: Problem, horizon: Array) -> Self:
         if self.radius is not None:
             return self
-        radius = problem.domain.farthest(problem.w0)
+        radius = _farthest(problem)
         return self._replace(radius=jnp.where(radius == 0, 1, radius))
 
     def reach(self, problem: Problem, steps: int) -> sets.ConvexSet:
@@ -84,7 +89,24 @@ class Ellipsoid(Method):
         valid = (radius > 0) & (radius < inf) & (self.tol > 0) & (self.inner > 0)
         status = jnp.where(valid, RUNNING, Status.DIVERGED).astype(jnp.int32)
         factor, extent = radius * jnp.eye(x.size, dtype=x.dtype), jnp.full_like(x, radius)
-        return EllipsoidState(x, factor, extent, jnp.log(radius), x, inf, -inf, status)
+        settings = jnp.array([radius, self.tol, self.inner], x.dtype)
+        limits = problem.domain, problem.constraints, problem.penalty
+        inputs = checksum((x, problem.args, problem.data, problem.weights, limits))
+        return EllipsoidState(
+            x, factor, extent, jnp.log(radius), x, inf, -inf, status, inputs, settings
+        )
+
+    def resume(self, state: EllipsoidState, problem: Problem, t: Array) -> EllipsoidState:
+        """Go on under a new `tol` or `inner`. Start afresh if anything else is seen to be new."""
+        fresh, near = self.init(problem), partial(jnp.isclose, rtol=16 * _eps(state.center), atol=0)
+        feasible, _, value = self._separate(problem, fresh.center, ravel(problem.w0)[1](state.best))
+        agrees = (state.value == jnp.inf) | (
+            feasible & near(value, state.value, atol=self.tol / 16)
+        )
+        same = near(state.settings, fresh.settings)
+        kept = agrees & same[0] & (state.inputs == fresh.inputs) & (fresh.status == RUNNING)
+        status = jnp.where(same.all(), state.status, RUNNING)
+        return select(kept, state._replace(status=status, settings=fresh.settings), fresh)
 
     def running(self, state: EllipsoidState, t: Array) -> Array:
         return state.status == RUNNING
@@ -125,7 +147,7 @@ class Ellipsoid(Method):
         status = _first(
             (broken, Status.DIVERGED),
             (feasible & (problem.loss is None), Status.FOUND),
-            (state.value - lower <= self.tol, Status.CONVERGED),
+            (state.value - lower <= 0.9 * self.tol, Status.CONVERGED),  # The rest is for `_noise`.
             (~seen & (beyond | jnp.all(normal == 0)), Status.EMPTY),
             (~seen & thin, Status.NO_BALL),
             (beyond | ~(alpha > -1 / (4 * d)), Status.OUT_OF_PRECISION),
@@ -160,11 +182,8 @@ class Ellipsoid(Method):
         def objective() -> Cut:
             if problem.loss is None:
                 return Cut(jnp.array(True), 0 * center, jnp.zeros((), center.dtype))
-            value, grad = problem.value_and_grad(w)
-            if problem.penalty is not None:
-                extra, slope = jax.value_and_grad(safe(problem.penalty.__call__))(w)
-                value, grad = value + extra, jax.tree.map(jnp.add, grad, slope)
-            return through_hull(Cut(jnp.array(True), flat(grad), value))
+            value, grad = _objective(problem, w)
+            return through_hull(Cut(jnp.array(True), grad, value))
 
         def first_violated(constraints: tuple[Any, ...]) -> Cut:
             if not constraints:
@@ -200,21 +219,24 @@ class Ellipsoid(Method):
 
     def outcome(self, state: EllipsoidState, problem: Problem, t: Array) -> Outcome:
         origin, restore = ravel(problem.w0)
-        on_edge = (
-            (state.status == Status.CONVERGED)
-            & (l2_norm(state.best - origin) > 0.99 * self.radius)
-            & ~self.covers_minimisers(state, problem)
+        lower = state.lower_bound - (0 if problem.loss is None else _noise(problem, state.best))
+        converged, outer = state.status == Status.CONVERGED, l2_norm(state.best - origin)
+        status = _first(
+            (lower > state.value, Status.DIVERGED),  # No convex function does that.
+            (state.status == RUNNING, Status.OUT_OF_STEPS),
+            (~converged, state.status),
+            (state.value - lower > self.tol, Status.OUT_OF_PRECISION),
+            ((outer <= 0.99 * self.radius) | self.covers_minimisers(state, problem), state.status),
+            (converged, Status.ON_EDGE),
         )
-        status = jnp.where(state.status == RUNNING, Status.OUT_OF_STEPS, state.status)
-        lower = jnp.where(status == Status.DIVERGED, -jnp.inf, state.lower_bound)
-        status = jnp.where(on_edge, Status.ON_EDGE, status)
+        lower = jnp.where(status == Status.DIVERGED, -jnp.inf, lower)
         return Outcome(restore(state.best), status, state.value, lower)
 
     @jax.jit
     def covers_minimisers(self, state: EllipsoidState, problem: Problem) -> Array:
         """Whether the lower bound is proved to hold outside the starting ball too."""
         farthest = l2_norm(state.center - flat(problem.w0)) + l2_norm(state.extent)
-        return (farthest < self.radius) | (problem.domain.farthest(problem.w0) <= self.radius)
+        return (farthest < self.radius) | (_farthest(problem) <= self.radius)
 
 
 def ellipsoid(
@@ -235,6 +257,34 @@ def ellipsoid(
     inner = tol if inner is None else arguments.positive("inner", inner)
     radius = None if radius is None else arguments.positive("radius", radius)
     return Ellipsoid(radius, tol, inner, cuts == "deep")
+
+
+def _farthest(problem: Problem) -> Array:
+    """The radius of a ball about w0 that holds every feasible point."""
+    holders = problem.domain, *regions(problem.constraints)
+    return reduce(jnp.minimum, (region.farthest(problem.w0) for region in holders))
+
+
+def _objective(problem: Problem, w: PyTree) -> tuple[Array, Array]:
+    """The value with the penalty, and a flattened subgradient."""
+    value, grad = problem.value_and_grad(w)
+    if problem.penalty is None:
+        return value, flat(grad)
+    extra, slope = jax.value_and_grad(safe(problem.penalty.__call__))(w)
+    return value + extra, flat(grad) + flat(slope)
+
+
+def _noise(problem: Problem, x: Array) -> Array:
+    """An allowance for the objective's rounding error near `x`, where large terms may cancel.
+
+    Among points a few roundings apart, only that error breaks the subgradient inequality.
+    """
+    nudges = np.random.default_rng(0).uniform(-64, 64, (16, x.size)).astype(x.dtype)
+    points, restore = x * (1 + _eps(x) * nudges), ravel(problem.w0)[1]
+    values, grads = lax.map(lambda point: _objective(problem, restore(point)), points)
+    rises = jnp.sum(grads[:, None] * (points - points[:, None]), 2)
+    breaks = rises - (values - values[:, None])
+    return 4 * jnp.max(jnp.where(jnp.isfinite(breaks), breaks, 0)).astype(x.dtype)
 
 
 def _cut(alpha: Array, d: int) -> tuple[Array, Array, Array]:
@@ -259,7 +309,7 @@ def _reshaped(
     )
 
 
-def _first(*cases: tuple[Array, Status]) -> Array:
+def _first(*cases: tuple[Array, Any]) -> Array:
     status = jnp.int32(RUNNING)
     for applies, name in reversed(cases):
         status = jnp.where(applies, jnp.int32(name), status)

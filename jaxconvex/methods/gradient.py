@@ -202,6 +202,7 @@ def fista(step: Any = None) -> Method:
 
 
 def _descent(step: Any, output: str, project: bool, rows: Sampling | None) -> Descent:
+    arguments.choice("project", project, (True, False))
     if isinstance(step, optax.GradientTransformation):
         return Descent(None, step, output, bool(project), rows)
     schedule = schedules.theory() if step is None else schedules.as_schedule(step)

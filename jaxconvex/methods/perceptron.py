@@ -15,6 +15,8 @@ from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
 
+_NEVER = 2**32 - 1
+
 
 class PerceptronState(NamedTuple):
     """`late` sums t y x over the mistakes, so the mean iterate is w - late / T."""
@@ -53,10 +55,20 @@ class Perceptron(Method):
         return PerceptronState(
             w,
             jnp.int32(0),
-            jnp.uint32(problem.size if self.kind == "cyclic" else 2**32 - 1),
+            jnp.uint32(problem.size if self.kind == "cyclic" else _NEVER),
             jnp.zeros_like(w) if self.output == "mean" else None,
             (_errors(problem, w), w) if self.output == "best" else None,
         )
+
+    def resume(self, state: PerceptronState, problem: Problem, t: Array) -> PerceptronState:
+        done_at, t = jnp.uint32(_NEVER), t.astype(jnp.uint32)
+        if self.kind == "cyclic":
+            done_at = t + 2 * problem.size
+        if self.kind != "online":  # The rows may be new, so an earlier end counts only if it holds.
+            clean = _errors(problem, state.w) == 0
+            done_at = jnp.where(clean, jnp.minimum(state.done_at, done_at), done_at)
+        best = state.best and (_errors(problem, state.best[1]), state.best[1])
+        return state._replace(done_at=done_at, best=best)
 
     def running(self, state: PerceptronState, t: Array) -> Array:
         return t.astype(jnp.uint32) < state.done_at

@@ -36,8 +36,16 @@ class Inequality(Constraint):
     f: Callable[..., Any] = static()
 
     def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
-        worst = safe(lambda w: maximum(flat(call(self.f, w, args))))
-        depth, normal = jax.value_and_grad(worst)(w)
+        def worst(w: PyTree) -> Array:
+            values = call(self.f, w, args)
+            if any(jnp.result_type(leaf) == "bool" for leaf in jax.tree.leaves(values)):
+                raise TypeError(
+                    "a constraint returns numbers that must be at most 0, not a boolean: write "
+                    "a <= b as a - b, and wrap an oracle in SeparationOracle"
+                )
+            return maximum(flat(values))
+
+        depth, normal = jax.value_and_grad(safe(worst))(w)
         return Cut(depth <= 0, flat(normal), depth)
 
 
@@ -88,6 +96,11 @@ def as_constraints(given: Any) -> tuple[Constraint, ...]:
     raise TypeError(f"a constraint must be a function, a set or a SeparationOracle, got {given!r}")
 
 
+def regions(constraints: tuple[Constraint, ...]) -> list[ConvexSet]:
+    """Those that are sets of the library."""
+    return [one.region for one in constraints if isinstance(one, Member)]
+
+
 def takes(f: Callable[..., Any], count: int) -> bool:
     """Whether `f` can be called with this many positional arguments."""
     try:
@@ -99,4 +112,12 @@ def takes(f: Callable[..., Any], count: int) -> bool:
 
 def call(f: Callable[..., Any], w: PyTree, args: tuple[Any, ...]) -> Any:
     """`f(w, *args)`, or `f(w)` for a constraint that has no use for the objective's arguments."""
-    return f(w, *args) if takes(f, 1 + len(args)) else f(w)
+    if not (args and takes(f, 1 + len(args))):
+        return f(w)
+    _, second, *_ = *inspect.signature(f).parameters.values(), None
+    if second and second.default is not second.empty:
+        raise TypeError(
+            f"args would replace the default of a constraint's parameter {second.name!r}: remove "
+            "the default to receive args, or put a * before it to keep it"
+        )
+    return f(w, *args)

@@ -15,7 +15,7 @@ from jaxconvex.maths.control import full_precision
 from jaxconvex.maths.penalties import Indicator, Penalty
 from jaxconvex.maths.struct import Struct, static
 from jaxconvex.maths.trees import PyTree, entries
-from jaxconvex.problems.constraints import Constraint, as_constraints, takes
+from jaxconvex.problems.constraints import Constraint, as_constraints, regions, takes
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.rows import at, take
 
@@ -127,6 +127,12 @@ class Problem(Struct):
         self = object.__new__(cls)
         self._assemble(f, None, w0, domain, penalty, None)
         self._set(args=tuple(args), constraints=as_constraints(constraints))
+        # The ellipsoid moves within the domain's affine hull, so a flat set takes that place.
+        flat = [region for region in regions(self.constraints) if region._flat]
+        if flat and not isinstance(self.domain, sets.Simplex):
+            kept = as_constraints([] if isinstance(self.domain, sets.Whole) else self.domain)
+            first = max(flat, key=lambda region: isinstance(region, sets.Simplex))
+            self._set(domain=first, constraints=kept + self.constraints)
         return self
 
     def _assemble(
@@ -150,7 +156,7 @@ class Problem(Struct):
         self._set(optimum=None, minimiser=None)
         self._set(lipschitz=math.inf, smoothness=math.inf, strong_convexity=0.0)
         self._set(loss_range=(-math.inf, math.inf), evidence=Evidence())
-        self._set(**_distribution(weights, self.size))
+        self._set(**distribution(weights, self.size))
 
     def _derive(self) -> None:
         """Fill in what can be proved and was not declared."""
@@ -299,7 +305,7 @@ def _interval(name: str, given: Any) -> tuple[Any, Any]:
     return float(given[0]), float(given[1])
 
 
-def _distribution(weights: Any, n: int) -> dict[str, Any]:
+def distribution(weights: Any, n: int) -> dict[str, Any]:
     """Probabilities, and their running sums as 32-bit integers, which float32 would blur."""
     if weights is None:
         return dict(weights=None, thresholds=None)

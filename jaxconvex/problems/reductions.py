@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxconvex.maths.penalties import Indicator
 from jaxconvex.maths.sets import ConvexSet
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.problems.constraints import call
 
 __all__ = ["epigraph", "indicator", "sublevel"]
 
@@ -17,11 +17,11 @@ def indicator(region: ConvexSet) -> Indicator:
     return Indicator(region)
 
 
-def sublevel(f: Callable[[PyTree], Array], level: Any) -> Callable[[PyTree], Array]:
+def sublevel(f: Callable[..., Array], level: Any) -> Callable[..., Array]:
     """The constraint f(w) <= level."""
-    return lambda w: f(w) - level
+    return lambda w, *args: call(f, w, args) - level
 
 
-def epigraph(f: Callable[[PyTree], Array]) -> Callable[[tuple[PyTree, Array]], Array]:
+def epigraph(f: Callable[..., Array]) -> Callable[..., Array]:
     """The constraint f(w) <= t on pairs (w, t). Minimising t under it minimises f."""
-    return lambda pair: f(pair[0]) - pair[1]
+    return lambda pair, *args: call(f, pair[0], args) - pair[1]

@@ -94,10 +94,6 @@ def find_point(
     if not isinstance(method, Ellipsoid):
         raise TypeError("find_point needs an ellipsoid(...) as its method")
     problem = Problem._plain(None, w0, args, None, None, constraints)
-    # One set serves as the domain, which can give the radius, and may have no interior.
-    regions = [c.region for c in problem.constraints if hasattr(c, "region")]
-    flat_first = sorted(regions, key=lambda region: not isinstance(region, sets.Simplex))
-    problem = problem._replace(domain=flat_first[0]) if regions else problem
     return learn(problem, method, steps=steps, state=state, record_every=record_every)
 
 
@@ -140,7 +136,7 @@ def prepare(
 
 
 def checked_state(problem: Problem, method: Method, state: Any) -> State | None:
-    """Refuse a state that another method, or a problem of another shape, left."""
+    """Refuse a state whose parts or shapes are not those of this method on this problem."""
     if state is not None:
         if not isinstance(state, State):
             raise TypeError(f"state must be a solution's .state, got {type(state).__name__}")
@@ -171,7 +167,11 @@ def solve(
     plan: driver.Plan, problem: Problem, method: Method, state: Any, key: Array, budget: Any
 ) -> Solution:
     """One run, compiled."""
-    state = driver.begin(problem, method, budget) if state is None else state
+    state = (
+        driver.begin(problem, method, budget)
+        if state is None
+        else driver.resume(problem, method, state)
+    )
     state, history = driver.advance(plan, problem, method, state, key, budget)
     return driver.finish(problem, method, state, key, history)
 

@@ -52,6 +52,13 @@ def begin(problem: Problem, method: Method, horizon: Any) -> State:
 
 
 @full_precision()
+def resume(problem: Problem, method: Method, state: State) -> State:
+    """A caller's state, less any verdict that this problem and method do not bear out."""
+    inner = method.bind(problem, state.horizon).resume(state.method, problem, state.t)
+    return state._replace(method=inner)
+
+
+@full_precision()
 def advance(
     plan: Plan, problem: Problem, method: Method, state: State, key: Array, budget: Any = None
 ) -> tuple[State, History | None]:

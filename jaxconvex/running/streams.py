@@ -1,5 +1,6 @@
 """Learning from an iterator of batches, in constant memory."""
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,10 +13,12 @@ from jaxconvex.methods import schedules
 from jaxconvex.methods.custom import as_method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.rows import SparseRows
-from jaxconvex.running import calls
+from jaxconvex.running import calls, driver
 from jaxconvex.running.solution import Solution, State
 
 _PIECE = 4096
+
+_finish = jax.jit(driver.finish)
 
 
 def learn_stream(
@@ -41,8 +44,15 @@ def learn_stream(
     sparse = isinstance(getattr(problem, "rows", None), SparseRows)
     least, batch = max(_PIECE, problem.w0.size // 4) if sparse else _PIECE, method.sampling.batch
     size = -(-least // batch) * batch
+    recent: collections.deque[PyTree] = collections.deque(maxlen=3)
+    seen = 0
     for rows in _regrouped(batches, batch, size, isinstance(problem.data, tuple)):
-        piece = problem.with_data(rows)
+        try:
+            piece = problem.with_data(rows)
+        except ValueError as error:
+            raise ValueError(f"in the stream's rows from {seen} on: {error}") from None
+        recent.append(rows)
+        seen += piece.size
         # The last rows may not fill a mini-batch. They make a smaller one, so none is lost.
         sampling = dataclasses.replace(method.sampling, batch=min(batch, piece.size))
         taker = method if sampling.batch == batch else method._replace(rows=sampling)
@@ -52,7 +62,11 @@ def learn_stream(
         state = jax.block_until_ready(solution.state)
     if solution is None:
         raise ValueError("the stream has no rows")
-    return solution
+    if piece.size == min(seen, size):
+        return solution
+    # A few leftover rows would say little about the risk, or about divergence.
+    last = problem.with_data(_between(jax.tree.map(_joined, *recent), -size, None))
+    return _finish(last, method, state, jax.random.key(0))
 
 
 def _regrouped(batches: Iterable[PyTree], unit: int, size: int, paired: bool) -> Iterator[PyTree]:
@@ -80,7 +94,7 @@ def _on_host(leaf: Any) -> Any:
     return leaf.tocsr(copy=True) if hasattr(leaf, "tocsr") else np.array(leaf)
 
 
-def _between(rows: PyTree, start: int, end: int) -> PyTree:
+def _between(rows: PyTree, start: int, end: int | None) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[start:end], rows)
 
 

@@ -13,7 +13,7 @@ from jaxconvex.maths import arguments
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.gradient import sgd
 from jaxconvex.problems.linear import LinearProblem
-from jaxconvex.problems.problem import Problem, _distribution
+from jaxconvex.problems.problem import Problem, distribution
 from jaxconvex.problems.rows import SparseRows
 from jaxconvex.running import calls
 from jaxconvex.running.solution import Solution
@@ -67,6 +67,8 @@ def choose_step(
     if not sizes:
         raise ValueError("candidates is empty")
     steps, key = calls.prepare(problem, method(sizes[0]), steps, None)[2], calls.as_key(key)
+    if not problem.size:
+        raise ValueError("choose_step needs a problem with rows to hold out")
     weights = np.ones(problem.size) if problem.weights is None else np.asarray(problem.weights)
     shuffler = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     index = shuffler.permutation(np.flatnonzero(weights))[: arguments.count("rows", rows)]
@@ -77,7 +79,7 @@ def choose_step(
     sample, risks = _subsample(problem, index), np.zeros(len(sizes))
     for fold in range(int(folds)):
         held = np.arange(len(index)) % folds == fold
-        train, test = (_distribution(weights[index] * part, len(index)) for part in (~held, held))
+        train, test = (distribution(weights[index] * part, len(index)) for part in (~held, held))
         found = _held_out(method, steps, sample._replace(**train), test, jnp.array(sizes), key)
         risks += np.asarray(found) * weights[index][held].sum() / weights[index].sum()
 

@@ -39,7 +39,7 @@ def of_separator(w: Any, x: Any, y: Any) -> Array:
     return -kinks.maximum(-of_examples(w, x, y))
 
 
-def of_sample(x: Any, y: Any) -> Optimum:
+def of_sample(x: Any, y: Any, *, intercept: bool = False) -> Optimum:
     """A certified bracket on the largest margin of any w, and a unit w that attains `lower`.
 
     The rows are proved separable if `lower` is positive.
@@ -49,7 +49,7 @@ def of_sample(x: Any, y: Any) -> Optimum:
     """
     dtype = jnp.result_type(float)
     with jax.enable_x64():
-        found = widest(linear_problem(losses.perceptron, x, y))
+        found = widest(linear_problem(losses.perceptron, x, y, intercept=intercept))
     return dataclasses.replace(found, w=jnp.asarray(np.asarray(found.w), dtype))
 
 
@@ -155,12 +155,16 @@ def separate(
 ) -> Separation:
     """Find a separating hyperplane by "ellipsoid", "subgradient" descent or cyclic "perceptron".
 
-    By default the budget is what the method's bound calls for, at most 2**30 steps, or 10,000 if
-    the rows are not proved separable. An intercept is the last entry of w.
+    By default the budget is what the method's bound calls for, at most 2**30 steps, or if the rows
+    are not proved separable, 10,000 steps or a perceptron's 1,000 passes.
+    An intercept is the last entry of w.
     """
     arguments.choice("method", method, ("ellipsoid", "subgradient", "perceptron"))
     problem = linear_problem(losses.perceptron, x, y, intercept=intercept)
-    margin, largest, d = widest(problem), float(problem.lipschitz), problem.w0.size
+    largest, d = float(problem.lipschitz), problem.w0.size
+    margin = Optimum(-largest, largest, problem.w0)
+    if problem.size * d <= _DENSE_LIMIT:
+        margin = of_sample(x, y, intercept=intercept)
     ratio = largest / margin.lower if margin.lower > 0 else math.inf
     solver: Method
     if method == "ellipsoid":
@@ -174,8 +178,10 @@ def separate(
     else:
         posed, solver = problem, perceptron()
         bound, needed = ratio**2, problem.size * (ratio**2 + 1)
-    if steps is None:
-        steps = min(math.ceil(needed) + 1, 2**30) if math.isfinite(needed) else 10_000
+    if steps is None and math.isfinite(needed):
+        steps = min(math.ceil(needed) + 1, 2**30)
+    elif steps is None and method != "perceptron":
+        steps = 10_000
     run = learn(posed, solver, steps=steps)
     found = bool(run.status == Status.FOUND)
     # The step that sees a separator makes no cut and no move.

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 from jaxconvex.frontends.estimators import Classifier, Regressor
+from jaxconvex.maths import losses
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(50, 4)) * [1, 10, 0.1, 1] + [0, 0, 0, 100]
@@ -69,6 +70,25 @@ def test_partial_fit_continues_through_a_pickle():
         model = pickle.loads(pickle.dumps(model.partial_fit(X, Y)))
     assert model.n_iter_ == 2000 and model.optimality_gap_ is None
     np.testing.assert_allclose(model.coef_, Ridge(1e-6).fit(X, Y).coef_, rtol=0.1)
+
+
+def test_a_few_more_rows_do_not_undo_a_fit():
+    model = Regressor().fit(X, Y)
+    before = model.score(X, Y)
+    assert model.partial_fit(X[:3], Y[:3]).score(X, Y) > before - 0.005
+
+
+def test_outliers_are_resisted_or_reported():
+    y, x = Y.copy(), X.copy()
+    y[0] = x[0, 1] = 1e6
+    assert Regressor("huber").fit(X, y).score(X, Y) > 0.95 * Regressor().fit(X, Y).score(X, Y)
+    with pytest.warns(ConvergenceWarning, match=r"scale of columns \[1\]"):
+        Regressor().fit(x, Y)
+
+
+@pytest.mark.parametrize("loss", [losses.absolute, losses.huber_with(0.5)])
+def test_the_librarys_losses_survive_a_pickle(loss):
+    assert pickle.loads(pickle.dumps(Regressor(loss))).loss is loss
 
 
 @pytest.mark.parametrize(

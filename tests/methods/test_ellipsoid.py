@@ -107,6 +107,58 @@ def test_lower_bound_is_true_on_random_problems_of_any_scale(d, double):
     assert np.median(sol.value / steepest / np.abs(w0 + way).max(1)) < (1e-12 if double else 1e-4)
 
 
+def test_lower_bound_allows_for_terms_that_cancel():
+    rng = np.random.default_rng(0)
+    c = np.float32(10 ** rng.uniform(-1, 3, (1000, 2)))
+
+    def solve(c):
+        return jc.minimize(lambda w: w @ w - 2 * c @ w + c @ c, c * 0, jc.ellipsoid(2000.0))
+
+    sol = jax.vmap(solve)(c)
+    assert (sol.lower_bound <= 0).all() and (sol.lower_bound > -1e-4 * (c**2).sum(1)).all()
+
+
+def test_values_that_refute_convexity_certify_nothing():
+    sol = jc.minimize(lambda w: -jnp.sum((w - 0.1) ** 2), np.zeros(3), jc.ellipsoid(1.0))
+    assert sol.status == Status.DIVERGED and sol.lower_bound == -np.inf
+
+
+def test_resuming_carries_no_stale_verdict(x64):
+    def distance(w, c):
+        return abs(w - c) - c
+
+    def solve(radius, tol, c, state=None):
+        return jc.minimize(distance, 0.0, jc.ellipsoid(radius, tol), args=(c,), state=state)
+
+    rough = solve(4.0, 0.1, 3.3)
+    assert solve(4.0, 0.1, 3.3, rough.state).steps == rough.steps
+    finer = solve(4.0, 1e-9, 3.3, rough.state)
+    assert (
+        finer.value - finer.lower_bound <= 1e-9 and finer.steps <= solve(4.0, 1e-9, 3.3).steps + 1
+    )
+    for state in (solve(1.0, 0.1, 3.3).state, solve(4.0, 0.1, 1.0).state):
+        sol = solve(4.0, 0.1, 3.3, state)
+        assert sol.status == Status.CONVERGED and sol.lower_bound <= -3.3 <= sol.value
+
+
+def test_a_simplex_among_the_constraints_keeps_its_sum(x64):
+    simplex, method = jc.sets.Simplex, jc.ellipsoid()
+    parts = [jc.sets.Halfspace([1.0, 0, 0], 0.2), simplex()]
+    sol = jc.minimize(lambda w: jnp.sum((w - 2) ** 2), np.zeros(3), method, constraints=parts)
+    np.testing.assert_allclose(sol.w, [0.2, 0.4, 0.4], atol=1e-3)
+    for total, status in [(1.0, Status.FOUND), (2.0, Status.EMPTY)]:
+        assert jc.find_point([simplex(), simplex(total)], np.full(3, 1e6), method).status == status
+
+
+@pytest.mark.parametrize(
+    ("constraint", "message"),
+    [(lambda w: w >= 1, "not a boolean"), (lambda w, b=1.0: w - b, "default of .* 'b'")],
+)
+def test_constraints_that_would_be_misread_are_refused(constraint, message):
+    with pytest.raises(TypeError, match=message):
+        jc.find_point(constraint, 0.0, jc.ellipsoid(9.0), args=(2.0,))
+
+
 def test_a_minimiser_on_the_edge_is_reported_as_such(x64):
     sol = jc.minimize(kink, 0.0, jc.ellipsoid(1.0))
     assert sol.status == Status.ON_EDGE and sol.value == pytest.approx(2, abs=1e-6)

@@ -40,6 +40,16 @@ def test_it_does_not_stop_before_the_rows_are_separated(kind):
         assert (sol.mistakes, sol.steps) == (wrong.sum(), 4 * passes)
 
 
+@pytest.mark.parametrize("kind", ["cyclic", "batch"])
+def test_resuming_on_other_rows_separates_those(kind):
+    x, y = np.arange(1.0, 5)[:, None], np.array([-1, -1, -1, 1])
+    first, other = (jc.linear_problem(jc.losses.perceptron, x, s, intercept=True) for s in (y, -y))
+    done = jc.learn(first, jc.perceptron(kind))
+    assert jc.learn(first, jc.perceptron(kind), state=done.state).steps == done.steps
+    sol = jc.learn(other, jc.perceptron(kind), state=done.state)
+    assert sol.status == Status.FOUND and (-y * (other.x @ sol.w) > 0).all()
+
+
 def test_inseparable_rows_give_a_status_and_the_mean_or_best_weights(x64, rows):
     x, y = rows
     problem, iterates = jc.linear_problem(jc.losses.perceptron, x, y), by_hand(x, y, 500)[0]

@@ -19,6 +19,8 @@ def test_a_stream_equals_one_pass_over_its_rows(x64, rows, form):
     sol = jc.learn_stream(problem, jc.sgd(0.1), ragged(x, y, [1, 1, 700, 4150]))
     np.testing.assert_allclose(sol.w, whole.w, atol=1e-12)
     assert sol.steps == 4200
+    losses = np.maximum(0, 1 - y * (x @ np.asarray(sol.w[:-1]) + float(sol.w[-1])))
+    assert sol.value == pytest.approx(losses[-4096:].mean(), rel=1e-9)
 
 
 def test_a_perceptron_is_fed_a_piece_at_a_time(x64, rows):

@@ -1,6 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy import sparse
 
 import jaxconvex as jc
 
@@ -31,3 +32,8 @@ def test_each_method_separates_within_its_bound_or_says_not(x64, separable, meth
     assert found.separated and (y * (x @ found.w) > 0).all() and 0 < found.steps <= found.bound
     clash = jc.separate(np.vstack([x[1:], x[1]]), np.append(y[1:], -y[1]), method)
     assert not clash.separated and clash.bound == np.inf and clash.margin.upper < 1e-12
+
+
+def test_rows_too_large_for_a_margin_are_still_separated():
+    found = jc.separate(sparse.eye_array(8000, format="csr"), np.ones(8000), "perceptron")
+    assert found.separated and found.steps == 8000 and found.bound == np.inf
