@@ -60,6 +60,7 @@ def _hinted(plain: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return plain(*arguments), sum(jnp.sum(first != 0) for first in firsts)
 
     def with_hint(*arguments: PyTree) -> PyTree:
+        arguments = lax.optimization_barrier(arguments)  # A constant would be folded in, unread.
         result = set_xla_metadata(kernel(*arguments), xla_cpu_small_call="true", inlineable="false")
         return lax.optimization_barrier(result)[0]
 

@@ -50,6 +50,15 @@ def test_the_hint_is_reconsidered_under_vmap():
     np.testing.assert_allclose(run(x), x / 57, rtol=1e-5)
 
 
+def test_a_loss_with_a_loop_of_its_own_compiles():
+    def f(w):
+        return lax.fori_loop(0, 3, lambda i, total: total + (w[i] - 1) ** 2, 0.0)
+
+    method = jc.gd(0.1, output="last")
+    sol = jc.minimize(f, jnp.zeros(3), method, steps=100, domain=jc.sets.Ball(2.0))
+    np.testing.assert_allclose(sol.w, 1, rtol=1e-5)
+
+
 @contextlib.contextmanager
 def as_on_a_gpu():
     """The precision is part of the key of JAX's caches, so these traces stay apart from others."""
