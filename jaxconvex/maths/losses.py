@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxconvex.maths import arguments, kinks
+from jaxconvex.maths.tracing import safe
 
 __all__ = [
     "Loss",
@@ -77,7 +78,8 @@ class Loss:
 
     def slope(self, score: Array, y: Array) -> Array:
         """The subgradient in the score, elementwise."""
-        return jax.grad(lambda s: jnp.sum(self.formula(s, y)))(score)
+        formula = self.formula if self._proved else safe(self.formula)
+        return jax.grad(lambda s: jnp.sum(formula(s, y)))(score)
 
     def check_labels(self, y: ArrayLike) -> None:
         """Refuse labels other than -1 and +1 for a margin loss, unless they are traced."""

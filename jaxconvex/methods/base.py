@@ -93,6 +93,11 @@ class Method(Struct):
         """How rows are drawn, or None if every step sees the whole problem."""
         return None
 
+    @property
+    def feasible(self) -> bool:
+        """Whether the answer always lies in the domain."""
+        return True
+
     def check(self, problem: Problem) -> None:
         """Raise, on the host, if this method cannot run on the problem."""
         if problem.constraints:

@@ -41,6 +41,10 @@ class Descent(Method):
     def sampling(self) -> Sampling | None:
         return self.rows
 
+    @property
+    def feasible(self) -> bool:
+        return self.project
+
     def check(self, problem: Problem) -> None:
         super().check(problem)
         if self.schedule is not None:

@@ -50,7 +50,7 @@ class LinearProblem(Problem):
         self._set(evidence=Evidence(link.convex and link._proved, declared, obstacle))
         self._set(**_constants(link, self.rows, self.y, self.domain, self.l2))
 
-    def with_data(self, data: Any) -> Self:
+    def _with_rows(self, data: Any) -> Self:
         x, y = data
         rows, y = _checked(self.link, x, y, self.intercept)
         if rows.shape[1] != self.w0.size:
@@ -76,6 +76,9 @@ class LinearProblem(Problem):
         if drawn is not None:
             return self.value_and_grad(w, drawn)[0]
         return self.average(self.link.formula(self.rows @ w, self.y)) + self._ridge(w)
+
+    def losses(self, w: Array) -> Array:
+        return self.link.formula(self.rows @ w, self.y) + self._ridge(w)
 
     def value_and_grad(self, w: Array, drawn: Drawn | None = None) -> tuple[Array, Array]:
         if drawn is None:
@@ -152,7 +155,8 @@ def _squares(rows: Rows) -> Array:
 
 @jax.jit(static_argnums=0)
 def _constants(link: Loss, rows: Rows, y: Array, domain: sets.ConvexSet, l2: Any) -> dict[str, Any]:
-    norms = jnp.sqrt(rows.squares())
+    underflow = rows.shape[1] * jnp.finfo(y.dtype).tiny * jnp.any(rows.values != 0)
+    norms = jnp.sqrt(rows.squares() + underflow)
     largest = domain.farthest(jnp.zeros(rows.shape[1], y.dtype))
     # A convex link has its largest value and slope at an end of the interval of scores.
     ends = jnp.where(norms == 0, 0, largest * norms) * jnp.array([[-1], [1]], y.dtype)
@@ -164,6 +168,6 @@ def _constants(link: Loss, rows: Rows, y: Array, domain: sets.ConvexSet, l2: Any
     return dict(
         lipschitz=jnp.where(norms == 0, 0, slopes * norms).max() + pull,
         smoothness=jnp.where(norms == 0, 0, link.smoothness * norms**2).max() + l2,
-        strong_convexity=l2,
+        strong_convexity=l2 if link.convex else 0.0,
         loss_range=(0.0, high + jnp.where(pull == 0, 0, pull * largest / 2)),
     )

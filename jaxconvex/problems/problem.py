@@ -1,6 +1,7 @@
 """A loss, a distribution and a domain, with the constants that the theory needs."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -32,11 +33,16 @@ class Drawn(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """Whether convexity is proved, or what stopped the proof, and what the user only declared."""
+    """Whether convexity is proved, or what stopped the proof, and what the user only declared.
+
+    `program` is a digest of the loss as it was traced. It is compiled in, so a function that has
+    since read another global does not run as its earlier self.
+    """
 
     convex: bool = False
     declared: frozenset[str] = frozenset()
     obstacle: str | None = None
+    program: bytes = b""
 
 
 class Problem(Struct):
@@ -114,7 +120,7 @@ class Problem(Struct):
         if optimum is not None:
             known["optimum"] = _interval("optimum", optimum)
         if minimiser is not None:
-            known["minimiser"] = arguments.arrays("minimiser", minimiser, floating=True)
+            known["minimiser"] = self._member("minimiser", minimiser)
         declared = frozenset(known) | ({"convex"} if convex else set())
         self._set(**known, evidence=Evidence(declared=declared))
         self._derive()
@@ -158,13 +164,30 @@ class Problem(Struct):
         self._set(loss_range=(-math.inf, math.inf), evidence=Evidence())
         self._set(**distribution(weights, self.size))
 
+    def _member(self, name: str, w: PyTree) -> PyTree:
+        w = arguments.arrays(name, w, floating=True)
+        if (found := jax.tree.map(jnp.shape, w)) != (wanted := jax.tree.map(jnp.shape, self.w0)):
+            raise ValueError(f"{name} must be shaped like w0, {wanted}, got {found}")
+        inside = self.domain.contains(w)
+        if not arguments.is_traced(inside) and not inside:
+            raise ValueError(f"{name} lies outside the domain")
+        return w
+
     def _derive(self) -> None:
         """Fill in what can be proved and was not declared."""
         key = jax.random.key(0)
         # Tracing checks that the loss is a scalar, and shows whether it closes over a tracer.
-        program = jax.make_jaxpr(lambda p: p.pointwise(p.w0, p.draw_one(key)))(self)
+        program = jax.make_jaxpr(
+            lambda p, key: (p.pointwise(p.w0, p.draw_one(key)), p.exact_risk and p.mean_loss(p.w0))
+        )(self, key)
         if arguments.is_traced((self, key, program.consts)):
             return
+        digest = hashlib.sha256(str(program).encode())
+        for constant in program.consts:
+            is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
         like = self.draw_one(key) if self.sampler else None
         found = tracing.analyze(
             self.loss, self.w0, domain=self.domain, rows=self.data, like=like, args=self.args
@@ -177,7 +200,7 @@ class Problem(Struct):
         declared = self.evidence.declared
         derived = {name: value for name, value in values.items() if name not in declared}
         convex = found.curvature in ("constant", "affine", "convex")
-        self._set(**derived, evidence=Evidence(convex, declared, found.reason))
+        self._set(**derived, evidence=Evidence(convex, declared, found.reason, digest.digest()))
 
     def on(self, domain: sets.ConvexSet) -> Self:
         """The same problem on another domain, with its derived constants derived again."""
@@ -186,7 +209,11 @@ class Problem(Struct):
         return other
 
     def with_data(self, data: Any) -> Self:
-        """The same problem on other rows, of equal weight. It keeps the constants it has."""
+        """The same problem on other rows, of equal weight, with its constants derived again."""
+        return self._with_rows(data).on(self.domain)
+
+    def _with_rows(self, data: Any) -> Self:
+        """Other rows under the constants it has, which is enough to take steps."""
         return self._replace(data=_checked_rows(data), sampler=None, weights=None, thresholds=None)
 
     @property
@@ -251,7 +278,11 @@ class Problem(Struct):
             raise ValueError("the risk of a sampler is unknown: give Problem a risk=")
         if self.data is None:
             return self.pointwise(w, None)
-        return self.average(jax.vmap(self.pointwise, (None, 0))(w, self.data))
+        return self.average(self.losses(w))
+
+    def losses(self, w: PyTree) -> Array:
+        """The loss of each row."""
+        return jax.vmap(self.pointwise, (None, 0))(w, self.data)
 
     def value_and_grad(self, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, PyTree]:
         """`mean_loss` and a subgradient, which is NaN wherever the value is not finite."""

@@ -37,10 +37,9 @@ def choose(problem: Problem, method: Method, state: PyTree, steps: int, n: int) 
     devices, d = jax.device_count(), entries(problem.w0)
     rows = problem.rows if isinstance(problem, LinearProblem) else None
     sparse = isinstance(rows, SparseRows)
-    whole = max(entries(problem.data), 1024 * d * problem.estimates_risk, d)
+    whole, losses = _whole(problem), risk_entries(problem)
     width = rows.typical if isinstance(rows, SparseRows) and problem.penalty is None else d
     step = 32 + (method.sampling.batch * width if method.sampling else whole + entries(state))
-    losses = whole if sparse or rows is None else problem.size
     if not on_cpu():
         # A trial holds its state, a block of drawn rows and a step's temporaries, several times.
         memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) // 4
@@ -55,6 +54,17 @@ def choose(problem: Problem, method: Method, state: PyTree, steps: int, n: int) 
     chunk = max(min(share, _power_below(_CHUNK_WORK // each), 2**14), lanes)
     leg = max(4 * _CHUNK_WORK // (lanes * step), 64 * d * sparse, 1)
     return Layout(chunk, lanes, leg, min(chunk, _power_below(_RISK_ENTRIES // losses)), workers)
+
+
+def risk_entries(problem: Problem) -> int:
+    """About how much memory the risk of one w takes, in entries."""
+    dense = isinstance(problem, LinearProblem) and not isinstance(problem.rows, SparseRows)
+    return problem.size if dense else _whole(problem)
+
+
+def _whole(problem: Problem) -> int:
+    d = entries(problem.w0)
+    return max(entries(problem.data), 1024 * d * problem.estimates_risk, d)
 
 
 def _lanes(problem: Problem, method: Method, d: int, sparse: bool) -> int:

@@ -48,7 +48,7 @@ def learn_stream(
     seen = 0
     for rows in _regrouped(batches, batch, size, isinstance(problem.data, tuple)):
         try:
-            piece = problem.with_data(rows)
+            piece = problem._with_rows(rows)
         except ValueError as error:
             raise ValueError(f"in the stream's rows from {seen} on: {error}") from None
         recent.append(rows)
@@ -65,7 +65,7 @@ def learn_stream(
     if piece.size == min(seen, size):
         return solution
     # A few leftover rows would say little about the risk, or about divergence.
-    last = problem.with_data(_between(jax.tree.map(_joined, *recent), -size, None))
+    last = problem._with_rows(_between(jax.tree.map(_joined, *recent), -size, None))
     return _finish(last, method, state, jax.random.key(0))
 
 

@@ -106,7 +106,7 @@ def _held_out(
 
 def _subsample(problem: Problem, index: np.ndarray) -> Problem:
     if not isinstance(problem, LinearProblem):
-        return problem.with_data(jax.tree.map(lambda a: np.asarray(a)[index], problem.data))
+        return problem._with_rows(jax.tree.map(lambda a: np.asarray(a)[index], problem.data))
     if isinstance(x := problem.x, SparseRows):
         from scipy import sparse
 
@@ -114,4 +114,4 @@ def _subsample(problem: Problem, index: np.ndarray) -> Problem:
     else:
         x = np.asarray(x)
     # The rows already hold the intercept's column.
-    return problem._replace(intercept=False).with_data((x[index], np.asarray(problem.y)[index]))
+    return problem._replace(intercept=False)._with_rows((x[index], np.asarray(problem.y)[index]))

@@ -13,6 +13,7 @@ from jaxconvex.maths import arguments
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.custom import as_method
 from jaxconvex.methods.schedules import Schedule
+from jaxconvex.problems.constraints import takes
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.solution import Solution
 from jaxconvex.theory.constants import Constants
@@ -74,6 +75,7 @@ class Bound:
             raise ValueError('delta goes with kind="probability", and only with it')
         if self.delta is not None:
             arguments.probability("delta", self.delta)
+        object.__setattr__(self, "hypotheses", tuple(self.hypotheses))
         if not all(isinstance(h, Hypothesis) for h in self.hypotheses):
             raise TypeError("hypotheses must be a list of values from jaxconvex.hypotheses")
 
@@ -133,7 +135,8 @@ class Bound:
         method = self.method if instead is None else instead
         if method is None:
             raise ValueError(f"{self.name} prescribes no method: pass method=")
-        return as_method(method(c, steps) if callable(method) else method, c.problem)
+        is_rule = callable(method) and takes(method, 2)
+        return as_method(method(c, steps) if is_rule else method, c.problem)
 
 
 def first_step(method: Method, problem: Problem, steps: int) -> float | None:

@@ -38,14 +38,19 @@ class Constants:
 
     @functools.cached_property
     def B(self) -> float:
-        """The largest distance from the start to the domain; if unbounded, to a minimiser."""
+        """The largest distance from the start to the domain; if unbounded, to a minimiser.
+
+        A point stands for one if it leaves at most 1e-8 of the start's excess.
+        """
         if math.isfinite(radius := float(self.problem.radius)):
             return radius
         if (w := self.problem.minimiser) is None:
             if self.problem.estimates_risk:
                 return math.inf
-            found = optimum(self.problem._replace(optimum=None), tol=1e-12)
-            if not found.gap <= 1e-8 * (1 + abs(found.upper)):
+            start = float(self.problem.risk(self.problem.start))
+            tol = 1e-12 * abs(start) if 0 < abs(start) < 1 else 1e-12
+            found = optimum(self.problem._replace(optimum=None), tol=tol)
+            if not found.gap <= 1e-8 * (start - found.upper) + max(tol, 1e-12 * abs(found.upper)):
                 return math.inf
             w = found.w
         return float(np.linalg.norm(np.asarray(flat(w) - flat(self.problem.start), float)))

@@ -73,7 +73,10 @@ class Accelerated(Certifier):
         here = _model(problem, fista.ahead, smoothing)
         x = _proximal(problem, fista.ahead - step * here.grad, step)
         there, move = _model(problem, x, smoothing), x - fista.ahead
-        lower = _least(problem, fista.ahead, here.minorant, here.grad, bracket.upper, step)
+        # The point ahead may lie off the domain, where only the library's losses are surely convex.
+        ours = isinstance(problem, LinearProblem) and problem.link._proved
+        point, tangent = (fista.ahead, here) if ours else (x, there)
+        lower = _least(problem, point, tangent.minorant, tangent.grad, bracket.upper, step)
         tighter = bracket.tightened(lower, problem.penalised(there.value, x), x)
         idle = jnp.where(
             (tighter.lower > bracket.lower) | (tighter.upper < bracket.upper), 0, idle + 1

@@ -6,11 +6,14 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from jaxconvex.maths import sets
+from jaxconvex.maths.trees import PyTree
+from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Problem
 from jaxconvex.theory import checks
 
@@ -71,7 +74,7 @@ def declared(problem: Problem, name: str, key: Array, *, everywhere: bool = Fals
     if name != "loss_range":
         return constant(problem, name, key, everywhere=everywhere)
     low, high = problem.loss_range
-    values = np.asarray(_losses_at_random(problem, key))
+    values = np.asarray(_losses_at_random(problem, _suspects(problem, key), key))
     slack = 8 * np.finfo(values.dtype).eps * np.abs(values)
     if (outside := (values < low - slack) | (values > high + slack)).any():
         return Support(
@@ -80,22 +83,52 @@ def declared(problem: Problem, name: str, key: Array, *, everywhere: bool = Fals
     return Support("declared", f"[{low:g}, {high:g}]; no loss outside it in {len(values):,} tries")
 
 
-@jax.jit
-def _losses_at_random(problem: Problem, key: Array) -> Array:
-    def one(key: Array) -> Array:
-        for_z, for_size, for_w = jax.random.split(key, 3)
-        size = 10 ** jax.random.uniform(for_size, minval=-2, maxval=2)
-        noise = optax.tree.random_like(for_w, problem.w0)
-        w = jax.tree.map(lambda a, b: (a + size * b).astype(a.dtype), problem.w0, noise)
-        return problem.pointwise(problem.domain.project(w), problem.draw_one(for_z))
+def _point(problem: Problem, key: Array) -> PyTree:
+    """A point of the domain, at a random scale."""
+    for_size, for_w = jax.random.split(key)
+    size = 10 ** jax.random.uniform(for_size, minval=-2, maxval=2)
+    noise = optax.tree.random_like(for_w, problem.w0)
+    w = jax.tree.map(lambda a, b: (a + size * b).astype(a.dtype), problem.w0, noise)
+    return problem.domain.project(w)
 
-    return jax.lax.map(one, jax.random.split(key, 1000), batch_size=50)
+
+@jax.jit
+def _suspects(problem: Problem, key: Array) -> Array | None:
+    """The rows whose losses are most extreme in height, slope and bend along a few chords."""
+
+    def along(key: Array) -> Array:
+        a, b = (_point(problem, k) for k in jax.random.split(key))
+        points = jax.tree.map(lambda a, b: jnp.stack([a, (a + b) / 2, b]), a, b)
+        first, middle, last = lax.map(problem.losses, points)
+        signs = jnp.stack([first, last - first, first + last - 2 * middle])
+        signs = signs if problem.weights is None else jnp.where(problem.weights > 0, signs, jnp.nan)
+        return jnp.nanargmax(jnp.concatenate([signs, -signs]), 1)
+
+    return lax.map(along, jax.random.split(key, 8)).ravel() if problem.size else None
+
+
+def _draw(problem: Problem, suspects: Array | None, key: Array) -> PyTree:
+    """Half the time a suspect, since chance alone would miss one bad row among thousands."""
+    if suspects is None:
+        return problem.draw_one(key)
+    for_row, for_choice = jax.random.split(key)
+    usual = problem.draw(Sampling(), for_row, jnp.zeros(1, int)).items[0, 0]
+    choice = jax.random.choice(for_choice, jnp.append(suspects, jnp.full_like(suspects, -1)))
+    return problem.example(jnp.where(choice < 0, usual, choice))
+
+
+@jax.jit
+def _losses_at_random(problem: Problem, suspects: Array | None, key: Array) -> Array:
+    def one(key: Array) -> Array:
+        for_z, for_w = jax.random.split(key)
+        return problem.pointwise(_point(problem, for_w), _draw(problem, suspects, for_z))
+
+    return lax.map(one, jax.random.split(key, 1000), batch_size=50)
 
 
 def _search(check: Any, problem: Problem, key: Array) -> checks.Finding:
-    return check(
-        problem.pointwise, problem.start, key=key, domain=problem.domain, draw=problem.draw_one
-    )
+    draw = functools.partial(_draw, problem, _suspects(problem, key))
+    return check(problem.pointwise, problem.start, key=key, domain=problem.domain, draw=draw)
 
 
 _SYMBOLS = {"lipschitz": "rho", "smoothness": "beta", "strong_convexity": "mu"}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxconvex.maths import sets
 from jaxconvex.problems.linear import LinearProblem
@@ -43,7 +44,11 @@ class Hypothesis:
 
     def __call__(self, c: Constants) -> Support:
         answer = self.test(c)
-        return answer if isinstance(answer, Support) else proved_if(answer, "", "its test failed")
+        if isinstance(answer, Support):
+            return answer
+        if np.asarray(answer).dtype != bool:
+            raise TypeError(f"the test of {self.name!r} must return a boolean, got {answer!r}")
+        return proved_if(answer, "", "its test failed")
 
 
 def _constant(title: str, name: str, everywhere: bool = False) -> Hypothesis:

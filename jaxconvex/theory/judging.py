@@ -7,15 +7,17 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxconvex.maths import sets
+from jaxconvex.maths.trees import PyTree, all_finite, widen
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.calls import is_random
+from jaxconvex.running.layout import risk_entries
 from jaxconvex.running.trials import chunks
 from jaxconvex.theory import intervals
-from jaxconvex.theory.claims import EXCESS, Bound, first_step
+from jaxconvex.theory.claims import Bound, first_step
 from jaxconvex.theory.optimum import Optimum
 from jaxconvex.theory.ranges import risk_range
 from jaxconvex.theory.report import Check, Verdict
@@ -50,14 +52,11 @@ class Experiment:
 
     def __post_init__(self) -> None:
         self.random, self.range = is_random(self.problem, self.method), self.bound.quantity.limits
-        self.inside = False
-        if self.best:
-            region = self.method.reach(self.problem, self.steps)
-            stays = region is self.problem.domain or isinstance(self.problem.domain, sets.Whole)
-            self.inside = stays and not self.problem.estimates_risk
-            if self.random and self.bound.kind == "expectation":
-                low, high = risk_range(self.problem, region)
-                self.range = max(low, self.best.lower) if self.inside else low, high
+        self.feasible = self.method.feasible or isinstance(self.problem.domain, sets.Whole)
+        if self.best and self.random and self.bound.kind == "expectation":
+            self.range = risk_range(self.problem, self.method.reach(self.problem, self.steps))
+        if self.best and self.feasible and not self.problem.estimates_risk:
+            self.range = max(self.range[0], self.best.lower), self.range[1]
         self.ranged = all(map(math.isfinite, self.range))
 
     def run(self, key: Array, n: int | None, early: bool) -> Check:
@@ -89,27 +88,42 @@ class Experiment:
 
     def _measure(self, source: Iterator) -> Iterator[np.ndarray]:
         """For each run: the quantity, whether it may yet grow or shrink, and its rounding error."""
-        quantity, rho = self.bound.quantity, float(self.problem.lipschitz)
+        quantity = self.bound.quantity
         for runs in source:
+            leaves = [leaf.reshape(len(runs.value), -1) for leaf in jax.tree.leaves(runs.w)]
+            eps = _ULPS * max(float(np.finfo(leaf.dtype).eps) for leaf in leaves)
             values = np.asarray(quantity.of(runs, self.problem))
+            if self.best and values.dtype != float and not self.problem.estimates_risk:
+                # In float32, terms that cancel can hide more than the whole bound.
+                with jax.enable_x64():
+                    precise = np.asarray(_risks(self.problem, runs.w))
+                values = np.where(np.isfinite(values), precise, values)
             if values.shape != runs.status.shape:
                 raise ValueError(f"{quantity.name} must be one number for each run: {values.shape}")
             broken = ~np.isfinite(values) | (runs.status == Status.DIVERGED)
-            leaves = [leaf.reshape(len(values), -1) for leaf in jax.tree.leaves(runs.w)]
-            size = np.abs(np.where(broken, 0, values))
-            if quantity is EXCESS and math.isfinite(rho):  # Rounding w moves the risk this much.
+            sound = np.where(broken, 0, values)
+            rounding = eps * (np.abs(sound) + abs(self.limit))
+            if self.best:
                 norms = np.sqrt(sum(np.square(leaf, dtype=float).sum(1) for leaf in leaves))
-                size = size + rho * np.nan_to_num(norms, posinf=0)
-            eps = max(np.finfo(leaf.dtype).eps for leaf in leaves)
+                rounding += self._swing(eps * np.where(broken, 0, norms), sound - self.best.upper)
             yield np.column_stack(
                 [
                     np.where(broken, np.inf, values),
                     runs.status
                     != (runs.status if quantity.final_at is None else quantity.final_at),
                     runs.status == Status.OUT_OF_PRECISION,
-                    _ULPS * eps * (size + abs(self.limit)),
+                    rounding,
                 ]
             )
+
+    def _swing(self, distance: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        """How much the risk changes when w moves this far, as it does by being rounded."""
+        rho, beta = float(self.problem.lipschitz), float(self.problem.smoothness)
+        if math.isfinite(rho):
+            return rho * distance
+        if math.isfinite(beta):
+            return distance * (np.sqrt(2 * beta * np.maximum(excess, 0)) + beta * distance / 2)
+        return 0 * distance
 
     def _judge(
         self, values: np.ndarray, unfinished: np.ndarray, blunt: np.ndarray, rounding: np.ndarray
@@ -125,7 +139,9 @@ class Experiment:
         verdict = decide(self.limit, lower, upper, allowance)
         if verdict == Verdict.INCONCLUSIVE and not note:
             note = self._why_undecided(least[1] - least[0], allowance)
-        if refutation := self._refutation(values[np.isfinite(values)], allowance):
+        if diverged:
+            note = f"{diverged} of the trials diverged, and count as infinite."
+        if refutation := self._refutation(values, upper, allowance):
             verdict, note = Verdict.INAPPLICABLE, refutation
         middle = [end for end in least if math.isfinite(end)]
         return Check(
@@ -144,7 +160,7 @@ class Experiment:
             and self.random
             and not self.ranged
             and self.bound.kind == "expectation",
-            f"{diverged} of the trials diverged, and count as infinite." if diverged else note,
+            note,
         )
 
     def _limits(self, values: np.ndarray, diverged: int) -> tuple[float, float, float, str]:
@@ -181,15 +197,32 @@ class Experiment:
             return "The interval still holds the bound: more trials may decide."
         return "The bound lies within the bracket's width of the measured value."
 
-    def _refutation(self, values: np.ndarray, allowance: float) -> str:
-        """A value outside what was taken for proved shows that a declaration is false."""
-        low, high = self.range
-        if self.best and self.inside:
-            low = max(low, self.best.lower)
-        outside = values[(values < low - allowance) | (values > high + allowance)]
-        if not outside.size:
-            return ""
-        return (
-            f"A run gave {outside[0]:.8g}, outside [{low:.8g}, {high:.8g}]: the optimum, a range "
-            "or a constant is wrong."
-        )
+    def _refutation(self, values: np.ndarray, upper: float, allowance: float) -> str:
+        """What the runs show to be false, of all that was taken for granted."""
+        problem, (low, high), finite = self.problem, self.range, values[np.isfinite(values)]
+        outside = finite[(finite < low - allowance) | (finite > high + allowance)]
+        if outside.size:
+            return (
+                f"A run gave {outside[0]:.8g}, outside [{low:.8g}, {high:.8g}]: the optimum, a "
+                "range or a constant is wrong."
+            )
+        if self.best and self.feasible and upper < -allowance:
+            return "The runs beat the declared optimum."
+        if (
+            self.best
+            and finite.size < values.size
+            and not (problem.estimates_risk or _starts(problem))
+        ):
+            return "No finite subgradient was found at the start: see jaxconvex.subgradient there."
+        return ""
+
+
+@jax.jit
+def _risks(problem: Problem, w: PyTree) -> Array:
+    lanes = min(max(2**22 // risk_entries(problem), 1), 256)
+    return lax.map(widen(problem).risk, widen(w), batch_size=lanes)
+
+
+@jax.jit
+def _starts(problem: Problem) -> Array:
+    return all_finite(problem.value_and_grad(problem.start))

@@ -27,7 +27,7 @@ class Optimum:
     """lower <= the best value <= upper, and a point `w` that attains one end.
 
     `basis` says what the bracket rests on: convexity that was "proved", "declared" or only
-    "sampled". It is "declared" too if the problem gave its own optimum.
+    "sampled". It is at best "declared" if the problem declared its optimum, range or mu.
     """
 
     lower: float
@@ -54,12 +54,15 @@ def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Opti
     if problem.estimates_risk:
         raise ValueError("the least risk of a sampler needs risk= or optimum= in its Problem")
     if problem.minimiser is not None:
-        least = float(problem.risk(problem.minimiser))
+        with jax.enable_x64():
+            least = float(widen(problem).risk(widen(problem.minimiser)))
         return Optimum(least, least, problem.minimiser, "declared")
     key = jax.random.key(0)
     convex = evidence.convex(problem, key)
     if not evidence.declared(problem, "strong_convexity", key).met:
         problem = problem._replace(strong_convexity=0.0)
+    if not evidence.declared(problem, "loss_range", key).met:
+        problem = problem._replace(loss_range=(-math.inf, math.inf))
     with jax.enable_x64():
         runs = _solve(widen(problem), tol, steps, convex.met)
         best = min(runs, key=lambda run: (math.isnan(run.value), float(run.value)))
@@ -73,7 +76,10 @@ def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Opti
             f"a lower bound of {lower:g} exceeds an attained risk of {upper:g}: the loss is not "
             "convex, or a declared constant is wrong"
         )
-    return Optimum(min(lower, upper), upper, w, convex.basis if convex.met else "proved")
+    basis = convex.basis if convex.met else "proved"
+    if basis == "proved" and problem.evidence.declared & {"loss_range", "strong_convexity"}:
+        basis = "declared"
+    return Optimum(min(lower, upper), upper, w, basis)
 
 
 def _solve(problem: Problem, tol: float, steps: int, convex: bool) -> list[Solution]:

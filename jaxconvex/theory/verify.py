@@ -60,7 +60,7 @@ def verify(
     supports = bound._supports(c)
     cases, best = [], None
     if _all_met(supports):
-        limits = {T: float(bound.value(c, T)) for T in horizons}
+        limits = {T: _value(bound, c, T) for T in horizons}
         if not all(map(math.isfinite, limits.values())):
             supports["finite bound"] = Support("unmet", "its formula is not finite on this problem")
     if _all_met(supports):
@@ -97,6 +97,13 @@ def _each(name: str, given: Any, check: Any) -> list[Any]:
     if not values:
         raise ValueError(f"{name} is empty")
     return values
+
+
+def _value(bound: Bound, c: Constants, steps: int) -> float:
+    try:
+        return float(bound.value(c, steps))
+    except ZeroDivisionError:
+        return math.inf
 
 
 def _all_met(supports: dict[str, Support]) -> bool:

@@ -116,3 +116,29 @@ def test_a_loss_may_close_over_a_traced_value():
         return jc.learn(problem, jc.gd(0.25, output="last"), steps=2).w
 
     assert jax.grad(last)(1.0) == jax.jit(last)(1.0) == 0.75
+
+
+def test_a_new_problem_sees_what_its_loss_now_reads():
+    settings = {}
+
+    def loss(w):
+        return settings["scale"] * w + settings["table"][0]
+
+    for settings["scale"], settings["table"] in [
+        (1, np.ones(2)),
+        (2, np.ones(2)),
+        (2, np.zeros(2)),
+    ]:
+        assert jc.Problem(loss, None, 0.0).risk(1.0) == loss(1.0)
+
+
+def test_other_rows_get_their_own_constants():
+    problem = jc.linear_problem(jc.losses.hinge, [[3.0, 4.0]], [1])
+    assert problem.with_data(([[6.0, 8.0]], [1])).lipschitz == 10
+    assert problem.with_data(([[6e-25, 8e-25]], [1])).lipschitz >= 1e-24
+
+
+@pytest.mark.parametrize(("w", "message"), [(3.0, "outside the domain"), ([0.0], "shaped like")])
+def test_a_minimiser_is_checked(w, message):
+    with pytest.raises(ValueError, match=message):
+        jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(1.0), minimiser=w)

@@ -80,3 +80,16 @@ def test_the_proved_range_holds_and_beats_the_crude_one(rows):
         w *= 5 / np.linalg.norm(w, axis=1, keepdims=True)
     worst = np.maximum(0, 1 - y * (w @ x.T)).mean(1).max()
     assert low == 0 and worst <= high < 1.2 * worst < 6
+
+
+def test_tangents_are_taken_only_where_the_loss_is_convex():
+    def loss(w):
+        return w[0] ** 3 + w[0] + 0.01 * (w[1] ** 2 - w[1] + 0.25)
+
+    best = jc.optimum(jc.Problem(loss, None, np.array([5, 0.5]), domain=jc.sets.Box(0, np.inf)))
+    assert best.lower <= 1e-15 and best.gap <= 1e-6
+
+
+def test_a_false_floor_is_not_believed():
+    best = jc.optimum(jc.Problem(lambda w: w**2 - 2 * w, None, 0.0, loss_range=(0, np.inf)))
+    assert best.lower <= -1 <= best.upper + 1e-12 and best.basis == "declared"

@@ -113,9 +113,33 @@ def test_the_constants_of_a_users_loss_are_only_declared(rows, key, change, unme
     assert report.verdict == "inapplicable" and not report.hypotheses[unmet].met
 
 
-def test_a_declared_optimum_that_a_run_beats_is_refuted(key):
+@pytest.mark.parametrize("method", [None, jc.ellipsoid()])
+def test_a_declared_optimum_that_a_run_beats_is_refuted(key, method):
     problem = jc.Problem(jnp.abs, None, 1.0, domain=jc.sets.Ball(1.0), optimum=0.9)
-    assert jc.verify(bounds.gd_lipschitz, problem, steps=100, key=key).verdict == "inapplicable"
+    report = jc.verify(bounds.gd_lipschitz, problem, steps=100, key=key, method=method)
+    assert report.verdict == "inapplicable"
+
+
+def test_one_concave_row_among_thousands_is_found(key):
+    z = np.where(np.arange(20_000) == 7, -1.0, 1.0)
+    problem = jc.Problem(lambda w, z: z * w**2, z, 0.0, domain=jc.sets.Ball(1.0))
+    assert not jc.verify(bounds.gd_lipschitz, problem, key=key).hypotheses["convex"].met
+
+
+def test_float32_neither_hides_nor_invents_a_violation(key):
+    """Each step halves the distance to 1000, so 13 leave an excess of 0.0149."""
+    problem = jc.Problem(lambda w: w * w - 2000 * w + 1e6, None, 0.0, minimiser=1000.0)
+    false = jc.Bound("false", lambda c, T: 1e-4, jc.gd(0.25, output="last"), kind="always")
+    check = jc.verify(false, problem, steps=13, key=key).checks[0]
+    assert check.verdict == "violated" and check.estimate == pytest.approx(1e6 / 4**13, rel=1e-3)
+    true = jc.Bound("true", lambda c, T: 1e6 * 0.81**T, jc.gd(0.05, output="last"), kind="always")
+    assert jc.verify(true, problem, steps=300, key=key).verdict == "inconclusive"
+
+
+def test_a_missing_subgradient_is_no_violation(key):
+    problem = jc.Problem(lambda w: -jnp.sqrt(w), None, 0.0, domain=jc.sets.Box(0, 1), optimum=-1)
+    claim = jc.Bound("mine", lambda c, T: 1.0, jc.gd(0.1), kind="always")
+    assert jc.verify(claim, problem, steps=10, key=key).verdict == "inapplicable"
 
 
 def test_unproved_convexity_is_reported_as_sampled(key):
