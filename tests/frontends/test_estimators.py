@@ -10,6 +10,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from jaxconvex.frontends.estimators import Classifier, Regressor
 from jaxconvex.maths import losses
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 rng = np.random.default_rng(0)
 X = rng.normal(size=(50, 4)) * [1, 10, 0.1, 1] + [0, 0, 0, 100]
 Y = X @ [1, 0.2, -5, 1] + rng.normal(size=50)

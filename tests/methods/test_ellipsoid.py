@@ -123,7 +123,7 @@ def test_values_that_refute_convexity_certify_nothing():
     assert sol.status == Status.DIVERGED and sol.lower_bound == -np.inf
 
 
-def test_resuming_carries_no_stale_verdict(x64):
+def test_resuming_carries_no_stale_verdict(quick_compile, x64):
     def distance(w, c):
         return abs(w - c) - c
 
@@ -159,7 +159,7 @@ def test_constraints_that_would_be_misread_are_refused(constraint, message):
         jc.find_point(constraint, 0.0, jc.ellipsoid(9.0), args=(2.0,))
 
 
-def test_a_minimiser_on_the_edge_is_reported_as_such(x64):
+def test_a_minimiser_on_the_edge_is_reported_as_such(quick_compile, x64):
     sol = jc.minimize(kink, 0.0, jc.ellipsoid(1.0))
     assert sol.status == Status.ON_EDGE and sol.value == pytest.approx(2, abs=1e-6)
 
@@ -169,7 +169,7 @@ def test_start_at_the_optimum_stops_at_once(x64):
     assert (sol.status, sol.steps, sol.value) == (Status.CONVERGED, 1, 0)
 
 
-def test_budget_and_resumption(x64):
+def test_budget_and_resumption(quick_compile, x64):
     whole = jc.minimize(three_pieces, np.zeros(2), method := jc.ellipsoid(10.0))
     part = jc.minimize(three_pieces, np.zeros(2), method, steps=20)
     assert part.status == Status.OUT_OF_STEPS and part.lower_bound < 1.9522245 < part.value
@@ -190,7 +190,7 @@ def test_central_cuts_follow_the_textbook_update(x64):
     assert 2 * state.log_radius == pytest.approx(np.linalg.slogdet(shape)[1] / 2)
 
 
-def test_pytree_on_a_simplex_and_the_reductions(x64):
+def test_pytree_on_a_simplex_and_the_reductions(quick_compile, x64):
     def f(w):
         return jnp.sum((w["a"] - jnp.array([0.9, -0.4])) ** 2) + (w["b"] - 0.5) ** 2
 
@@ -208,7 +208,7 @@ def test_pytree_on_a_simplex_and_the_reductions(x64):
     assert point.status == Status.FOUND and three_pieces(point.w) <= 1.96
 
 
-def test_feasibility_statuses(x64):
+def test_feasibility_statuses(quick_compile, x64):
     def search(offset, inner, steps):
         """The unit disc, w_0 >= offset, and an oracle for w_1 >= 0."""
         upper = jc.SeparationOracle(lambda w: (w[1] >= 0, jnp.array([0.0, 1.0])))

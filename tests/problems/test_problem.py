@@ -6,6 +6,8 @@ from scipy import sparse
 
 import jaxconvex as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 X, Y = np.array([[3.0, 4.0], [0.0, 1.0]]), np.array([1, -1])
 
 

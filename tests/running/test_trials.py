@@ -41,7 +41,7 @@ def test_chunks_and_legs_change_nothing(x64, key, rows, monkeypatch):
     np.testing.assert_allclose(cut.history.value[:, -1], cut.value)
 
 
-def test_new_data_step_radius_or_key_compiles_nothing(rows, compilations):
+def test_new_data_step_radius_or_key_compiles_nothing(quick_compile, rows, compilations):
     def run(scale, step, radius, seed):
         problem, key = hinge((scale * rows[0], rows[1]), radius), jax.random.key(seed)
         one = jc.learn(problem, jc.sgd(step), steps=200, key=key)
@@ -112,7 +112,7 @@ def test_devices_and_hosts_give_the_same_results_in_order(x64, key, rows, tmp_pa
             worker.kill()
 
 
-def test_an_interrupt_cancels_the_remaining_work(key, rows, monkeypatch):
+def test_an_interrupt_cancels_the_remaining_work(quick_compile, key, rows, monkeypatch):
     reports = []
 
     def interrupted(future):

@@ -9,6 +9,8 @@ import pytest
 import jaxconvex as jc
 from jaxconvex import bounds, instances
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 @pytest.mark.parametrize(
     ("bound", "instance"),

@@ -56,12 +56,12 @@ def test_rounding_does_not_refute_convexity(key):
     [lambda w, np: np.minimum(abs(w), 500), lambda w, np: 1e-9 * (w**2 + 1e-6 * np.cos(1e4 * w))],
     ids=["far away", "tiny"],
 )
-def test_convexity_is_searched_at_several_scales(f, key):
+def test_convexity_is_searched_at_several_scales(quick_compile, f, key):
     a, b = points(checks.convex(lambda w: f(w, jnp), 0.0, key=key))
     assert f((a + b) / 2, np) > (f(a, np) + f(b, np)) / 2
 
 
-def test_strong_convexity_is_judged_in_the_flattest_of_many_directions(key):
+def test_strong_convexity_is_judged_in_the_flattest_of_many_directions(quick_compile, key):
     assert str(checks.convex(quadratic, ORIGIN, key=key, strength=1, tries=200)) == (
         "none found in 200 tries"
     )
@@ -69,7 +69,7 @@ def test_strong_convexity_is_judged_in_the_flattest_of_many_directions(key):
     assert 2 * quadratic(a - b) < 1.1 * (a - b) @ (a - b)
 
 
-def test_lipschitz_constant_on_a_domain(key):
+def test_lipschitz_constant_on_a_domain(quick_compile, key):
     ball = sets.Ball(2.0)
     assert not checks.lipschitz(quadratic, 20, ORIGIN, key=key, domain=ball, tries=300).found
     a, b = points(checks.lipschitz(quadratic, 19.6, ORIGIN, key=key, domain=ball))
@@ -77,7 +77,7 @@ def test_lipschitz_constant_on_a_domain(key):
     assert max(np.linalg.norm(a), np.linalg.norm(b)) <= 2 + 1e-6
 
 
-def test_smoothness_of_a_loss_of_a_pytree_and_an_example(key):
+def test_smoothness_of_a_loss_of_a_pytree_and_an_example(quick_compile, key):
     def loss(w, x):
         return losses.logistic(x @ w["slope"] + w["bias"], 1.0)
 
@@ -114,13 +114,13 @@ def test_gradient_against_finite_differences(key, x64):
     assert checks.gradient(f, lambda w: grad(w, 3.003), np.zeros(3), key=key).found
 
 
-def test_a_nan_gradient_is_a_witness(key):
+def test_a_nan_gradient_is_a_witness(quick_compile, key):
     finding = checks.gradient(jnp.abs, lambda w: w / jnp.abs(w), 0.0, key=key)
     assert finding.witness["a"] == 0
     assert np.isnan(finding.witness["grad(a)"])
 
 
-def test_convex_sets(key):
+def test_convex_sets(quick_compile, key):
     assert not checks.convex_set(lambda w: w.sum() <= 1, np.zeros(3), key=key, tries=300).found
     assert not checks.convex_set(sets.Box(0, 1), np.zeros(3), key=key, tries=30).found
     a, b = points(checks.convex_set(lambda w: (abs(w) ** 0.9).sum() <= 1, np.zeros(3), key=key))
@@ -136,21 +136,21 @@ def test_only_the_base_two_logistic_loss_lies_above_zero_one():
     assert checks.above_zero_one(lambda s, y: jnp.sqrt(1 - y * s)).found
 
 
-def test_a_rare_large_correction_is_not_bias(key):
+def test_a_rare_large_correction_is_not_bias(quick_compile, key):
     def rare(w, key):
         return w + 1e4 * jax.random.bernoulli(key, 1e-4)
 
     assert not checks.unbiased(rare, lambda w: w + 1, 0.0, key=key, tries=8).found
 
 
-def test_bias(key):
+def test_bias(quick_compile, key):
     finding = checks.unbiased(
         lambda w, k: w + jax.random.uniform(k), lambda w: w + 0.48, 0.0, key=key
     )
     assert finding.witness["bias"] == pytest.approx(0.02, abs=0.002)
 
 
-def test_variance(key):
+def test_variance(quick_compile, key):
     def noisy(w, key):
         return w + jax.random.uniform(key, (3,))
 

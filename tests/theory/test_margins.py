@@ -5,6 +5,8 @@ from scipy import sparse
 
 import jaxconvex as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 @pytest.fixture
 def separable(rows):
