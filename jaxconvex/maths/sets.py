@@ -108,18 +108,17 @@ class Ball(ConvexSet):
 
     def _project(self, x: Array) -> Array:
         offset, radius = self._offset(x), _or_nan(self.radius, x)
-        squared = total(offset * offset)
+        squared, edge = total(offset * offset), float(jnp.finfo(x.dtype).tiny) ** 0.5
+        inside, in_range = squared <= radius**2, (edge < squared) & (squared < 1 / edge)
 
         def plain() -> Array:
-            inside = squared <= radius**2
-            shrink = radius / jnp.sqrt(jnp.where(inside, 1, squared))
-            return jnp.where(inside, x, self._placed(offset * shrink))
+            return self._placed(offset * (radius / jnp.sqrt(jnp.where(inside, 1, squared))))
 
         def rescaled() -> Array:
             return jnp.where(l2_norm(offset) <= radius, x, self._placed(direction(offset) * radius))
 
-        edge = float(jnp.finfo(x.dtype).tiny) ** 0.5
-        return branch((edge < squared) & (squared < 1 / edge), plain, rescaled)
+        # With a branch for the inside, a CPU starts the next step before the norm is known.
+        return branch(in_range & inside, lambda: x, lambda: branch(in_range, plain, rescaled))
 
     def _placed(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)
