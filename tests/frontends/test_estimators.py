@@ -32,18 +32,24 @@ def test_a_line_on_unscaled_inputs():
     assert Regressor().fit(x[:, None], 2 * x).coef_ == pytest.approx([2], abs=1e-3)
 
 
-def test_the_gap_covers_the_distance_to_ridge_regression():
+def excess(fit):
+    """How far a fit with alpha = 0.1 is above scikit-learn's ridge regression."""
     z, t = (X - X.mean(0)) / X.std(0), (Y - Y.mean()) / Y.std()
-    best = Ridge(alpha=50 * 0.1 / 2).fit(z, t).coef_
+    ours, best = fit.coef_ * X.std(0) / Y.std(), Ridge(alpha=50 * 0.1 / 2).fit(z, t).coef_
+    return np.subtract(*(np.mean((z @ w - t) ** 2) + 0.05 * w @ w for w in (ours, best)))
 
-    def excess(fit):
-        ours = fit.coef_ * X.std(0) / Y.std()
-        return np.subtract(*(np.mean((z @ w - t) ** 2) + 0.05 * w @ w for w in (ours, best)))
 
+def test_the_gap_covers_the_distance_to_ridge_regression():
     with pytest.warns(ConvergenceWarning, match="certified only"):
         early = Regressor(alpha=0.1, max_iter=3).fit(X, Y)
     full = Regressor(alpha=0.1).fit(X, Y)
     assert excess(full) <= full.optimality_gap_ <= 1e-8 < excess(early) <= early.optimality_gap_
+
+
+@pytest.mark.parametrize("method", ["sgd", "gd", "fista"])
+def test_each_gradient_method_nears_ridge_regression_with_a_true_gap(method):
+    fit = Regressor(alpha=0.1, method=method, max_iter=2000).fit(X, Y)
+    assert excess(fit) <= fit.optimality_gap_ <= 0.01
 
 
 def test_weights_repeat_rows_and_sparse_rows_fit_alike():
