@@ -19,7 +19,7 @@ def positive_part(x: ArrayLike) -> Array:
     >>> float(jax.grad(positive_part)(0.0))
     1.0
     """
-    return jnp.maximum(x, 0)
+    return jnp.where(jnp.isnan(x), x, jnp.maximum(x, 0))  # A long sum of maxima can drop a NaN.
 
 
 positive_part.defjvps(lambda dx, _, x: jnp.where(x >= 0, dx, 0))

@@ -217,6 +217,8 @@ class Rules:
 
     def unfolded(self, term: Term) -> Facts | None:
         """u, in |u|, max(u, 0) or min(u, 0)."""
+        if term.op == "select_n" and term.inputs[0].known and not np.any(term.inputs[0].value):
+            return self.unfolded(term.inputs[1])  # A guard against NaN that cannot fire.
         rest = [x for x in term.of("abs", "max", "min") if x.number() != 0]
         return self.facts(rest[0], term.aval.shape) if len(rest) == 1 else None
 

@@ -114,7 +114,7 @@ def _retraced(body: Any, varies: list[bool]) -> Any:
 
 @jax.custom_jvp
 def _larger(x: Array, y: Array) -> Array:
-    return lax.max(x, y)
+    return jnp.where(jnp.isnan(x) | jnp.isnan(y), jnp.nan, lax.max(x, y))  # XLA can drop a NaN.
 
 
 @_larger.defjvp

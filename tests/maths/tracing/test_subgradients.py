@@ -5,6 +5,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxconvex.maths import losses
 from jaxconvex.maths.tracing import safe, subgradient
 
 norm = jnp.linalg.norm
@@ -101,7 +102,9 @@ def test_a_maximum_over_several_axes():
     assert_array_equal(slope, w == w.max((0, 2), keepdims=True))
 
 
-@pytest.mark.parametrize("f", [jnp.max, norm, lambda w: jnp.maximum(w, 0).sum()])
+@pytest.mark.parametrize(
+    "f", [jnp.max, norm, lambda w: jnp.maximum(w, 0).sum(), lambda w: losses.hinge(w, 1.0).sum()]
+)
 def test_a_nan_is_not_hidden(f):
     w = np.ones(5000, np.float32)
     w[1234] = np.nan
