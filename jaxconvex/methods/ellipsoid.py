@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxconvex.maths import arguments, sets
@@ -18,6 +17,7 @@ from jaxconvex.maths.control import branch
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.struct import static
 from jaxconvex.maths.tracing import safe
+from jaxconvex.maths.tracing.roundoff import ULPS, roundoff
 from jaxconvex.maths.trees import PyTree, checksum, entries, flat, ravel, select, total
 from jaxconvex.methods.base import RUNNING, Context, Method, Outcome, Status
 from jaxconvex.problems.constraints import Cut, Member, regions
@@ -219,7 +219,8 @@ class Ellipsoid(Method):
 
     def outcome(self, state: EllipsoidState, problem: Problem, t: Array) -> Outcome:
         origin, restore = ravel(problem.w0)
-        lower = state.lower_bound - (0 if problem.loss is None else _noise(problem, state.best))
+        noise = 0 if problem.loss is None else _noise(problem, restore(state.best))
+        lower = (state.lower_bound - noise).astype(origin.dtype)
         converged, outer = state.status == Status.CONVERGED, l2_norm(state.best - origin)
         status = _first(
             (lower > state.value, Status.DIVERGED),  # No convex function does that.
@@ -274,17 +275,9 @@ def _objective(problem: Problem, w: PyTree) -> tuple[Array, Array]:
     return value + extra, flat(grad) + flat(slope)
 
 
-def _noise(problem: Problem, x: Array) -> Array:
-    """An allowance for the objective's rounding error near `x`, where large terms may cancel.
-
-    Among points a few roundings apart, only that error breaks the subgradient inequality.
-    """
-    nudges = np.random.default_rng(0).uniform(-64, 64, (16, x.size)).astype(x.dtype)
-    points, restore = x * (1 + _eps(x) * nudges), ravel(problem.w0)[1]
-    values, grads = lax.map(lambda point: _objective(problem, restore(point)), points)
-    rises = jnp.sum(grads[:, None] * (points - points[:, None]), 2)
-    breaks = rises - (values - values[:, None])
-    return 4 * jnp.max(jnp.where(jnp.isfinite(breaks), breaks, 0)).astype(x.dtype)
+def _noise(problem: Problem, w: PyTree) -> Array:
+    """An allowance for the objective's rounding error near `w`, where large terms may cancel."""
+    return roundoff(lambda w: problem.penalised(problem.mean_loss(w), w))(w) * (4 / ULPS)
 
 
 def _cut(alpha: Array, d: int) -> tuple[Array, Array, Array]:

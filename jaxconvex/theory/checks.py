@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxconvex.maths import arguments, tracing
 from jaxconvex.maths.kinks import direction, l2_norm
 from jaxconvex.maths.sets import ConvexSet
+from jaxconvex.maths.tracing.roundoff import ULPS, roundoff
 from jaxconvex.maths.trees import PyTree, flat, select
 from jaxconvex.theory.counterexamples import (
     SLACK,
@@ -27,7 +28,6 @@ from jaxconvex.theory.counterexamples import (
     search,
 )
 from jaxconvex.theory.moments import unbiased, variance
-from jaxconvex.theory.roundoff import ULPS, roundoff
 
 __all__ = [
     "Finding",

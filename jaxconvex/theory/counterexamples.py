@@ -12,9 +12,9 @@ from jax import Array
 
 from jaxconvex.maths import arguments
 from jaxconvex.maths.sets import ConvexSet, Whole
+from jaxconvex.maths.tracing.roundoff import ULPS, roundoff
 from jaxconvex.maths.tracing.subgradients import require_scalar
 from jaxconvex.maths.trees import PyTree, flat, ravel
-from jaxconvex.theory.roundoff import ULPS, roundoff
 
 __all__ = ["SLACK", "Finding", "Move", "Objective", "Space", "none_found", "search"]
 

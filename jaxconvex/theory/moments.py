@@ -9,9 +9,9 @@ from jax import Array
 
 from jaxconvex.maths import arguments
 from jaxconvex.maths.sets import ConvexSet
+from jaxconvex.maths.tracing.roundoff import roundoff
 from jaxconvex.maths.trees import PyTree, flat
 from jaxconvex.theory.counterexamples import SLACK, Finding, Space, none_found
-from jaxconvex.theory.roundoff import roundoff
 
 __all__ = ["unbiased", "variance"]
 

@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from scipy.optimize import linprog
 
 import jaxconvex as jc
@@ -107,15 +108,24 @@ def test_lower_bound_is_true_on_random_problems_of_any_scale(d, double):
     assert np.median(sol.value / steepest / np.abs(w0 + way).max(1)) < (1e-12 if double else 1e-4)
 
 
-def test_lower_bound_allows_for_terms_that_cancel():
+@pytest.mark.parametrize(
+    "f", [lambda w, c: w @ w - 2 * c @ w + c @ c, lambda w, c: sum((w + c) ** 2 - 2 * c * w - c**2)]
+)
+def test_lower_bound_allows_for_terms_that_cancel(f):
+    # Next to a power of two, neighbouring points share one rounding error.
     rng = np.random.default_rng(0)
-    c = np.float32(10 ** rng.uniform(-1, 3, (1000, 2)))
-
-    def solve(c):
-        return jc.minimize(lambda w: w @ w - 2 * c @ w + c @ c, c * 0, jc.ellipsoid(2000.0))
-
-    sol = jax.vmap(solve)(c)
+    c = np.float32(2.0 ** rng.integers(0, 10, (1000, 2)) * rng.normal(1, 0.003, (1000, 2)))
+    sol = jax.vmap(lambda c: jc.minimize(f, np.ones(2), jc.ellipsoid(2000.0), args=(c,)))(c)
     assert (sol.lower_bound <= 0).all() and (sol.lower_bound > -1e-4 * (c**2).sum(1)).all()
+
+
+def test_labels_stored_as_floats_are_not_taken_for_rounded_numbers(x64):
+    def f(w):
+        labels = jnp.array([0.0, 1.0, 1.0, 2.0])
+        return w @ w + lax.map(lambda y: w[y.astype(int)], labels).sum()
+
+    sol = jc.minimize(f, np.zeros(3), jc.ellipsoid(10.0))
+    assert sol.status == jc.Status.CONVERGED and sol.lower_bound <= -1.5 <= sol.value
 
 
 def test_values_that_refute_convexity_certify_nothing():

@@ -134,11 +134,6 @@ def _open(program: Any) -> core.Jaxpr:
     return getattr(program, "jaxpr", program)
 
 
-def variables(program: Any, values: Sequence[Any]) -> list[Term]:
-    """Terms for a jaxpr's arguments, all of which vary."""
-    return [Term(x, v.aval, True) for x, v in zip(values, _open(program).invars, strict=True)]
-
-
 def bind(eqn: core.JaxprEqn, values: Sequence[Any], **changed: Any) -> list[Any]:
     """Run an equation as JAX would, with some of its parameters changed."""
     params = eqn.primitive.get_bind_params({**eqn.params, **changed})

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxconvex.maths.tracing.walk import CALLS, Term, bind, variables, walk
+from jaxconvex.maths.tracing.walk import CALLS, Term, bind, carried, walk
 
 __all__ = ["ULPS", "roundoff"]
 
@@ -55,10 +55,15 @@ def _disturbed(program: Any, pool: Array) -> Callable[..., list[Array]]:
 
     def apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
         name, values = eqn.primitive.name, [x.value for x in inputs]
+        varies = [x.varies for x in inputs]
+        if not any(varies):  # Constants are the same in every run, and may be labels.
+            return bind(eqn, values)
         if name == "cond":
-            return lax.switch(values[0], [*map(runner, eqn.params["branches"])], *values[1:])
+            branches = [runner(body, varies[1:]) for body in eqn.params["branches"]]
+            return lax.switch(values[0], branches, *values[1:])
         if name == "scan":
-            return _scan(eqn, runner(eqn.params["jaxpr"]), values)
+            varies = [flag or i in carried(eqn) for i, flag in enumerate(varies)]
+            return _scan(eqn, runner(eqn.params["jaxpr"], varies), values)
         if name not in _AMPLIFIERS:
             return bind(eqn, values)
         result = bind(eqn, [disturb(x.value, x.aval) for x in inputs])
@@ -69,30 +74,24 @@ def _disturbed(program: Any, pool: Array) -> Callable[..., list[Array]]:
         terms = max(x.aval.size for x in inputs) / max(aval.size, 1)
         return [disturb(result[0], aval, max(ULPS, 4 * math.sqrt(terms)))]
 
-    def runner(body: Any) -> Callable[..., list[Array]]:
-        return lambda *values: [
-            jnp.asarray(x.value) for x in walk(body, variables(body, values), apply, _INLINED)
-        ]
+    def runner(body: Any, varies: list[bool]) -> Callable[..., list[Array]]:
+        def run(*values: Any) -> list[Array]:
+            terms = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
+            return [jnp.asarray(x.value) for x in walk(body, terms, apply, _INLINED)]
 
-    return runner(program)
+        return run
+
+    return runner(program, [True] * len(program.in_avals))
 
 
 def _scan(eqn: Any, body: Callable[..., list[Array]], values: list[Any]) -> list[Array]:
-    """Run a scan with another body. What is scanned over has one more axis outside than inside."""
-    inner = getattr(eqn.params["jaxpr"], "jaxpr", eqn.params["jaxpr"])
-    whole, carried = (
-        sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
-        for outside, inside in ((eqn.invars, inner.invars), (eqn.outvars, inner.outvars))
-    )
-    constants, start, xs = (
-        values[: whole - carried],
-        values[whole - carried : whole],
-        values[whole:],
-    )
+    """Run a scan with another body."""
+    loop = carried(eqn)
+    constants, start, xs = values[: loop.start], values[loop.start : loop.stop], values[loop.stop :]
 
     def step(carry: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
         results = body(*constants, *carry, *x)
-        return results[:carried], results[carried:]
+        return results[: len(loop)], results[len(loop) :]
 
     end, ys = lax.scan(step, start, xs, eqn.params["length"], eqn.params["reverse"])
     return [*end, *ys]
