@@ -187,7 +187,7 @@ def test_budget_and_resumption(quick_compile, x64):
     assert rest.steps == whole.steps and rest.value == pytest.approx(float(whole.value), abs=1e-12)
 
 
-def test_central_cuts_follow_the_textbook_update(x64):
+def test_central_cuts_follow_the_textbook_update(quick_compile, x64):
     method = jc.ellipsoid(10.0, cuts="central")
     state = jc.minimize(three_pieces, np.zeros(2), method, steps=15).state.method
     w, shape, grad = np.zeros(2), 100 * np.eye(2), jax.jit(jc.subgradient(three_pieces))

@@ -48,7 +48,7 @@ def test_every_path_takes_the_textbook_steps(x64, key, rows, form, batch, lazy):
         assert sol.value == pytest.approx(risk) and sol.status == Status.COMPLETED
 
 
-def test_own_loss_over_a_pytree_matches_the_linear_problem(x64, key, rows):
+def test_own_loss_over_a_pytree_matches_the_linear_problem(quick_compile, x64, key, rows):
     def loss(w, z):
         return jnp.maximum(0, 1 - z["y"] * (z["x"] @ w["slope"] + w["bias"]))
 
@@ -63,7 +63,7 @@ def test_own_loss_over_a_pytree_matches_the_linear_problem(x64, key, rows):
     np.testing.assert_allclose(np.append(first.w["slope"], first.w["bias"]), second.w, atol=1e-12)
 
 
-def test_gd_outputs_and_history(x64, rows):
+def test_gd_outputs_and_history(quick_compile, x64, rows):
     x, y = rows
     problem = jc.linear_problem(jc.losses.hinge, x, y, domain=jc.sets.Ball(2.0))
     mean, last = by_hand(x, y, [np.arange(60)] * 25, [2 / 5] * 25, 2.0, 0)
@@ -77,7 +77,7 @@ def test_gd_outputs_and_history(x64, rows):
     assert jc.minimize(abs, 1.0, jc.gd(0.7, output="best"), steps=4).w == pytest.approx(0.3)
 
 
-def test_optax_optimisers_and_schedules_drive_the_same_loop(x64):
+def test_optax_optimisers_and_schedules_drive_the_same_loop(quick_compile, x64):
     def f(w):
         return jnp.sum((w - 1) ** 4)
 
@@ -150,7 +150,7 @@ def test_divergence_is_a_status(key, rows):
     assert root.status == Status.DIVERGED
 
 
-def test_derivative_of_a_run_matches_finite_differences(x64, key, rows):
+def test_derivative_of_a_run_matches_finite_differences(quick_compile, x64, key, rows):
     x, y = rows
     problem = jc.linear_problem(
         jc.losses.logistic, sparse.csr_array(x), y, domain=jc.sets.Ball(1.0)
@@ -159,7 +159,7 @@ def test_derivative_of_a_run_matches_finite_differences(x64, key, rows):
     assert jax.grad(risk)(0.5) == pytest.approx(float(risk(0.5001) - risk(0.4999)) / 2e-4, rel=1e-4)
 
 
-def test_derivative_passes_through_a_closure(x64):
+def test_derivative_passes_through_a_closure(quick_compile, x64):
     def answer(center):
         return jc.minimize(lambda w: (w - center) ** 2, 0.0, jc.gd(0.25, output="last"), steps=3).w
 

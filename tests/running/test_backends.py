@@ -92,7 +92,7 @@ def test_every_method_lowers_for_cuda_with_no_hint_or_branch(rows, key, name):
 
 
 @pytest.mark.parametrize("name", ["sgd", "ellipsoid", "perceptron"])
-def test_the_gpu_forms_give_the_same_results(x64, rows, key, name):
+def test_the_gpu_forms_give_the_same_results(quick_compile, x64, rows, key, name):
     problem = jc.linear_problem(jc.losses.logistic, sparse.csr_array(rows[0]), rows[1])
     expected = jc.learn(problem, METHODS[name](), steps=40, key=jax.random.fold_in(key, 2))
     with as_on_a_gpu():

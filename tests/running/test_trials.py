@@ -32,7 +32,7 @@ def test_trials_equal_vmapped_learn(x64, key, rows, columns):
     assert len(np.unique(runs.value)) == 37 and runs.w.dtype == np.float64
 
 
-def test_chunks_and_legs_change_nothing(x64, key, rows, monkeypatch):
+def test_chunks_and_legs_change_nothing(quick_compile, x64, key, rows, monkeypatch):
     whole = jc.trials(hinge(rows), jc.sgd(), steps=200, n=37, key=key)
     monkeypatch.setattr(layout, "_CHUNK_WORK", 1400)
     cut = jc.trials(hinge(rows), jc.sgd(), steps=200, n=5, key=key, record_every=50)
@@ -55,7 +55,7 @@ def test_new_data_step_radius_or_key_compiles_nothing(quick_compile, rows, compi
     assert compilations
 
 
-def test_a_run_in_pieces_equals_the_run_in_one(x64, key, rows):
+def test_a_run_in_pieces_equals_the_run_in_one(quick_compile, x64, key, rows):
     problem, method = (
         hinge(rows),
         jc.sgd(jc.schedules.power(0.5), output="weighted", order="shuffled"),
@@ -90,7 +90,9 @@ print("RESULT", jax.device_count(), *np.asarray(runs.value))
 
 
 @pytest.mark.parametrize("hosts", [1, 2])
-def test_devices_and_hosts_give_the_same_results_in_order(x64, key, rows, tmp_path, hosts):
+def test_devices_and_hosts_give_the_same_results_in_order(
+    quick_compile, x64, key, rows, tmp_path, hosts
+):
     np.savez(tmp_path / "rows.npz", x=rows[0], y=rows[1])
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -112,7 +114,7 @@ def test_devices_and_hosts_give_the_same_results_in_order(x64, key, rows, tmp_pa
             worker.kill()
 
 
-def test_an_interrupt_cancels_the_remaining_work(quick_compile, key, rows, monkeypatch):
+def test_an_interrupt_cancels_the_remaining_work(key, rows, monkeypatch):
     reports = []
 
     def interrupted(future):

@@ -63,14 +63,14 @@ def test_a_large_own_loss_gets_a_true_bracket():
     assert best.lower - 1e-5 <= least <= best.upper + 1e-5 and best.gap < 0.5
 
 
-def test_a_loss_that_is_not_convex_gets_no_certificate():
+def test_a_loss_that_is_not_convex_gets_no_certificate(quick_compile):
     """There is a local minimum near the start, and a lower one at -1."""
     problem = jc.Problem(lambda w: (w**2 - 1) ** 2 + w / 4, None, 1.0, domain=jc.sets.Ball(2.0))
     best = jc.optimum(problem)
     assert best.lower <= -0.25 and best.upper > 0.2
 
 
-def test_the_proved_range_holds_and_beats_the_crude_one(rows):
+def test_the_proved_range_holds_and_beats_the_crude_one(quick_compile, rows):
     x, y = rows
     problem = jc.linear_problem(jc.losses.hinge, x, y, domain=jc.sets.Ball(5.0))
     low, high = risk_range(problem, problem.domain)
@@ -82,7 +82,7 @@ def test_the_proved_range_holds_and_beats_the_crude_one(rows):
     assert low == 0 and worst <= high < 1.2 * worst < 6
 
 
-def test_tangents_are_taken_only_where_the_loss_is_convex():
+def test_tangents_are_taken_only_where_the_loss_is_convex(quick_compile):
     def loss(w):
         return w[0] ** 3 + w[0] + 0.01 * (w[1] ** 2 - w[1] + 0.25)
 
@@ -90,6 +90,6 @@ def test_tangents_are_taken_only_where_the_loss_is_convex():
     assert best.lower <= 1e-15 and best.gap <= 1e-6
 
 
-def test_a_false_floor_is_not_believed():
+def test_a_false_floor_is_not_believed(quick_compile):
     best = jc.optimum(jc.Problem(lambda w: w**2 - 2 * w, None, 0.0, loss_range=(0, np.inf)))
     assert best.lower <= -1 <= best.upper + 1e-12 and best.basis == "declared"
