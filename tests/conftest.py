@@ -1,6 +1,11 @@
+import os
+
 import jax
 import numpy as np
 import pytest
+
+# The workers already fill the cores, so splitting a compilation over threads only adds work.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 
 @pytest.fixture
