@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxconvex.maths import arguments, sets
@@ -219,7 +220,7 @@ class Ellipsoid(Method):
 
     def outcome(self, state: EllipsoidState, problem: Problem, t: Array) -> Outcome:
         origin, restore = ravel(problem.w0)
-        noise = 0 if problem.loss is None else _noise(problem, restore(state.best))
+        noise = 0 if problem.loss is None else _noise(problem, state.best)
         lower = (state.lower_bound - noise).astype(origin.dtype)
         converged, outer = state.status == Status.CONVERGED, l2_norm(state.best - origin)
         status = _first(
@@ -275,9 +276,22 @@ def _objective(problem: Problem, w: PyTree) -> tuple[Array, Array]:
     return value + extra, flat(grad) + flat(slope)
 
 
-def _noise(problem: Problem, w: PyTree) -> Array:
-    """An allowance for the objective's rounding error near `w`, where large terms may cancel."""
-    return roundoff(lambda w: problem.penalised(problem.mean_loss(w), w))(w) * (4 / ULPS)
+def _noise(problem: Problem, x: Array) -> Array:
+    """An allowance for the objective's rounding error near `x`, where large terms may cancel.
+
+    Injected errors cannot enter a callback or a compound primitive, so nearby points are compared
+    too: only rounding breaks the subgradient inequality between them. The closest often share one
+    error, and curvature hides it beyond sqrt(eps), so their distances span that range.
+    """
+    restore, eps = ravel(problem.w0)[1], float(jnp.finfo(x.dtype).eps)
+    injected = roundoff(lambda w: problem.penalised(problem.mean_loss(w), w))(restore(x)) / ULPS
+    scales = np.geomspace(64 * eps, 4 * eps**0.5, 4).repeat(8)[:, None]
+    nudges = scales * np.random.default_rng(0).uniform(-1, 1, (scales.size, x.size))
+    points = x * (1 + nudges).astype(x.dtype)
+    values, grads = lax.map(lambda point: _objective(problem, restore(point)), points)
+    rises = jnp.sum(grads[:, None] * (points - points[:, None]), 2)
+    breaks = rises - (values - values[:, None])
+    return 4 * jnp.maximum(injected, jnp.max(jnp.where(jnp.isfinite(breaks), breaks, 0)))
 
 
 def _cut(alpha: Array, d: int) -> tuple[Array, Array, Array]:

@@ -108,8 +108,47 @@ def test_lower_bound_is_true_on_random_problems_of_any_scale(d, double):
     assert np.median(sol.value / steepest / np.abs(w0 + way).max(1)) < (1e-12 if double else 1e-4)
 
 
+def expanded(w, c):
+    return w @ w - 2 * c @ w + c @ c
+
+
+def shifted(w, c):
+    return sum((w + c) ** 2 - 2 * c * w - c**2)
+
+
+def hidden(f, inside):
+    """`f` with its value computed by `inside`."""
+    g = jax.custom_jvp(inside)
+    g.defjvps(lambda dw, _, w, c: jax.grad(f)(w, c) @ dw, None)
+    return g
+
+
+def looped(w, c):
+    # A disturbed counter would never equal 1.
+    return lax.while_loop(lambda s: s[0] != 1, lambda s: (s[0] + 1, shifted(w, c)), (0.0, 0.0))[1]
+
+
+def called_back(w, c):
+    def rows(w, c):
+        return (w * w).sum(-1) - 2 * (c * w).sum(-1) + (c * c).sum(-1)
+
+    return jax.pure_callback(
+        rows, jax.ShapeDtypeStruct((), w.dtype), w, c, vmap_method="broadcast_all"
+    )
+
+
+def horner(w, c):
+    return lax.scan(lambda y, p: (y * w + p, None), 0 * w, jnp.array([c**0, -2 * c, c**2]))[0].sum()
+
+
+def polynomial(w, c):
+    return sum(jnp.polyval(jnp.array([1, -2 * c[i], c[i] ** 2]), w[i]) for i in range(2))
+
+
 @pytest.mark.parametrize(
-    "f", [lambda w, c: w @ w - 2 * c @ w + c @ c, lambda w, c: sum((w + c) ** 2 - 2 * c * w - c**2)]
+    "f",
+    [expanded, shifted, horner, polynomial, hidden(shifted, looped), hidden(expanded, called_back)],
+    ids=["expanded", "shifted", "scan", "polyval", "while", "callback"],
 )
 def test_lower_bound_allows_for_terms_that_cancel(f):
     # Next to a power of two, neighbouring points share one rounding error.
@@ -117,6 +156,12 @@ def test_lower_bound_allows_for_terms_that_cancel(f):
     c = np.float32(2.0 ** rng.integers(0, 10, (1000, 2)) * rng.normal(1, 0.003, (1000, 2)))
     sol = jax.vmap(lambda c: jc.minimize(f, np.ones(2), jc.ellipsoid(2000.0), args=(c,)))(c)
     assert (sol.lower_bound <= 0).all() and (sol.lower_bound > -1e-4 * (c**2).sum(1)).all()
+
+
+def test_an_optimum_on_the_edge_of_the_functions_domain_is_certified():
+    method, box = jc.ellipsoid(10.0, 1e-4), jc.sets.Box(1.0, 3.0)
+    sol = jc.minimize(lambda w: jnp.sum((w - 1) ** 1.5 + w), np.ones(2), method, domain=box)
+    assert sol.status == Status.CONVERGED and sol.lower_bound <= 2 <= sol.value
 
 
 def test_labels_stored_as_floats_are_not_taken_for_rounded_numbers(x64):

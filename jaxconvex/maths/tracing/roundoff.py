@@ -6,6 +6,7 @@ near 1. So the function is run again with errors injected wherever rounding is a
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,10 +22,11 @@ __all__ = ["ULPS", "roundoff"]
 ULPS = 32
 """The size of an injected error, in units in the last place."""
 
-_RUNS, _POOL = 8, 1009
+_RUNS, _POOL, _STRIDE = 8, 1009, 389
 _INLINED = CALLS | {"custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 _SUMS = {"reduce_sum", "dot_general", "cumsum", "scatter-add", "conv_general_dilated"}
-_AMPLIFIERS = _SUMS | {"add", "add_any", "sub", "log", "convert_element_type"}
+_AMPLIFIERS = _SUMS | {"add", "add_any", "sub", "log", "convert_element_type", "polynomial"}
+_ROOTS = {"sqrt", "rsqrt", "pow", "log"}
 
 
 def roundoff(f: Callable[..., Array]) -> Callable[..., Array]:
@@ -42,56 +44,79 @@ def roundoff(f: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _disturbed(program: Any, pool: Array) -> Callable[..., list[Array]]:
-    """The program with errors drawn from a pool of numbers in [-1, 1]."""
+    """The program with errors drawn from a pool of numbers in [-1, 1].
+
+    Each turn of a loop draws at another shift, because errors that repeat can cancel.
+    """
     places = np.random.default_rng(0)
 
-    def disturb(x: Any, aval: Any, ulps: float = ULPS) -> Any:
+    def disturb(x: Any, aval: Any, shift: Any, ulps: float = ULPS) -> Any:
         if not jnp.issubdtype(aval.dtype, jnp.floating):
             return x
-        index = (jnp.arange(aval.size) + places.integers(_POOL)) % _POOL
+        index = (jnp.arange(aval.size) + places.integers(_POOL) + shift) % _POOL
         noise, info = pool[index].reshape(aval.shape).astype(aval.dtype), jnp.finfo(aval.dtype)
         underflow = jnp.copysign(noise * ULPS * info.tiny, x)
         return x * (1 + noise * ulps * info.eps) + underflow
 
-    def apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
+    def apply(shift: Any, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
         name, values = eqn.primitive.name, [x.value for x in inputs]
         varies = [x.varies for x in inputs]
         if not any(varies):  # Constants are the same in every run, and may be labels.
             return bind(eqn, values)
         if name == "cond":
-            branches = [runner(body, varies[1:]) for body in eqn.params["branches"]]
+            branches = [partial(run, body, varies[1:], shift) for body in eqn.params["branches"]]
             return lax.switch(values[0], branches, *values[1:])
         if name == "scan":
             varies = [flag or i in carried(eqn) for i, flag in enumerate(varies)]
-            return _scan(eqn, runner(eqn.params["jaxpr"], varies), values)
-        if name not in _AMPLIFIERS:
-            return bind(eqn, values)
-        result = bind(eqn, [disturb(x.value, x.aval) for x in inputs])
+            return _scan(eqn, partial(run, eqn.params["jaxpr"], varies), shift, values)
+        if name == "while":
+            body = eqn.params["body_jaxpr"]
+            return _while(eqn, partial(run, body, [True] * len(body.in_avals)), shift, values)
+        if name in _AMPLIFIERS:
+            values = [disturb(x.value, x.aval, shift) for x in inputs]
+        result = bind(eqn, values)
+        if name in _ROOTS:  # An injected error may have pushed a zero out of the domain.
+            mirrored = bind(eqn, [-values[0], *values[1:]])[0]
+            return [jnp.where(jnp.isnan(result[0]) & pool.any(), mirrored, result[0])]
         if name not in _SUMS:
             return result
         # A long sum averages the errors of its terms away, but its own error grows.
         aval: Any = eqn.outvars[0].aval
         terms = max(x.aval.size for x in inputs) / max(aval.size, 1)
-        return [disturb(result[0], aval, max(ULPS, 4 * math.sqrt(terms)))]
+        return [disturb(result[0], aval, shift, max(ULPS, 4 * math.sqrt(terms)))]
 
-    def runner(body: Any, varies: list[bool]) -> Callable[..., list[Array]]:
-        def run(*values: Any) -> list[Array]:
-            terms = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
-            return [jnp.asarray(x.value) for x in walk(body, terms, apply, _INLINED)]
+    def run(body: Any, varies: list[bool], shift: Any, *values: Any) -> list[Array]:
+        terms = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
+        return [jnp.asarray(x.value) for x in walk(body, terms, partial(apply, shift), _INLINED)]
 
-        return run
-
-    return runner(program, [True] * len(program.in_avals))
+    return partial(run, program, [True] * len(program.in_avals), 0)
 
 
-def _scan(eqn: Any, body: Callable[..., list[Array]], values: list[Any]) -> list[Array]:
+def _scan(eqn: Any, body: Callable[..., list[Array]], shift: Any, values: list[Any]) -> list[Array]:
     """Run a scan with another body."""
     loop = carried(eqn)
     constants, start, xs = values[: loop.start], values[loop.start : loop.stop], values[loop.stop :]
 
-    def step(carry: list[Array], x: list[Array]) -> tuple[list[Array], list[Array]]:
-        results = body(*constants, *carry, *x)
-        return results[: len(loop)], results[len(loop) :]
+    def step(state: Any, x: list[Array]) -> tuple[Any, list[Array]]:
+        shift, carry = state
+        results = body(shift, *constants, *carry, *x)
+        return ((shift + _STRIDE) % _POOL, results[: len(loop)]), results[len(loop) :]
 
-    end, ys = lax.scan(step, start, xs, eqn.params["length"], eqn.params["reverse"])
+    (_, end), ys = lax.scan(step, (shift, start), xs, eqn.params["length"], eqn.params["reverse"])
     return [*end, *ys]
+
+
+def _while(
+    eqn: Any, body: Callable[..., list[Array]], shift: Any, values: list[Any]
+) -> list[Array]:
+    """Run a while loop with another body. Its own runs alongside and says when to stop."""
+    i, j = eqn.params["cond_nconsts"], eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
+    goes_on, own = (core.jaxpr_as_fun(eqn.params[name]) for name in ("cond_jaxpr", "body_jaxpr"))
+
+    def step(state: Any) -> Any:
+        shift, plain, carry = state
+        plain, carry = own(*values[i:j], *plain), body(shift, *values[i:j], *carry)
+        return (shift + _STRIDE) % _POOL, plain, carry
+
+    start = shift, values[j:], values[j:]
+    return lax.while_loop(lambda state: goes_on(*values[:i], *state[1])[0], step, start)[2]
