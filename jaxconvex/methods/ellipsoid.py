@@ -283,7 +283,7 @@ def _noise(problem: Problem, x: Array) -> Array:
     too: only rounding breaks the subgradient inequality between them. The closest often share one
     error, and curvature hides it beyond sqrt(eps), so their distances span that range.
     """
-    restore, eps = ravel(problem.w0)[1], float(jnp.finfo(x.dtype).eps)
+    restore, eps = ravel(problem.w0)[1], _eps(x)
     injected = roundoff(lambda w: problem.penalised(problem.mean_loss(w), w))(restore(x)) / ULPS
     scales = np.geomspace(64 * eps, 4 * eps**0.5, 4).repeat(8)[:, None]
     nudges = scales * np.random.default_rng(0).uniform(-1, 1, (scales.size, x.size))
