@@ -153,7 +153,8 @@ def polynomial(w, c):
 def test_lower_bound_allows_for_terms_that_cancel(f):
     # Next to a power of two, neighbouring points share one rounding error.
     rng = np.random.default_rng(0)
-    c = np.float32(2.0 ** rng.integers(0, 10, (1000, 2)) * rng.normal(1, 0.003, (1000, 2)))
+    powers = 2.0 ** rng.integers(0, 10, (1000, 2)) * rng.normal(1, 0.003, (1000, 2))
+    c = np.float32([*powers, *10 ** rng.uniform(-1, 3, (1000, 2))])
     sol = jax.vmap(lambda c: jc.minimize(f, np.ones(2), jc.ellipsoid(2000.0), args=(c,)))(c)
     assert (sol.lower_bound <= 0).all() and (sol.lower_bound > -1e-4 * (c**2).sum(1)).all()
 
