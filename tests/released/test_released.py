@@ -1,0 +1,132 @@
+"""What commit fa62eb3 offered still works, and what it stored still opens."""
+
+import importlib.util
+import json
+import pickle
+import runpy
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxconvex as jc
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+HERE = Path(__file__).parent
+KEY = jax.random.key(7)
+RUNS = [
+    "sgd",
+    "shuffled",
+    "best",
+    "fista",
+    "sparse",
+    "ellipsoid",
+    "perceptron",
+    "own",
+    "sampler",
+    "objective",
+]
+
+
+def read(name):
+    return json.loads((HERE / "format1" / f"{name}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def stored():
+    spec = importlib.util.spec_from_file_location("own", HERE / "own.py")
+    sys.modules["own"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["own"])
+    yield lambda name: pickle.loads((HERE / "format1" / f"{name}.pickle").read_bytes())
+    del sys.modules["own"]
+
+
+def assert_close(got, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), got, expected)
+
+
+def still_accepts(old, new):
+    """Whether every call that suited the old parameters means the same under the new ones."""
+    by_name = {name: (kind, default) for name, kind, default in new}
+    positional = [[p[0] for p in side if p[1] == "POSITIONAL_OR_KEYWORD"] for side in (old, new)]
+    added = set(by_name) - {p[0] for p in old}
+    return (
+        positional[0] == positional[1][: len(positional[0])]
+        and all(name in by_name for name, _, _ in old)
+        and all(default in ("required", by_name[name][1]) for name, _, default in old)
+        and all(by_name[name][1] != "required" for name in added)
+    )
+
+
+def test_every_name_and_signature_is_kept():
+    now = runpy.run_path(str(HERE / "surface.py"))["surface"]()
+    for name, old in read("names").items():
+        assert name in now
+        assert still_accepts(old, now[name]) if isinstance(old, list) else old == now[name], name
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "weights", "impl"),
+    [
+        ("independent", {}, None, None),
+        ("batches", {"batch": 3}, None, None),
+        ("shuffled", {"batch": 2, "order": "shuffled"}, None, None),
+        ("weighted", {}, np.arange(12.0), None),
+        ("rbg", {}, None, "rbg"),
+    ],
+)
+def test_a_seed_draws_the_same_rows(name, options, weights, impl):
+    problem = jc.Problem(lambda w, z: -w @ z, np.eye(12), np.zeros(12), weights=weights)
+    method, key = jc.sgd(1.0, output="last", **options), jax.random.key(7, impl=impl)
+    path = jc.learn(problem, method, steps=30, key=key, record_every=1).history.w
+    drawn = [np.flatnonzero(step).tolist() for step in np.diff(path, axis=0, prepend=0)]
+    assert drawn == read("rows")[name]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_repeats_and_resumes(stored, name):
+    problem, method, first, (first_w, then_w, value, constants) = stored("runs")[name]
+    problem, method = pickle.loads(pickle.dumps((problem, method)))
+    assert first.history.steps.tolist() == [3, 6]
+    assert_close(jc.learn(problem, method, steps=6, key=KEY).w, first_w)
+    then = jc.learn(problem, method, steps=6, key=KEY, state=first.state)
+    assert_close((then.w, then.value), (then_w, value))
+    now = problem.lipschitz, problem.smoothness, problem.strong_convexity, problem.radius
+    assert_close(now, constants)
+
+
+def test_a_linear_problem_keeps_its_attributes(stored):
+    problem = stored("runs")["sgd"][0]
+    assert problem.link is problem.loss is jc.losses.hinge
+    assert (problem.l2, problem.intercept, problem.x.shape) == (0.1, False, (12, 3))
+    assert_close(problem.squares, (problem.x**2).sum(1))
+    assert_close(problem.rows @ np.ones(3), problem.x.sum(1))
+    assert_close(problem.weights, np.arange(12) / 66)
+    assert problem.data[1] is problem.y
+
+
+def contains(new, old):
+    if isinstance(old, dict):
+        return all(name in new and contains(new[name], old[name]) for name in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == (pytest.approx(old) if isinstance(old, float) else old)
+
+
+def test_a_stored_report_opens_whole(stored):
+    report, data = stored("report")
+    assert isinstance(report, jc.Report) and report.verdict is jc.Verdict.HOLDS
+    assert contains(report.to_dict(), data)
+    assert "Hypothesis 'convex': proved" in str(report)
+    assert stored("separation").separated
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_stored_estimator_predicts_as_before_and_learns_on(stored, name):
+    model, x, predictions = stored("estimators")[name]
+    assert model.predict(x).tolist() == pytest.approx(predictions.tolist())
+    assert model.partial_fit(x, predictions).score(x, predictions) > 0.9
+    assert model.fit(x, predictions).score(x, predictions) > 0.9
