@@ -3,15 +3,21 @@
 import importlib
 from typing import Any
 
-from jaxconvex.maths import kinks, losses, penalties, sets
-from jaxconvex.maths.tracing import Analysis, Curvature, analyze, subgradient
+from jaxconvex import moved
+from jaxconvex.analysis import Analysis, Curvature, analyze, subgradient
+from jaxconvex.certificates import margins
+from jaxconvex.certificates.optimum import Optimum, optimum
+from jaxconvex.claims import bounds, hypotheses, instances
+from jaxconvex.claims.bound import Bound, Quantity
+from jaxconvex.counterexamples import checks
+from jaxconvex.maths import kinks, penalties, sets
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Status
 from jaxconvex.methods.custom import method
 from jaxconvex.methods.ellipsoid import ellipsoid
 from jaxconvex.methods.gradient import fista, gd, sgd
 from jaxconvex.methods.perceptron import perceptron
-from jaxconvex.problems import reductions
+from jaxconvex.problems import datasets, losses, reductions
 from jaxconvex.problems.constraints import SeparationOracle
 from jaxconvex.problems.linear import linear_problem
 from jaxconvex.problems.problem import Problem
@@ -20,13 +26,10 @@ from jaxconvex.running.solution import Solution
 from jaxconvex.running.streams import learn_stream
 from jaxconvex.running.trials import trials
 from jaxconvex.running.tuning import choose_step
-from jaxconvex.theory import bounds, checks, datasets, hypotheses, instances, margins
-from jaxconvex.theory.claims import Bound, Quantity
-from jaxconvex.theory.learnability import decompose, unlearnable
-from jaxconvex.theory.margins import separate
-from jaxconvex.theory.optimum import Optimum, optimum
-from jaxconvex.theory.report import Report, Verdict
-from jaxconvex.theory.verify import verify
+from jaxconvex.studies.learnability import decompose, unlearnable
+from jaxconvex.studies.separation import separate
+from jaxconvex.verdicts.report import Report, Verdict
+from jaxconvex.verdicts.verify import verify
 
 __all__ = [
     "Analysis",
@@ -74,6 +77,8 @@ __all__ = [
     "unlearnable",
     "verify",
 ]
+
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,14 @@ import pytest
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 
+def pytest_configure(config):
+    """Workers, subprocesses and later runs all share compiled programs through pytest's cache."""
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
 @pytest.fixture
 def quick_compile(monkeypatch):
     """Halves compile time, for tests of logic that does not depend on how XLA rounds or fuses."""

@@ -13,7 +13,21 @@ import jaxconvex as jc
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["maths", "problems", "methods", "running", "theory", "frontends"]
+LAYERS = [
+    "core",
+    "maths",
+    "analysis",
+    "problems",
+    "methods",
+    "running",
+    "counterexamples",
+    "certificates",
+    "claims",
+    "worstcase",
+    "verdicts",
+    "studies",
+    "frontends",
+]
 SOURCES = sorted(
     path.relative_to(ROOT)
     for layer in LAYERS

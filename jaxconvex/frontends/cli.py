@@ -11,13 +11,15 @@ import jax
 from rich.console import Console
 from rich.text import Text
 
+from jaxconvex.claims import bounds
+from jaxconvex.core import arguments
 from jaxconvex.frontends import files
-from jaxconvex.maths import arguments, losses, sets
+from jaxconvex.maths import sets
+from jaxconvex.problems import losses
 from jaxconvex.problems.linear import linear_problem
-from jaxconvex.theory import bounds
-from jaxconvex.theory.report import Verdict, figure, renderable, worst
-from jaxconvex.theory.theorems import theorems
-from jaxconvex.theory.verify import verify
+from jaxconvex.studies.theorems import theorems
+from jaxconvex.verdicts.report import Verdict, figure, renderable, worst
+from jaxconvex.verdicts.verify import verify
 
 _EXIT = {Verdict.HOLDS: 0, Verdict.VIOLATED: 1, Verdict.INCONCLUSIVE: 3, Verdict.INAPPLICABLE: 3}
 

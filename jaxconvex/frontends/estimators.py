@@ -15,18 +15,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxconvex.certificates.duality import Accelerated
+from jaxconvex.core import arguments
 from jaxconvex.frontends.scaling import Scaling, without_outliers
-from jaxconvex.maths import arguments, losses, penalties
+from jaxconvex.maths import penalties
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Status
 from jaxconvex.methods.gradient import fista, gd, sgd
 from jaxconvex.methods.perceptron import perceptron
+from jaxconvex.problems import losses
 from jaxconvex.problems.linear import LinearProblem, linear_problem
 from jaxconvex.running.calls import learn
 from jaxconvex.running.driver import begin
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.tuning import choose_step
-from jaxconvex.theory.duality import Accelerated
 
 __all__ = ["Classifier", "Regressor"]
 

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Polygon
 
-from jaxconvex.maths import arguments
-from jaxconvex.maths import losses as known
-from jaxconvex.maths.trees import flat, ravel
+from jaxconvex.core import arguments
+from jaxconvex.core.trees import flat, ravel
 from jaxconvex.methods.ellipsoid import EllipsoidState
+from jaxconvex.problems import losses as known
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.solution import Solution
-from jaxconvex.theory.report import Check, Report, Verdict
+from jaxconvex.verdicts.report import Check, Report, Verdict
 
 __all__ = ["excess", "losses", "path", "separator"]
 

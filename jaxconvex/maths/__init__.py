@@ -1,1 +1,1 @@
-"""Kinks, losses, convex sets, penalties and the analysis of a traced function."""
+"""Kinks, convex sets, penalties and confidence limits."""

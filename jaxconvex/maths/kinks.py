@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxconvex.maths.trees import PyTree, flat
+from jaxconvex.core.trees import PyTree, flat
 
 __all__ = ["absolute", "l1_norm", "l2_norm", "max_norm", "maximum", "positive_part"]
 

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxconvex.maths import arguments, sets
+from jaxconvex.core import arguments
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.maths import sets
 from jaxconvex.maths.kinks import l1_norm, maximum
-from jaxconvex.maths.struct import Struct, static
-from jaxconvex.maths.trees import PyTree, flat, ravel
 
 __all__ = ["L1", "ElasticNet", "GroupLasso", "Indicator", "Penalty"]
 

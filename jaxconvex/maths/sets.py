@@ -8,11 +8,11 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxconvex.maths import arguments
-from jaxconvex.maths.control import branch
+from jaxconvex.core import arguments
+from jaxconvex.core.control import branch
+from jaxconvex.core.struct import Struct
+from jaxconvex.core.trees import PyTree, flat, ravel, total
 from jaxconvex.maths.kinks import absolute, direction, l1_norm, l2_norm, max_norm, maximum
-from jaxconvex.maths.struct import Struct
-from jaxconvex.maths.trees import PyTree, flat, ravel, total
 
 __all__ = ["Ball", "Box", "ConvexSet", "Halfspace", "L1Ball", "Simplex", "Whole"]
 

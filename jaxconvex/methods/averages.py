@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.core.trees import PyTree
 
 
 class Mean(NamedTuple):

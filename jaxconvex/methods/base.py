@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxconvex.core.struct import Struct
+from jaxconvex.core.trees import PyTree
 from jaxconvex.maths import sets
-from jaxconvex.maths.struct import Struct
-from jaxconvex.maths.trees import PyTree
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Drawn, Problem
 

@@ -7,9 +7,9 @@ import jax
 import optax
 from jax import Array
 
+from jaxconvex.core.struct import static
+from jaxconvex.core.trees import PyTree
 from jaxconvex.maths import sets
-from jaxconvex.maths.struct import static
-from jaxconvex.maths.trees import PyTree
 from jaxconvex.methods.base import Context, Method, Outcome
 from jaxconvex.methods.gradient import gd, sgd
 from jaxconvex.problems.draws import Sampling

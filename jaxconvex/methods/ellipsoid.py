@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxconvex.maths import arguments, sets
-from jaxconvex.maths.control import branch
+from jaxconvex.analysis import safe
+from jaxconvex.analysis.roundoff import ULPS, roundoff
+from jaxconvex.core import arguments
+from jaxconvex.core.control import branch
+from jaxconvex.core.struct import static
+from jaxconvex.core.trees import PyTree, checksum, entries, flat, ravel, select, total
+from jaxconvex.maths import sets
 from jaxconvex.maths.kinks import l2_norm
-from jaxconvex.maths.struct import static
-from jaxconvex.maths.tracing import safe
-from jaxconvex.maths.tracing.roundoff import ULPS, roundoff
-from jaxconvex.maths.trees import PyTree, checksum, entries, flat, ravel, select, total
 from jaxconvex.methods.base import RUNNING, Context, Method, Outcome, Status
 from jaxconvex.problems.constraints import Cut, Member, regions
 from jaxconvex.problems.problem import Problem

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxconvex.maths import arguments, sets
-from jaxconvex.maths.struct import static
-from jaxconvex.maths.trees import PyTree, select
+from jaxconvex.core import arguments
+from jaxconvex.core.struct import static
+from jaxconvex.core.trees import PyTree, select
+from jaxconvex.maths import sets
 from jaxconvex.methods import schedules
 from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Context, Method, Outcome
-from jaxconvex.methods.lazy import Lazy, suits_lazy
+from jaxconvex.methods.scaled import Lazy, suits_lazy
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Problem
 

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.maths import arguments, sets
-from jaxconvex.maths.control import when
-from jaxconvex.maths.struct import static
-from jaxconvex.maths.trees import select, total
+from jaxconvex.core import arguments
+from jaxconvex.core.control import when
+from jaxconvex.core.struct import static
+from jaxconvex.core.trees import select, total
+from jaxconvex.maths import sets
 from jaxconvex.methods.base import Context, Method, Outcome, Status
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.linear import LinearProblem

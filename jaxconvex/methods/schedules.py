@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.maths import arguments
-from jaxconvex.maths.struct import Struct, static
+from jaxconvex.core import arguments
+from jaxconvex.core.struct import Struct, static
 from jaxconvex.problems.problem import Problem
 
 __all__ = ["Schedule", "inverse_smoothness", "power", "strongly_convex", "theory"]

@@ -1,1 +1,1 @@
-"""A loss, a distribution, a domain and their constants, as one pytree."""
+"""A source of losses, a domain, a penalty and constants, as one pytree."""

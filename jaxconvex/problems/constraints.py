@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxconvex.analysis import safe
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.maths.kinks import maximum
 from jaxconvex.maths.sets import ConvexSet
-from jaxconvex.maths.struct import Struct, static
-from jaxconvex.maths.tracing import safe
-from jaxconvex.maths.trees import PyTree, flat, ravel
 
 
 class Cut(NamedTuple):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxconvex.maths import arguments
+from jaxconvex.core import arguments
 
 ORDERS = ("independent", "shuffled", "cyclic")
 

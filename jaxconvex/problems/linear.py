@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxconvex.maths import arguments, sets
-from jaxconvex.maths.losses import Loss
+from jaxconvex.core import arguments
+from jaxconvex.core.struct import static
+from jaxconvex.core.trees import PyTree, total
+from jaxconvex.maths import sets
 from jaxconvex.maths.penalties import Penalty
-from jaxconvex.maths.struct import static
-from jaxconvex.maths.trees import PyTree, total
+from jaxconvex.problems.losses import Loss
 from jaxconvex.problems.problem import Drawn, Evidence, Problem, over_batch
 from jaxconvex.problems.rows import DenseRows, Rows, as_rows, at, take
 
@@ -112,7 +113,7 @@ def linear_problem(
     `x` is an array or a SciPy sparse matrix, which stays sparse. An intercept is the last entry of
     w: it belongs to a column of ones, so the domain, `l2` and the penalty all act on it.
 
-    >>> from jaxconvex.maths.losses import hinge
+    >>> from jaxconvex.problems.losses import hinge
     >>> problem = linear_problem(hinge, [[3.0, 4.0]], [1], domain=sets.Ball(2.0))
     >>> float(problem.lipschitz), float(problem.radius)
     (5.0, 2.0)

@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxconvex.maths import arguments, sets, tracing
-from jaxconvex.maths.control import full_precision
+from jaxconvex import analysis
+from jaxconvex.core import arguments
+from jaxconvex.core.control import full_precision
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.trees import PyTree, entries
+from jaxconvex.maths import sets
 from jaxconvex.maths.penalties import Indicator, Penalty
-from jaxconvex.maths.struct import Struct, static
-from jaxconvex.maths.trees import PyTree, entries
 from jaxconvex.problems.constraints import Constraint, as_constraints, regions, takes
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.rows import at, take
@@ -189,7 +191,7 @@ class Problem(Struct):
                 np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
             )
         like = self.draw_one(key) if self.sampler else None
-        found = tracing.analyze(
+        found = analysis.analyze(
             self.loss, self.w0, domain=self.domain, rows=self.data, like=like, args=self.args
         )
         values = dict(
@@ -286,7 +288,7 @@ class Problem(Struct):
 
     def value_and_grad(self, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, PyTree]:
         """`mean_loss` and a subgradient, which is NaN wherever the value is not finite."""
-        value, grad = jax.value_and_grad(tracing.safe(lambda w: self.mean_loss(w, drawn)))(w)
+        value, grad = jax.value_and_grad(analysis.safe(lambda w: self.mean_loss(w, drawn)))(w)
         return value, jax.tree.map(lambda g: jnp.where(jnp.isfinite(value), g, jnp.nan), grad)
 
     def penalised(self, value: Array, w: PyTree) -> Array:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxconvex.maths import arguments
-from jaxconvex.maths.control import after, full_precision, on_cpu
-from jaxconvex.maths.struct import Struct, static
-from jaxconvex.maths.trees import PyTree, total
+from jaxconvex.core import arguments
+from jaxconvex.core.control import after, full_precision, on_cpu
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.trees import PyTree, total
 
 Vectors = tuple[Array, ...]
 

@@ -1,1 +1,1 @@
-"""The one scan driver, and the chunks, threads and devices that run many trials of it."""
+"""The one driver, and the threads and devices that run many trials of it."""

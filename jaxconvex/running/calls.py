@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.maths import arguments, sets
+from jaxconvex.core import arguments
+from jaxconvex.core.trees import PyTree
+from jaxconvex.maths import sets
 from jaxconvex.maths.penalties import Penalty
-from jaxconvex.maths.trees import PyTree
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxconvex.core.control import differentiated_as, full_precision, on_cpu
+from jaxconvex.core.kernel import as_one_kernel
+from jaxconvex.core.trees import all_finite, entries, select
 from jaxconvex.maths import sets
-from jaxconvex.maths.control import differentiated_as, full_precision, on_cpu
-from jaxconvex.maths.trees import all_finite, entries, select
 from jaxconvex.methods.base import Context, Method, Status
 from jaxconvex.problems.problem import Drawn, Problem
 from jaxconvex.problems.rows import SparseRows, take
-from jaxconvex.running.kernel import as_one_kernel
 from jaxconvex.running.solution import History, Solution, State
 
 _BLOCK = 1024

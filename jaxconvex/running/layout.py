@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax
 
-from jaxconvex.maths.control import on_cpu
-from jaxconvex.maths.trees import PyTree, entries
+from jaxconvex.core.control import on_cpu
+from jaxconvex.core.trees import PyTree, entries
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from jaxconvex.maths.struct import Struct
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.core.struct import Struct
+from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Status
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.core.trees import PyTree
 from jaxconvex.methods import schedules
 from jaxconvex.methods.custom import as_method
 from jaxconvex.problems.problem import Problem

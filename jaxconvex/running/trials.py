@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxconvex.maths import arguments
-from jaxconvex.maths.trees import PyTree
+from jaxconvex.core import arguments
+from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running import calls, driver

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxconvex.maths import arguments
+from jaxconvex.core import arguments
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.gradient import sgd
 from jaxconvex.problems.linear import LinearProblem

@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 from jaxconvex.frontends.estimators import Classifier, Regressor
-from jaxconvex.maths import losses
+from jaxconvex.problems import losses
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 

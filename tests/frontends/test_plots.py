@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxconvex as jc
-from jaxconvex.theory.report import Check
+from jaxconvex.verdicts.report import Check
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 

@@ -11,7 +11,7 @@ from jax import lax
 from scipy import sparse
 
 import jaxconvex as jc
-from jaxconvex.running.kernel import as_one_kernel
+from jaxconvex.core.kernel import as_one_kernel
 
 HINT = "xla_cpu_small_call"
 

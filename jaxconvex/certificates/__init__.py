@@ -1,0 +1,1 @@
+"""Brackets on the least risk, on a risk's range and on a margin."""

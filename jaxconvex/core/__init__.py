@@ -1,0 +1,1 @@
+"""Pytree values, argument checks, and everything that is about XLA or a device."""

@@ -1,0 +1,165 @@
+"""The one walk over a jaxpr. Every value remembers how it was made, for patterns to look back."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core, source_info_util
+
+CALLS = frozenset({"jit", "closed_call"})
+"""Primitives that only call a jaxpr."""
+
+_LIBRARIES = (f"{Path(jax.__file__).parents[1]}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+"""Where code that is not the user's lies: the installed packages, and this one."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Term:
+    """A value in a walk: an array when evaluating, or what is known of one when analysing.
+
+    Attributes:
+        varies: Whether it depends on the function's first argument.
+        eqn: The equation that made it from `inputs`; None for an argument or a constant.
+    """
+
+    value: Any
+    aval: Any
+    varies: bool = False
+    eqn: core.JaxprEqn | None = None
+    inputs: tuple["Term", ...] = dataclasses.field(default=(), repr=False)
+
+    @property
+    def op(self) -> str | None:
+        return self.eqn.primitive.name if self.eqn else None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.eqn.params if self.eqn else {}
+
+    @property
+    def known(self) -> bool:
+        """Whether its value is an array whose entries can be read now."""
+        readable = isinstance(self.value, int | float | complex) or hasattr(self.value, "dtype")
+        return readable and not isinstance(self.value, jax.core.Tracer)
+
+    def of(self, *ops: str) -> tuple["Term", ...]:
+        """The inputs if one of these primitives made it, else nothing."""
+        return self.inputs if self.op in ops else ()
+
+    def number(self) -> float | None:
+        """Its value, if that is one number known while tracing."""
+        if self.op == "broadcast_in_dim":
+            return self.inputs[0].number()
+        if self.op == "convert_element_type":
+            number = self.inputs[0].number()
+            return None if number is None else float(np.array(number).astype(self.aval.dtype))
+        real = not jax.dtypes.issubdtype(self.aval.dtype, np.complexfloating)
+        fixed = self.known and real and not self.varies and self.aval.size == 1
+        return float(np.asarray(self.value).item()) if fixed else None
+
+
+Apply = Callable[[core.JaxprEqn, tuple[Term, ...]], Sequence[Any]]
+
+
+def walk(
+    program: Any, arguments: Sequence[Term], apply: Apply, inline: Collection[str] = CALLS
+) -> list[Term]:
+    """The outputs of an open or closed jaxpr, with `apply` giving each equation's values.
+
+    An expression written twice, as in `w[0] * w[0]`, becomes one term.
+    """
+    made: dict[object, list[Term]] = {}
+
+    def outputs(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Term]:
+        earlier = made.setdefault((eqn.primitive, inputs), [])
+        if not eqn.effects and (same := [x for x in earlier if x.params == eqn.params]):
+            return same
+        varies = any(x.varies for x in inputs)
+        values = zip(apply(eqn, inputs), eqn.outvars, strict=True)
+        results = [Term(value, v.aval, varies, eqn, inputs) for value, v in values]
+        earlier += results
+        return results
+
+    def run(program: Any, arguments: Sequence[Term], caller: core.JaxprEqn | None) -> list[Term]:
+        jaxpr, consts = _open(program), getattr(program, "consts", ())
+        terms: dict[object, Term] = {
+            v: Term(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)
+        }
+        terms.update(zip(jaxpr.invars, arguments, strict=True))
+        # JAX traces its own functions once, so their equations do not know the present caller.
+        borrowed = caller if (jaxpr.debug_info.func_filename or "").startswith(_LIBRARIES) else None
+
+        def read(atom: Any) -> Term:
+            if not isinstance(atom, core.Literal):
+                return terms[atom]
+            key = atom.aval, np.asarray(atom.val).tobytes()
+            return terms.setdefault(key, Term(atom.val, atom.aval))
+
+        for eqn in jaxpr.eqns:
+            eqn = eqn.replace(source_info=borrowed.source_info) if borrowed else eqn
+            inputs = tuple(map(read, eqn.invars))
+            if eqn.primitive.name in inline:
+                results = run(eqn.params.get("call_jaxpr", eqn.params.get("jaxpr")), inputs, eqn)
+            else:
+                results = outputs(eqn, inputs)
+            terms.update(zip(eqn.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    return run(program, arguments, None)
+
+
+def source_line(eqn: core.JaxprEqn) -> str:
+    """The line of the user's code that led to an equation."""
+    frames = source_info_util.summarize(eqn.source_info, num_frames=16).split("\n")
+    return next((x for x in reversed(frames) if not x.startswith(_LIBRARIES)), frames[-1])
+
+
+def carried(loop: core.JaxprEqn) -> range:
+    """Which arguments of a scan's body are passed on from one step to the next."""
+    body = _open(loop.params["jaxpr"])
+
+    def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        # What is sliced or stacked comes last, and has one more axis outside the body.
+        return sum(x.aval.ndim == y.aval.ndim for x, y in zip(outside, inside, strict=True))
+
+    end = whole(loop.invars, body.invars)
+    return range(end - whole(loop.outvars, body.outvars), end)
+
+
+def equations(program: Any) -> Iterator[core.JaxprEqn]:
+    """Every equation of an open or closed jaxpr, those inside calls and loops included."""
+    for eqn in _open(program).eqns:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations(inner)
+
+
+def has_guarded_code(program: Any) -> bool:
+    """Whether a `cond` guards a loop or a callback, which may hang or raise without that guard.
+
+    `vmap` runs both sides of a `cond`, so such a program must take its inputs one at a time.
+    """
+    branches = (
+        branch
+        for eqn in equations(program)
+        if eqn.primitive.name == "cond"
+        for branch in eqn.params["branches"]
+    )
+    names = (eqn.primitive.name for branch in branches for eqn in equations(branch))
+    return any(name == "while" or name.endswith("callback") for name in names)
+
+
+def _open(program: Any) -> core.Jaxpr:
+    return getattr(program, "jaxpr", program)
+
+
+def bind(eqn: core.JaxprEqn, values: Sequence[Any], **changed: Any) -> list[Any]:
+    """Run an equation as JAX would, with some of its parameters changed."""
+    params = eqn.primitive.get_bind_params({**eqn.params, **changed})
+    with source_info_util.user_context(eqn.source_info.traceback), eqn.ctx.manager:
+        result = eqn.primitive.bind(*values, **params)
+    return result if eqn.primitive.multiple_results else [result]

@@ -1,0 +1,1 @@
+"""Searches for a witness against a hypothesis."""

@@ -1,0 +1,71 @@
+"""Random classification data with a chosen margin or a chosen amount of noise."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxconvex.core import arguments
+from jaxconvex.maths.kinks import direction
+
+__all__ = ["noisy", "separable"]
+
+
+def separable(key: Array, n: int, d: int, margin: Any) -> tuple[Array, Array]:
+    """n unit rows in d dimensions and labels -1 and +1, whose sample margin is `margin`.
+
+    Some unit vector u has y <u, x> >= margin on every row. None does better, because for two of
+    the rows the mean of y x is margin * u.
+
+    >>> x, y = separable(jax.random.key(0), 100, 5, 0.1)
+    >>> x.shape, sorted(set(y.tolist()))
+    ((100, 5), [-1.0, 1.0])
+    """
+    n, d = arguments.count("n", n), arguments.count("d", d)
+    if min(n, d) < 2:
+        raise ValueError(f"a chosen margin needs n and d of at least 2, got n = {n}, d = {d}")
+    return _separable(key, n, d, _at_most_one("margin", arguments.positive("margin", margin)))
+
+
+def noisy(key: Array, n: int, d: int, flip: Any) -> tuple[Array, Array]:
+    """n uniform unit rows, labelled by a hyperplane, each label flipped with probability `flip`.
+
+    The rows and the hyperplane depend only on the key, so `flip=0` gives the clean labels.
+    """
+    n, d = arguments.count("n", n), arguments.count("d", d)
+    return _noisy(key, n, d, _at_most_one("flip", arguments.positive("flip", flip, or_zero=True)))
+
+
+def _at_most_one(name: str, value: Any) -> Any:
+    if not arguments.is_traced(value) and value > 1:
+        raise ValueError(f"{name} must be at most 1, got {value:g}")
+    return value
+
+
+def _on_sphere(key: Array, n: int, d: int) -> Array:
+    return jax.vmap(direction)(jax.random.normal(key, (n, d)))
+
+
+@jax.jit(static_argnums=(1, 2))
+def _separable(key: Array, n: int, d: int, margin: Any) -> tuple[Array, Array]:
+    for_rows, for_order = jax.random.split(key)
+    points = _on_sphere(for_rows, n + 1, d)
+    mirror, points = points[0], points[1:]
+    # Build y x with u as the first axis, and the two tight rows first.
+    along = (margin + (1 - margin) * jnp.abs(points[:, :1])).at[:2].set(margin)
+    across = jax.vmap(direction)(points[:, 1:].at[1].set(-points[0, 1:]))
+    z = jnp.hstack([along, jnp.sqrt((1 - along) * (1 + along)) * across])
+    z -= 2 * jnp.sum(z * mirror, 1, keepdims=True) * mirror
+    order = jax.random.permutation(for_order, n)
+    y = jnp.where(order % 2, 1, -1).astype(z.dtype)
+    return y[:, None] * z[order] * jnp.where(margin > 0, 1, jnp.nan), y
+
+
+@jax.jit(static_argnums=(1, 2))
+def _noisy(key: Array, n: int, d: int, flip: Any) -> tuple[Array, Array]:
+    for_rows, for_flips = jax.random.split(key)
+    points = _on_sphere(for_rows, n + 1, d)
+    u, x = points[0], points[1:]
+    positive = (jnp.sum(x * u, 1) > 0) ^ jax.random.bernoulli(for_flips, flip, (n,))
+    return x, jnp.where(positive, 1, -1).astype(x.dtype)

@@ -1,0 +1,1 @@
+"""Demonstrations of the theory: the table of theorems, learnability and separation."""

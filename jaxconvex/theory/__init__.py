@@ -1,1 +1,0 @@
-"""Bounds, certified optima, confidence intervals, verdicts and hard instances."""

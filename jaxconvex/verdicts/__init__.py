@@ -1,0 +1,1 @@
+"""Measuring runs, judging them, and reporting the result."""

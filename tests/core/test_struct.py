@@ -1,0 +1,41 @@
+import dataclasses
+
+import jax
+import pytest
+
+from jaxconvex.core.struct import Struct, static
+
+
+class Size(Struct):
+    value: float
+    unit: str = static(default="m")
+
+    def __post_init__(self):
+        if self.value < 0:
+            raise ValueError("negative")
+
+
+class Area(Size):
+    depth: float = 1.0
+
+
+def test_only_static_fields_compile_again():
+    traced = []
+    read = jax.jit(lambda size: traced.append(size.unit) or size.value)
+    assert [read(size) for size in (Size(1.0), Size(2.0), Size(3.0, "km"))] == [1, 2, 3]
+    assert traced == ["m", "km"]
+
+
+def test_checks_run_for_the_user_but_not_for_jax():
+    with pytest.raises(ValueError, match="negative"):
+        Area(-1.0)
+    assert repr(jax.tree.map(lambda x: -x, Area(2.0, "km"))) == (
+        "Area(value=-2.0, unit='km', depth=-1.0)"
+    )
+
+
+def test_values_are_frozen():
+    size = Size(1.0)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        size.value = 2.0
+    assert (size._replace(value=2.0).value, size.value) == (2, 1)
