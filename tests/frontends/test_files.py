@@ -1,9 +1,16 @@
 import argparse
+import bz2
+import gzip
+import lzma
+import re
+import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.datasets import dump_svmlight_file, load_breast_cancer
+from sklearn.datasets import dump_svmlight_file, load_breast_cancer, load_iris
 from sklearn.preprocessing import StandardScaler, maxabs_scale, normalize
 
 from jaxconvex.frontends import files
@@ -20,17 +27,32 @@ BOM = "\N{BYTE ORDER MARK}"
 def load(*words, classes=True):
     parser = argparse.ArgumentParser()
     files.add_arguments(parser)
-    return files.load(parser.parse_args(map(str, words)), classes=classes)
+    parser.add_argument("--loss")
+    options = parser.parse_args(map(str, words))
+    return files.load(options, classes=classes and options.loss is None)
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, options="", classes=True):
-        path = tmp_path / "data"
+    def read(content, options="", classes=True, name="data"):
+        path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load(path, "--scale", "none", *options.split(), classes=classes)
+        return load(path, "--scale", "none", *shlex.split(options), classes=classes)
 
     return read
+
+
+@pytest.fixture
+def retry(read):
+    """The faults in a refusal, its advice, and what following that advice reads."""
+
+    def retry(content, options="", classes=True):
+        with pytest.raises(ValueError, match=r"^[^\n]*\. To read it, add: [^\n]*$") as refusal:
+            read(content, options, classes)
+        faults, advice = str(refusal.value).split(". To read it, add: ")
+        return faults, advice, read(content, f"{options} {advice}", classes)
+
+    return retry
 
 
 def dense(x):
@@ -61,6 +83,7 @@ HABITS = {
     "spaces": lambda t: each_line(t.replace(",", " , "), " {} "),
     "quotes": lambda t: each_line(t.replace(",", '", "'), '"{}"'),
     "case": lambda t: t.replace("cat", "CAT", 1).replace("dog", "Dog", 1),
+    "full stop": lambda t: t.replace("dog", "dog.", 1),
     "accents": lambda t: t.replace("cat", "cafe\u0301", 1).replace("cat", "caf\xe9"),
     "numeric labels": lambda t: t.replace("cat", "2").replace("dog", "1e1", 1).replace("dog", "10"),
     "minus sign": lambda t: t.replace(",-", ",\N{MINUS SIGN}"),
@@ -100,34 +123,196 @@ def extra(row):
     [
         ("My pets\n\n" + CLEAN, "row 1 ends at column 1", "--skip 2"),
         ("My pets,,,\n" + ROWS, "row 1 ends at column 1", "--skip 1"),
-        ("a,title,with,commas\n" + CLEAN, "row 2, column 1", "--skip 1"),
-        (CLEAN.replace(",", ";").replace(".", ","), "row 2, column 1 .*'1,5'", "--decimal ,"),
-        (ROWS.replace(",", "\t").replace(".", ","), "row 1, column 1 .*'1,5'", "--decimal ,"),
-        (extra("1,,3,cat"), "row 4, column 2 .'weight'. is empty", "--drop-rows 4"),
-        (extra("1,2,3"), "row 4, column 4 .'label'. is empty", "--drop-rows 4"),
-        (extra("1,2,3,cat,5"), "row 4 ends at column 5", "--drop-rows 4"),
-        (extra("1,?,3,cat"), "row 4, column 2 .*'[?]'", "--drop-rows 4"),
-        (extra("1,NaN,3,cat"), "row 4, column 2 .*'NaN'", "--drop-rows 4"),
-        (extra("1,1e999,3,cat"), "row 4, column 2 .*'1e999'", "--drop-rows 4"),
-        (extra("1,1_0,3,cat"), "row 4, column 2 .*'1_0'", "--drop-rows 4"),
-        (extra("1,2,3,cow"), "3 classes .*'cow', in row 4", "--drop-rows 4"),
-        ("1,?,3,cat\n" + ROWS, "row 1 has '[?]'", "--skip 1"),
-        ("nan,inf,NA,?\n" + ROWS, "row 1 .* marks missing", "--skip 1"),
+        ("a,title,with,commas\n" + CLEAN, "row 2 holds 'height'", "--drop-rows 2"),
+        (HEADER + "cm,kg,years,\n" + ROWS, "row 2 holds 'cm', 'kg' and 'years'", "--drop-rows 2"),
+        (extra(HEADER.strip()), "repeats a value", "--header yes --drop-rows 4"),
+        (CLEAN.replace(",", ";").replace(".", ","), "'1,5'", "--decimal ,"),
+        (ROWS.replace(",", "\t").replace(".", ","), "columns 1, 2 and 3", "--decimal ,"),
+        (re.sub(r"(-?\d)\.(\d+)", r'"\1,\2"', CLEAN), "'1,5'", "--decimal ,"),
+        (extra("1,,3,cat"), "row 4, in column 2 ('weight')", "--drop-incomplete"),
+        (extra("1,2,3"), "row 4, in column 4 ('label')", "--drop-incomplete"),
+        (extra("1,2,3,?"), "row 4, in column 4 ('label')", "--drop-incomplete"),
+        *[
+            (extra(f"1,{mark},3,cat"), "missing in row 4", "--drop-incomplete")
+            for mark in ("?", "NA", "NaN", "n/a", "#N/A", "NULL", "None", "-", "inf")
+        ],
+        (extra("1,2,3,cat,5"), "there is more in row 4", "--drop-rows 4"),
+        (extra("1,1e999,3,cat"), "row 4 holds '1e999'", "--drop-rows 4"),
+        (extra("1,1_0,3,cat"), "row 4 holds '1_0'", "--drop-rows 4"),
+        (extra("1,2,3,cow"), "only row 4 has 'cow'", "--drop-rows 4"),
+        (extra('1,2,3,"cat'), "a quote is not closed", "--drop-rows 4"),
+        (extra('1,2,3,"a\ncat"'), "a quote is not closed", "--drop-rows 4,5"),
+        ("1,?,3,cat\n" + ROWS, "missing in row 1", "--drop-incomplete"),
+        (",2,3,cat\n" + ROWS, "starts with an empty cell", "--header no --drop-incomplete"),
+        ("nan,inf,NA,?\n" + ROWS, "marks missing", "--header no --drop-incomplete"),
         ("# " + CLEAN.replace(",", " "), "more names than", "--skip 1"),
         ("0,1,2,3\n" + ROWS, "row 1 counts upwards", "--header yes"),
         ("400,450,500,y\n" + csv(X), "row 1 has 'y'", "--header yes"),
-        (each_line(CLEAN, "id{i},{}"), "row 2, column 1", "--drop-column 1"),
+        (each_line(CLEAN, "id{i},{}"), "4 different texts", "--drop-column id0"),
         ("," + HEADER + each_line(ROWS, "{i},{}"), "column 1 has no name", "--drop-column 1"),
-        (LIBSVM + "1 2:nan\n", "row 5 is not", "--drop-rows 5"),
-        ("1 3:1 2:1\n" + LIBSVM, "row 1 is not", "--drop-rows 1"),
+        (",0,1,2,3\n" + each_line(ROWS, "{i},{}"), "no name", "--header yes --drop-column ''"),
+        (CLEAN.replace("label", "label,my notes"), "4 of the 4 rows", "--drop-column 'my notes'"),
+        (LIBSVM + "1 2:nan\n", "row 5 cannot be read", "--drop-rows 5"),
+        ("1 3:1 2:1\n" + LIBSVM + "x\n1 a:1\n", "3 rows (1, 6 and 7)", "--drop-rows 1,6,7"),
     ],
 )
-def test_the_option_that_an_error_names_mends_the_file(read, content, cause, option):
-    with pytest.raises(ValueError, match=f"^[^\n]*{cause}[^\n]*{option}[^\n]*$"):
-        read(content)
-    x, y, _ = read(content, option)
+def test_the_advice_in_an_error_mends_the_file(retry, content, cause, option):
+    faults, advice, (x, y, _) = retry(content)
+    assert cause in faults
+    assert advice == option
     assert dense(x).tolist() == X.tolist()
     assert y.tolist() == Y
+
+
+def passengers(n=60):
+    lines = ["Passenger list", "survived,name,sex,age,ticket,cabin,port", ",,,years,,,"]
+    for i in range(n):
+        sex = "female" if i % 3 else "male"
+        age = "" if i % 10 == 0 else 20 + i
+        ticket = 1000 + i if i % 5 > 1 else f"PC {i}"
+        cabin = "" if i % 4 else "C85"
+        port = ("St John's", "Cork", "St John's", "Cherbourg")[i % 4]
+        lines.append(f'{i % 2},"Doe, No. {i}",{sex},{age},{ticket},{cabin},{port}')
+    return "\n".join(lines)
+
+
+def test_one_refusal_lists_every_fault_and_one_retry_mends_them(retry):
+    faults, advice, (x, y, notes) = retry(passengers())
+    for fault in ("a title", "'name'", "'ticket'", "'cabin'", "row 3 holds 'years'", "'sex'"):
+        assert fault in faults
+    assert "6 rows (4, 14, 24, 34, 44 and 54)" in faults and "3 classes" in faults
+    assert shlex.split(advice) == [
+        *("--skip", "1", "--drop-column", "name", "--drop-column", "ticket"),
+        *("--drop-column", "cabin", "--drop-rows", "3", "--one-hot", "--drop-incomplete"),
+        *("--positive", "St John's"),
+    ]
+    kept = [i for i in range(60) if i % 10]
+    assert x.tolist() == [[i % 2, i % 3 > 0, i % 3 == 0, 20 + i] for i in kept]
+    assert y.tolist() == [-1 if i % 2 else 1 for i in kept]
+    assert "One-hot encoded column 3 ('sex') as 2 features ('female' and 'male')." in notes
+    assert any("6 incomplete rows of 60" in note for note in notes)
+
+
+def test_very_many_faults_are_summarised(retry, read):
+    faults, _, data = retry(CLEAN + "1,?,3,cat\n2,2,2,dog\n" * 500)
+    assert "500 rows (6, 8, " in faults and "480 more" in faults and len(data.y) == 504
+    for content in (CLEAN + "1,2,3,cat,5\n2,2,2,dog\n" * 300, LIBSVM + "1 x\n" * 300):
+        with pytest.raises(ValueError, match=r"^(?!.*add:).{,600}$"):
+            read(content)
+
+
+def test_advice_that_is_not_enough_says_so(read):
+    with pytest.raises(ValueError, match=r"--drop-incomplete is not enough.* only the class 'a'"):
+        read("x,y\n1,a\n2,a\n?,b\n")
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("named", [False, True])
+def test_iris_as_pandas_saves_it(retry, index, named):
+    iris = load_iris(as_frame=True)
+    frame = iris.frame.assign(target=iris.target_names[iris.target]) if named else iris.frame
+    _, _, (x, y, _) = retry(frame.to_csv(index=index))
+    assert x.tolist() == iris.data.to_numpy().tolist()
+    assert y.tolist() == [1] * 50 + [-1] * 100
+
+
+@pytest.mark.parametrize("classes", [True, False])
+def test_three_classes_are_never_sent_to_another_loss(retry, classes):
+    faults, advice, data = retry("1,2,-a\n3,1,b\n2,5,c\n" * 2, classes=classes)
+    assert advice == "--positive=-a" and "regression" not in faults
+    assert data.y.tolist() == [1, -1, -1] * 2
+
+
+@pytest.mark.parametrize("content", ["1,0.5\n3,1.5\n2,-4\n5,7\n", "0.5 1:1\n1.5\n-4\n7 1:2\n"])
+def test_quantities_are_sent_to_a_regression_loss(retry, content):
+    _, advice, data = retry(content)
+    assert advice == "--loss absolute"
+    assert data.y.tolist() == [0.5, 1.5, -4, 7]
+
+
+def test_positive_chooses_the_class(read):
+    assert read(CLEAN, "--positive CAT").y.tolist() == [1, -1, 1, -1]
+    assert read("1 1:1\n2 1:2\n+2.0 2:1\n3 1:1\n", "--positive 2").y.tolist() == [-1, 1, 1, -1]
+
+
+def test_na_can_be_a_class(read):
+    assert read("x,y\n1,NA\n2,EU\n").y.tolist() == [1, -1]
+    assert read("x,y\n1,NA\n2,EU\n3,AS\n", "--positive NA").y.tolist() == [1, -1, -1]
+
+
+def test_a_missing_label_does_not_join_the_rest(retry):
+    _, advice, data = retry("x,y\n1,a\n2,b\n3,?\n4,c\n", "--positive a")
+    assert advice == "--drop-incomplete"
+    assert data.y.tolist() == [1, -1, -1]
+
+
+def test_a_multi_label_file_sets_one_label_against_the_rest(retry):
+    faults, advice, (x, y, _) = retry("1,2 1:0.5 2:2\n0,2 2:-1\n1,2 1:1\n2 1:3\n")
+    assert "multi-label" in faults and advice == "--positive 1"
+    assert x.toarray().tolist() == [[0.5, 2], [0, -1], [1, 0], [3, 0]]
+    assert y.tolist() == [1, -1, 1, -1]
+
+
+def test_one_hot_takes_digits_and_none_for_categories_among_words(read):
+    content = "doors,pets,y\n" + "2,none,a\n4,cat,b\nmore,Cat,a\n" * 30
+    x = read(content, "--one-hot --drop-incomplete").x
+    assert x.tolist() == [[1, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0, 0, 1, 1, 0]] * 30
+
+
+@pytest.mark.parametrize(
+    ("distinct", "cause"), [(12_000, "12,000 different texts"), (6000, "past the limit")]
+)
+def test_one_hot_refuses_to_fill_the_memory(retry, distinct, cause):
+    content = "id,x,y\n" + "".join(f"u{i % distinct},{i},{i % 2}\n" for i in range(12_000))
+    faults, advice, data = retry(content, "--one-hot")
+    assert cause in faults and advice == "--drop-column id"
+    assert data.x.shape == (12_000, 1)
+
+
+@pytest.mark.parametrize("content", [CLEAN, LIBSVM], ids=["csv", "libsvm"])
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("BZ2", bz2), ("xz", lzma)])
+def test_compressed_files(read, suffix, module, content):
+    packed = module.compress(content.encode())
+    x, y, _ = read(packed, name=f"data.{suffix}")
+    assert (dense(x).tolist(), y.tolist()) == (X.tolist(), Y)
+    for corrupt in (packed[:-9], packed[:12] + b"\xff" * 9 + packed[21:], content):
+        with pytest.raises(ValueError, match=r"^(?!.*encoding).*cannot decompress"):
+            read(corrupt, name=f"data.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("first", "base", "row"), [("0:5", 0, [5, 0, 0]), ("0:0", 0, [0, 0, 0]), ("1:5", 1, [5, 0])]
+)
+def test_the_notes_give_the_index_base(read, first, base, row):
+    x, _, notes = read(f"1 {first}\n-1 2:1\n")
+    assert x.toarray()[0].tolist() == row
+    assert f"Indices count from {base}" in " ".join(notes)
+
+
+def test_an_intercept_is_suggested_for_an_uncentred_regression_target(read):
+    assert "mean is 11): consider --intercept" in read("1,10\n5,12\n", classes=False).notes[-1]
+    for content, classes in [("1,-1\n5,1\n", False), ("1,0\n5,0\n", False), ("1,10\n5,12\n", True)]:
+        assert "--intercept" not in " ".join(read(content, classes=classes).notes)
+    parser = argparse.ArgumentParser()
+    files.add_arguments(parser)
+    given = parser.parse_args([], argparse.Namespace(intercept=True))
+    assert "--intercept" not in " ".join(files.load(given, classes=False).notes)
+
+
+def test_only_what_a_file_needs_is_imported(tmp_path):
+    (tmp_path / "data.csv").write_text(CLEAN)
+    code = f"""
+import argparse, sys, types
+package = sys.modules["jaxconvex"] = types.ModuleType("jaxconvex")  # Without its own imports.
+package.__path__ = {sys.modules["jaxconvex"].__path__!r}
+from jaxconvex.frontends import files
+parser = argparse.ArgumentParser()
+files.add_arguments(parser)
+assert not set(sys.modules) & set(["pandas", "scipy", "sklearn"])
+files.load(parser.parse_args(["data.csv"]), classes=True)
+assert not set(sys.modules) & set(["scipy", "sklearn"])
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +323,7 @@ def test_the_option_that_an_error_names_mends_the_file(read, content, cause, opt
         (HEADER, "", "a header but no rows"),
         ("1\n2\n", "", "only one column"),
         (CLEAN.replace("dog", "Cat"), "", "only the class 'cat'"),
-        (extra('1,2,3,"cat\n1,2,3,cat"'), "", "row 4 opens a quote"),
-        (CLEAN.replace("dog", "NA").replace("cat", "1"), "", "missing label 'NA' in row 3"),
-        (extra('1,2,3,"cat'), "", "row 4 opens a quote"),
+        (CLEAN.replace("dog", "NA").replace("cat", "1"), "", "missing in 2 rows .3 and 5."),
         (extra("1,2\x005,3,cat"), "", "row 4 holds a NUL"),
         (CLEAN.encode("utf-16"), "", "pass its --encoding"),
         (CLEAN, "--encoding klingon", "unknown encoding: klingon"),
@@ -151,9 +334,14 @@ def test_the_option_that_an_error_names_mends_the_file(read, content, cause, opt
         ("a,b\n1,2\n", "--drop-column a", "at least one feature"),
         (CLEAN, "--drop-rows 6", "not among the lines, 1 to 5"),
         (CLEAN, "--features 3", "--features is for LIBSVM"),
+        (CLEAN, "--positive cow", "'cow' is not a label: .*'cat' and 'dog'"),
+        ("x;y\n1,200;a\n950;b\n", "", "a decimal mark or a thousands mark"),
+        ("x,z,y\n1,,a\n,2,b\n", "--drop-incomplete", "every row lacks a value"),
+        ("1,2 1:1\n0,2 1:2\n", "--positive 2", "multi-label file .* 1 and 0"),
+        (LIBSVM, "--one-hot", "--one-hot is for CSV"),
         (LIBSVM, "--target 1", "--target is for CSV"),
         (LIBSVM, "--features 2", "too few: it has 3"),
-        ("1 1:1\n-1 40000000:1\n", "--scale standard", "pass --scale sparse"),
+        ("1 1:1\n-1 40000000:1\n", "--scale standard", "add: --scale sparse"),
     ],
 )
 def test_bad_input_names_its_cause(read, content, options, message):
@@ -173,13 +361,13 @@ def test_options_choose_the_target_the_encoding_and_the_separator(read):
     options = "--encoding utf-16 --separator :"
     x, y, _ = read(content, options + " --target Weight --drop-column label", classes=False)
     assert (x.tolist(), y.tolist()) == (X[:, ::2].tolist(), X[:, 1].tolist())
-    with pytest.raises(ValueError, match="a classification --loss"):
+    with pytest.raises(ValueError, match=r"holds text .* add: --positive cat"):
         read(content, options, classes=False)
 
 
 def test_the_notes_account_for_everything(read):
     notes = " ".join(read("title\n" + extra("?"), "--skip 1 --drop-rows 5 --drop-column 1").notes)
-    for fact in ("4 rows and 2 features", "with a header", "'dog' became +1", "line 1, line 5"):
+    for fact in ("4 rows and 2 features", "with a header", "'dog' became +1", "line 1 and line 5"):
         assert fact in notes
     assert "Left out column 1 ('height')" in notes
 
