@@ -1,24 +1,31 @@
-"""The search that the checks share: points at many scales, and what to make of a violation."""
+"""The search that the checks share, and its outcome."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxconvex.analysis.roundoff import ULPS, roundoff
 from jaxconvex.analysis.subgradients import require_scalar
-from jaxconvex.core import arguments
-from jaxconvex.core.trees import PyTree, flat, ravel
-from jaxconvex.maths.sets import ConvexSet, Whole
+from jaxconvex.core.trees import PyTree
+from jaxconvex.counterexamples.space import Move, Space
 
-__all__ = ["SLACK", "Finding", "Move", "Objective", "Space", "none_found", "search"]
+__all__ = ["SLACK", "Draw", "Finding", "Inequality", "Objective", "Points", "none_found", "search"]
 
 Objective = Callable[[Array], Array]
+"""The user's function, of a flat vector."""
+
+Points = dict[str, Array]
+"""Flat vectors, under the names that a witness gives them."""
+
+Draw = Callable[[Array], PyTree]
+"""From a key to an example."""
 
 SLACK = 1 + 1e-6
 """A constant worked out in float32 may be wrong by this factor."""
@@ -28,15 +35,23 @@ SLACK = 1 + 1e-6
 class Finding:
     """The outcome of a search for a counterexample. Finding none proves nothing.
 
-    Attributes:
+    It prints as its witness, or as "none found in N tries". It has no truth value, since that
+    could mean either "found" or "passed": write ``if finding.found``.
+
+    Args:
         found: Whether there is a counterexample.
         witness: Its points and values by name, or None.
         tries: How many candidates were judged.
         reason: What the witness shows, or why none exists.
+
+    Example:
+        >>> finding = jc.checks.robbins_monro(2)
+        >>> finding.found, finding.witness, finding.reason
+        (True, {'power': 2.0}, 'the sum of the steps converges')
     """
 
     found: bool
-    witness: dict[str, Any] | None
+    witness: dict[str, PyTree] | None
     tries: int
     reason: str = ""
 
@@ -52,131 +67,105 @@ class Finding:
 
 
 def _show(tree: PyTree) -> str:
-    def text(x: Any) -> str:
-        return np.array2string(
-            np.asarray(x), 10**6, 6, separator=", ", threshold=6, edgeitems=2
-        ).replace("\n", "")
+    """A pytree on one line, with long arrays abridged."""
 
-    return str(jax.tree.map(text, tree)).replace("'", "")
+    def abridged(leaf: ArrayLike) -> str:
+        text = np.array2string(
+            np.asarray(leaf),
+            max_line_width=10**6,
+            precision=6,
+            separator=", ",
+            threshold=6,
+            edgeitems=2,
+        )
+        return text.replace("\n", "")
+
+    return str(jax.tree.map(abridged, tree)).replace("'", "")
 
 
 def none_found(tries: int) -> Finding:
     """The outcome of a fruitless search, which must have judged something."""
     if not tries:
         raise ValueError("nothing could be judged: every try gave NaN or infinity; check w0")
-    return Finding(False, None, tries)
+    return Finding(found=False, witness=None, tries=tries)
 
 
-class Move(NamedTuple):
-    """The random choices of one try, in flat coordinates."""
+class Inequality(NamedTuple):
+    """The sides of `left <= right` at some points, and the values to show if it fails."""
 
-    offset: Any  # From the start to the point, before projection.
-    part: Any  # How much of the projected offset to keep, so as to reach the interior.
-    way: Any  # A unit vector.
-    length: Any
-    rounds: Any  # How long to improve the point or the way.
-    halvings: Any  # How far to shorten the step.
+    left: Array
+    right: Array
+    shown: dict[str, Array]
 
 
-@jax.jit(static_argnums=2)
-def _enter(domain: ConvexSet, x: Array, restore: Callable[[Array], PyTree]) -> tuple[Array, Array]:
-    """The projection of `x`, and how far from there the domain reaches."""
-    w = domain.project(restore(x))
-    return flat(w), domain.farthest(w)
+class _Attempt(NamedTuple):
+    """One try. `excess` is left - right, less a few units in the last place of each side."""
 
-
-class Space:
-    """The pytrees shaped like `w0` as flat vectors, kept inside a domain."""
-
-    def __init__(self, w0: PyTree, domain: ConvexSet | None = None) -> None:
-        if not isinstance(domain, ConvexSet | None):
-            raise TypeError(f"domain must be a set such as sets.Ball(1.0), got {domain!r}")
-        self.domain = domain or Whole()
-        start, self.restore = ravel(arguments.arrays("w0", w0, floating=True))
-        if not start.size:
-            raise ValueError("w0 has no entries")
-        self.start, self.reach = _enter(self.domain, start, self.restore)
-
-    def place(self, x: Array) -> Array:
-        return flat(self.domain.project(self.restore(x)))
-
-    def point(self, move: Move) -> Array:
-        return self.start + move.part * (self.place(self.start + move.offset) - self.start)
-
-    def moves(self, key: Array, tries: int) -> Iterator[Move]:
-        """Near the start at first, then over eight orders of magnitude about each natural unit."""
-        if not hasattr(key, "dtype"):
-            raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
-        tries = arguments.count("tries", tries)
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        size, real = self.start.size, self.start.dtype.type
-        reach = float(self.reach)
-        units = [1, *(u for u in (math.hypot(*self.start.tolist()), reach) if 0 < u < math.inf)]
-
-        def unit_vector() -> np.ndarray:
-            v = rng.normal(size=size)
-            if rng.random() < 0.25:
-                v *= np.arange(size) == rng.integers(size)
-            return v / np.linalg.norm(v)
-
-        for i in range(tries):
-            spread = min(4, 8 * i / min(tries, 200))
-            scale = min(units[i % len(units)] * 10 ** rng.uniform(-spread, spread), 2 * reach)
-            yield Move(
-                offset=(unit_vector() * scale * (i % 16 > 0)).astype(real),
-                part=real(min(1, rng.uniform(0, 1.5))),
-                way=unit_vector().astype(real),
-                length=real(scale * 10 ** rng.uniform(-0.75 * spread, 0.5)),
-                rounds=np.int32(rng.integers(32)),
-                halvings=np.int32(rng.integers(12)),
-            )
+    excess: Array
+    points: Points
+    example: dict[str, PyTree]  # {"z": z} if examples are drawn, and otherwise empty.
+    shown: dict[str, Array]
 
 
 def search(
-    reason: str,
-    pick: Callable[[Objective, Move], dict[str, Array]],
-    judge: Callable[..., tuple[Array, Array, dict[str, Array]]],
-    f: Callable[..., Any],
+    f: Callable[..., ArrayLike],
     space: Space,
+    *,
+    propose: Callable[[Objective, Move], Points],
+    inequality: Callable[..., Inequality],
+    reason: str,
     key: Array,
     tries: int,
-    draw: Callable[[Array], PyTree] | None = None,
+    draw: Draw | None = None,
 ) -> Finding:
     """The first try at which an inequality about `f` fails by more than rounding explains.
 
-    `pick(f, move)` names some flat vectors. `judge(f, **vectors)` gives the two sides of
-    `left <= right` and the values to show. A try with a side that is not finite is not counted.
+    Args:
+        f: The user's function, of a pytree and, with `draw`, an example.
+        space: Where to look.
+        propose: `propose(f, move)` gives the points of one try.
+        inequality: `inequality(f, **points)` gives the two sides there. A try with a side that is
+            not finite is not counted.
+        reason: What a failure shows.
+        key: Fixes the search.
+        tries: The most candidates to judge.
+        draw: Gives each try its own example.
     """
 
-    def flattened(drawn: dict[str, PyTree]) -> Objective:
+    def objective(example: dict[str, PyTree]) -> Objective:
         def value(x: Array) -> Array:
-            result = f(space.restore(x), *drawn.values())
+            result = f(space.restore(x), *example.values())
             require_scalar(result)
             return jnp.asarray(result, jnp.result_type(result, 0.0))
 
         return value
 
-    def excess(vectors: dict[str, Array], drawn: dict[str, PyTree]) -> Array:
-        left, right, _ = judge(flattened(drawn), **vectors)
-        return left - right
+    def difference(points: Points, example: dict[str, PyTree]) -> Array:
+        sides = inequality(objective(example), **points)
+        return sides.left - sides.right
 
     @jax.jit
-    def attempt(i: int, move: Move) -> tuple[Any, ...]:
-        drawn = {} if draw is None else {"z": draw(jax.random.fold_in(key, i))}
-        vectors = pick(flattened(drawn), move)
-        left, right, values = judge(flattened(drawn), **vectors)
-        least = ULPS * jnp.finfo(left.dtype).eps * (jnp.abs(left) + jnp.abs(right))
-        return left - right - least, vectors, drawn, values
+    def run(i: int, move: Move) -> _Attempt:
+        example = {} if draw is None else {"z": draw(jax.random.fold_in(key, i))}
+        points = propose(objective(example), move)
+        left, right, shown = inequality(objective(example), **points)
+        last_places = ULPS * jnp.finfo(left.dtype).eps * (jnp.abs(left) + jnp.abs(right))
+        excess = left - right - last_places
+        return _Attempt(excess=excess, points=points, example=example, shown=shown)
 
-    error, judged = roundoff(excess), 0
+    rounding_error = roundoff(difference)
+    judged = 0
     with jax.default_matmul_precision("highest"):
         for i, move in enumerate(space.moves(key, tries)):
-            over, vectors, drawn, values = attempt(i, move)
-            if not math.isfinite(over := float(over)):
+            attempt = run(i, move)
+            excess = float(attempt.excess)
+            if not math.isfinite(excess):
                 continue
             judged += 1
-            if over > 0 and over > float(error(vectors, drawn)):
-                witness = {name: space.restore(x) for name, x in vectors.items()} | drawn
-                witness |= {name: float(value) for name, value in values.items()}
-                return Finding(True, witness, judged, reason)
+            # Measuring the rounding error is slow, so it is done only for a violation.
+            if excess > 0 and excess > float(rounding_error(attempt.points, attempt.example)):
+                witness = {name: space.restore(x) for name, x in attempt.points.items()}
+                witness |= attempt.example
+                witness |= {name: float(value) for name, value in attempt.shown.items()}
+                return Finding(found=True, witness=witness, tries=judged, reason=reason)
     return none_found(judged)

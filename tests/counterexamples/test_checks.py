@@ -160,6 +160,21 @@ def test_variance(quick_compile, key):
     assert finding.witness["variance"] == pytest.approx(3 / 12, rel=0.02)
 
 
+@pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
+def test_a_variance_of_zero_allows_rounding_but_no_noise(key, wide):
+    def shuffled_sum(w, key):
+        return w * jax.random.permutation(key, jnp.asarray(ROWS[:, 0])).sum()
+
+    def rare(w, key):
+        return w + 10.0 * jax.random.bernoulli(key, 0.01)
+
+    with jax.enable_x64(wide):
+        for exact in (lambda w, key: jnp.zeros_like(w), shuffled_sum):
+            assert not checks.variance(exact, 0, 0.0, key=key, tries=3).found
+        finding = checks.variance(rare, 0, 0.0, key=key, tries=3)
+    assert finding.witness["variance"] == pytest.approx(0.99, rel=0.4)
+
+
 @pytest.mark.parametrize(
     ("power", "found"), [(0, True), (0.5, True), (0.51, False), (1, False), (1.01, True)]
 )
@@ -182,6 +197,7 @@ def test_a_finding_cannot_pass_for_a_verdict():
         (lambda key: checks.convex(jnp.abs, 0.0, key=key, tries=0), "tries"),
         (lambda key: checks.convex(jnp.abs, 0.0, key=key, domain=1.0), "domain must be a set"),
         (lambda key: checks.lipschitz(jnp.abs, -1, 0.0, key=key), "constant"),
+        (lambda key: checks.variance(lambda w, k: w, -1, 0.0, key=key), "at least 0"),
         (lambda key: checks.subgradient(jnp.abs, [1.0], 0.0, key=key), "v has shape"),
         (
             lambda key: checks.subgradient(abs, 1, 2, key=key, domain=sets.Box(0, 1)),
