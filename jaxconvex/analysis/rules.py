@@ -62,8 +62,9 @@ class Rules:
         if (order := patterns.comparison(test)) and set(order[:2]) == set(cases):
             a, b = (self.facts(x) for x in cases)
             return _larger(a, b) if cases[0] is order[0] else -_larger(-a, -b)
-        if test.varies and (pieces := patterns.two_pieces(term)):
-            curve = curves.spliced(*pieces[1:], eps=_rounding(term))
+        if test.varies and (pieces := patterns.selected_spline(term)):
+            _, knot, below, above, inclusive = pieces
+            curve = curves.spliced(knot, inclusive, below, above, eps=_rounding(term))
             if curve:
                 return curves.compose(curve, self.facts(pieces[0]), self.unfolded(pieces[0]))
         return combine.any_of(*side_by_side(*map(self.facts, cases)), steady=not test.varies)
@@ -96,11 +97,11 @@ class Rules:
     def subtract(self, term: Term) -> Facts:
         a, b = self.operands(term)
         for sign, (big, small) in ((1, term.inputs), (-1, term.inputs[::-1])):
-            if big.varies and small.varies and (found := patterns.softmax_gap(big, small)):
+            if big.varies and small.varies and (found := patterns.cross_entropy(big, small)):
                 return self.gap(found) if sign > 0 else -self.gap(found)
         return combine.add(a, -b)
 
-    def gap(self, found: patterns.Gap) -> Facts:
+    def gap(self, found: patterns.CrossEntropy) -> Facts:
         groups = Groups(found.groups, int(found.groups.max()) + 1)
         return combine.cross_entropy(self.facts(found.x), groups, found.entries)
 
@@ -119,7 +120,8 @@ class Rules:
             return None
         x, factors = found
         squares = self.raised(x, 2)
-        for factor, p in factors:
+        for factor, divides in factors:
+            p = -1 if divides else 1
             squares = combine.scale(squares, _numbers(factor, x.aval.shape) ** p)
         return squares
 
@@ -129,7 +131,7 @@ class Rules:
             return combine.scale(self.facts(top, shape), 1 / _numbers(bottom, shape))
         if (squared := self.squared_norm(term)) is not None:
             return curves.power(squared, 0.5)
-        if gap := patterns.softmax(top, bottom):
+        if gap := patterns.softmax(term):
             return curves.compose(curves.CURVES["exp"], -self.gap(gap))
         a, b = self.operands(term)
         if not bottom.varies and b.reaches(0).any():
@@ -244,7 +246,7 @@ class Rules:
             return -_softplus(-self.facts(x.inputs[0]))
         if x.op == "sub" and x.inputs[0].number() == 1 and x.inputs[1].op == "logistic":
             return -_softplus(self.facts(x.inputs[1].inputs[0], x.aval.shape))
-        if x.op == "div" and (gap := patterns.softmax(*x.inputs)):
+        if x.op == "div" and (gap := patterns.softmax(x)):
             return -self.gap(gap)
         found = self.exponents(x)
         return combine.soft_maximum(*found) if found else None

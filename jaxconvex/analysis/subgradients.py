@@ -1,52 +1,69 @@
 """Evaluate a function's jaxpr with rules whose derivatives at the kinks are subgradients."""
 
+import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend import core
 
-from jaxconvex.analysis import patterns
-from jaxconvex.core.jaxprs import Term, bind, carried, walk
-from jaxconvex.core.trees import PyTree, total
-from jaxconvex.maths import kinks
+from jaxconvex.analysis import calls, hessians, patterns, shortcuts, slopes
+from jaxconvex.analysis.calls import Program
+from jaxconvex.core.jaxprs import Term, bind, equations, walk
+from jaxconvex.core.trees import PyTree
 
 
 def safe(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f(w, *args)` with the same value, and a derivative in w that is right at the kinks.
 
-    Where there is no subgradient, as for -sqrt(w) at 0, the derivative is not finite.
+    Where there is no subgradient, as for -sqrt(w) at 0, the derivative is not finite. Wrap the
+    whole function that is differentiated: the rules cannot see what is done with its result.
     """
 
+    @functools.wraps(f, updated=())
     def evaluate(w: PyTree, *args: Any, **kwargs: Any) -> Any:
         program, shapes = jax.make_jaxpr(lambda w: f(w, *args, **kwargs), return_shape=True)(w)
         leaves = jax.tree.leaves(w)
-        if _has_kinks(program):
-            outputs = _evaluate(program, [True] * len(leaves), *leaves)
+        if _may_change(program):
+            evaluator = _Evaluator(marked=hessians.norms_under_curves(program))
+            outputs = evaluator.run(program, [True] * len(leaves), *leaves)
         else:
             outputs = core.jaxpr_as_fun(program)(*leaves)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
-    return functools.wraps(f, updated=())(evaluate)
+    return evaluate
 
 
 def subgradient(f: Callable[..., Any]) -> Callable[..., PyTree]:
     """Like `jax.grad(f)`, but right at the kinks of a convex function in plain `jax.numpy`.
 
-    >>> subgradient(jnp.linalg.norm)(jnp.zeros(2)).tolist()
-    [0.0, 0.0]
+    A subgradient of f at w is a vector g with ``f(u) >= f(w) + <g, u - w>`` for every u. The result
+    is sure to be one, or else not finite, if `analyze` proves f convex.
+
+    Args:
+        f: A function ``f(w, *args, **kwargs)`` that returns one number. The argument w is an array
+            or a pytree.
+
+    Returns:
+        A function of the same arguments, whose result is shaped like w.
+
+    Examples:
+        >>> jax.grad(jnp.linalg.norm)(jnp.zeros(2)).tolist()
+        [nan, nan]
+        >>> jc.subgradient(jnp.linalg.norm)(jnp.zeros(2)).tolist()
+        [0.0, 0.0]
     """
 
+    @functools.wraps(f, updated=())
     def scalar(w: PyTree, *args: Any, **kwargs: Any) -> Array:
         value = f(w, *args, **kwargs)
         require_scalar(value)
         return value
 
-    return jax.grad(safe(functools.wraps(f, updated=())(scalar)))
+    return jax.grad(safe(scalar))
 
 
 def require_scalar(value: Any) -> None:
@@ -59,110 +76,124 @@ def require_scalar(value: Any) -> None:
         )
 
 
-def _has_kinks(program: Any) -> bool:
+def _may_change(program: Program) -> bool:
+    """Whether any rule may apply. If none does, the program keeps its own `jit` calls."""
     return any(
-        eqn.primitive.name in _RULES or any(map(_has_kinks, core.jaxprs_in_params(eqn.params)))
-        for eqn in getattr(program, "jaxpr", program).eqns
+        calls.operation(eqn) in _RULES or shortcuts.is_vector_sum(eqn) for eqn in equations(program)
     )
 
 
-def _evaluate(program: Any, varies: Sequence[bool], *values: Any) -> list[Array]:
-    arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
-    return [jnp.asarray(x.value) for x in walk(program, arguments, _apply)]
+@dataclasses.dataclass(frozen=True)
+class _Evaluator:
+    """Runs a jaxpr with the rules, and marks the kinks of the norms in `marked`."""
+
+    marked: hessians.Norms
+
+    def run(self, program: Program, varies: Sequence[bool], *values: Array) -> list[Array]:
+        arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
+        outputs = walk(calls.labelled(program), arguments, self._apply)
+        return [jnp.asarray(output.value) for output in outputs]
+
+    def _apply(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
+        values = [x.value for x in inputs]
+        if not any(x.varies for x in inputs):
+            return bind(eqn, values)
+        if eqn.primitive.name in _BODIES:
+            return self._control_flow(eqn, inputs)
+        if len(eqn.outvars) != 1:
+            return bind(eqn, values)
+        term = Term(None, eqn.outvars[0].aval, varies=True, eqn=eqn, inputs=inputs)
+        result = _by_rule(term, values)
+        if result is None:
+            return bind(eqn, values)
+        if eqn.outvars[0] in self.marked:
+            return [hessians.marked(term, result)]
+        return [result]
+
+    def _control_flow(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
+        name = eqn.primitive.name
+        carry = calls.carry_of(eqn)
+        varies = [x.varies or i in carry for i, x in enumerate(inputs)]
+        parameter = _BODIES[name]
+        changed: Program | tuple[Program, ...]
+        if name == "cond":
+            changed = tuple(self._retraced(branch, varies) for branch in eqn.params[parameter])
+        else:
+            changed = self._retraced(eqn.params[parameter], varies)
+        return bind(eqn, [x.value for x in inputs], **{parameter: changed})
+
+    def _retraced(self, body: Program, varies: list[bool]) -> Program:
+        """A body or a branch with the rules applied inside. It takes the last of the inputs."""
+        if not _may_change(body):
+            return body
+        avals = [v.aval for v in calls.opened(body).invars]
+        run = functools.partial(self.run, body, varies[len(varies) - len(avals) :])
+        closed = jax.make_jaxpr(run)(*avals)
+        return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
 
 
-def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
-    name, values = eqn.primitive.name, [x.value for x in inputs]
-    if not any(x.varies for x in inputs):
-        return bind(eqn, values)
-    if name in _RULES and all(jnp.issubdtype(x.aval.dtype, jnp.floating) for x in inputs):
-        return [_RULES[name](Term(None, eqn.outvars[0].aval, True, eqn, inputs), *values)]
-    if name == "dot_general" and _is_inner_product(eqn):
-        return [_inner(*values)]
-    if name not in _BODIES:
-        return bind(eqn, values)
-    loops = carried(eqn) if name == "scan" else ()
-    varies = [x.varies or i in loops or name == "while" for i, x in enumerate(inputs)]
-    return bind(eqn, values, **{_BODIES[name]: _retraced(eqn.params[_BODIES[name]], varies)})
+def _by_rule(term: Term, values: list[Array]) -> Array | None:
+    """The value of a term, or None if no rule applies to it."""
+    assert term.eqn
+    if not hessians.is_real(term):
+        return None
+    if square := hessians.smooth_square(term):
+        return square.compute()
+    if shortcuts.is_vector_sum(term.eqn):
+        return shortcuts.vector_sum(*values)
+    if term.op in _RULES:
+        return _RULES[term.op](term, *values)
+    return None
 
 
-def _is_inner_product(eqn: core.JaxprEqn) -> bool:
-    """A product of two vectors, which `total` computes quicker on a CPU than XLA does."""
-    avals: list[Any] = [v.aval for v in (*eqn.invars, *eqn.outvars)]
-    return [a.ndim for a in avals] == [1, 1, 0] and len({a.dtype for a in avals}) == 1
-
-
-@jax.custom_jvp
-def _inner(x: Array, y: Array) -> Array:
-    return total(x * y)
-
-
-_inner.defjvps(lambda dx, _, x, y: jnp.sum(dx * y), lambda dy, _, x, y: jnp.sum(x * dy))
-
-
-def _retraced(body: Any, varies: list[bool]) -> Any:
-    """The body, or the branches, of a control-flow primitive with the rules applied inside."""
-    if isinstance(body, tuple):
-        return tuple(_retraced(branch, varies) for branch in body)
-    if not _has_kinks(body):
-        return body
-    avals = [v.aval for v in getattr(body, "jaxpr", body).invars]
-    run = functools.partial(_evaluate, body, varies[len(varies) - len(avals) :])
-    closed = jax.make_jaxpr(run)(*avals)
-    return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
-
-
-@jax.custom_jvp
-def _larger(x: Array, y: Array) -> Array:
-    return jnp.where(jnp.isnan(x) | jnp.isnan(y), jnp.nan, lax.max(x, y))  # XLA can drop a NaN.
-
-
-@_larger.defjvp
-def _larger_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    # JAX compares each input with the result, which the compiler may round differently.
-    (x, y), (dx, dy) = primals, tangents
-    tie = jnp.where(x == y, 0.5, jnp.nan)
-    share = jnp.where(x > y, 1, jnp.where(x < y, 0, tie)).astype(dx.dtype)
-    return _larger(x, y), share * dx + (1 - share) * dy
-
-
-def _smaller(x: Array, y: Array) -> Array:
-    return -_larger(-x, -y)
+def _root(term: Term, x: Array, *exponent: Array) -> Array | None:
+    """A root that is a norm, with slope 0 at 0. Any other root keeps its infinite slope."""
+    assert term.eqn
+    power = patterns.power(term)
+    if not power or not 0 < power.exponent < 1:
+        return None
+    powers = patterns.sum_of_powers(power.base)
+    if not powers or powers.degree * power.exponent < 1 - jnp.finfo(term.aval.dtype).eps:
+        return None
+    at_kink = x == 0
+    for weight in powers.weights:
+        at_kink &= ~jnp.any(weight.value < 0)
+    (root,) = bind(term.eqn, [jnp.where(at_kink, 1, x), *exponent])
+    return jnp.where(at_kink, 0, root)
 
 
 def _largest(term: Term, x: Array) -> Array:
-    axes = term.params["axes"]
-    count = math.prod(x.shape[axis] for axis in axes)
-    if count == 0:
-        return jnp.full(term.aval.shape, -jnp.inf, x.dtype)
-    last = jnp.moveaxis(x, axes, range(-len(axes), 0))
-    return kinks.maximum(last.reshape(*term.aval.shape, count), axis=-1)
+    if shortcuts.is_affine_pieces(term.inputs[0], term):
+        return shortcuts.chosen_piece(term.inputs[0], jnp.argmax)
+    return slopes.largest(x, term.params["axes"])
 
 
-def _root(term: Term, x: Array, *exponent: Array) -> Array:
-    """A power, with slope 0 at 0 if it is a norm there. Any other root keeps its infinite slope."""
-    assert term.eqn
-    found = patterns.power(term)
-    if found and 0 < found[1] < 1:
-        degree, signed = patterns.sum_of_powers(found[0])
-        if degree * found[1] >= 1 - jnp.finfo(term.aval.dtype).eps:
-            at_kink = x == 0
-            for part in signed:
-                at_kink &= ~jnp.any(part.value < 0)
-            return jnp.where(at_kink, 0, bind(term.eqn, [jnp.where(at_kink, 1, x), *exponent])[0])
-    return bind(term.eqn, [x, *exponent])[0]
+def _smallest(term: Term, x: Array) -> Array:
+    if shortcuts.is_affine_pieces(term.inputs[0], term):
+        return shortcuts.chosen_piece(term.inputs[0], jnp.argmin)
+    return -slopes.largest(-x, term.params["axes"])
 
 
-_RULES: dict[str, Callable[..., Array]] = {
-    "abs": lambda _, x: kinks.absolute(x),
-    "max": lambda _, x, y: _larger(x, y),
-    "min": lambda _, x, y: _smaller(x, y),
-    "clamp": lambda _, low, x, high: _smaller(_larger(x, low), high),
+def _kinks_maximum(term: Term, _: Array) -> Array | None:
+    if shortcuts.is_affine_pieces(term.inputs[0], term):
+        return shortcuts.chosen_piece(term.inputs[0], jnp.argmax)
+    return None
+
+
+_RULES: dict[str, Callable[..., Array | None]] = {
+    "abs": lambda _, x: slopes.absolute(x),
+    "max": lambda _, x, y: slopes.larger(x, y),
+    "min": lambda _, x, y: slopes.smaller(x, y),
+    "clamp": lambda _, low, x, high: slopes.smaller(slopes.larger(x, low), high),
     "reduce_max": _largest,
-    "reduce_min": lambda term, x: -_largest(term, -x),
+    "reduce_min": _smallest,
     "sqrt": _root,
     "pow": _root,
+    "hypot": lambda term, *_: slopes.hypot(*calls.hypot_operands(term)),
+    "kinks.maximum": _kinks_maximum,
+    "kinks.mark_kink": lambda _, norm: norm,  # It is put back only where it is needed.
 }
+"""Each takes a term and the values of its inputs, and gives None to leave the term as it is."""
 
 _BODIES = {
     "cond": "branches",
@@ -171,3 +202,4 @@ _BODIES = {
     "remat2": "jaxpr",
     "checkpoint": "jaxpr",
 }
+"""From a primitive of control flow to the parameter that holds what it runs."""

@@ -6,6 +6,7 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxconvex.analysis import safe, subgradient
+from jaxconvex.maths import kinks
 from jaxconvex.problems import losses
 
 norm = jnp.linalg.norm
@@ -23,6 +24,8 @@ NORMS = {
     "root mean square": lambda w: jnp.sqrt(jnp.mean(jnp.square(w))),
     "7-norm": lambda w: norm(w, 7),
     "deviation": jnp.std,
+    "hypot": lambda w: jnp.hypot(w[:2], w[2]).sum(),
+    "hypot, mapped": lambda w: (jax.vmap(jnp.hypot, (0, None))(w[:2], w[2:]) @ SIGNS[:2]).sum(),
     "jit": jax.jit(lambda w: jax.jit(jnp.sqrt)(jnp.sum(w * w))),
     "checkpoint": jax.checkpoint(norm),
     "cond": lambda w: lax.cond(w[0] > 1, jnp.sum, norm, w),
@@ -119,6 +122,18 @@ def test_custom_derivatives_are_respected():
     assert subgradient(lambda w: forward(w) + backward(w) + abs(w))(0.0) == 0.75
 
 
+def test_a_custom_derivative_around_one_of_the_kinks_is_respected():
+    f = jax.custom_jvp(kinks.absolute)
+    f.defjvps(lambda dx, *_: 0.25 * dx)
+    assert subgradient(f)(0.0) == 0.25
+
+
+@pytest.mark.parametrize("scale", [1e38, 1e-30])
+def test_the_slope_of_hypot_neither_overflows_nor_underflows(scale):
+    slope = jax.jit(subgradient(lambda w: jnp.hypot(*w)))(np.float32([1.5 * scale, -2 * scale]))
+    assert_allclose(slope, [0.6, -0.8], rtol=1e-6)
+
+
 def test_pytrees_arguments_and_traced_closures_under_jit_vmap_and_grad():
     def slope(scale):
         def f(w, shift, mode):
@@ -142,7 +157,7 @@ def test_a_function_without_kinks_is_left_as_it_is():
     def f(w):
         return jnp.mean(jax.jit(jnp.tanh)(w) ** 2)
 
-    w = jnp.ones(3)
+    w = jnp.ones((3, 2))
     assert str(jax.make_jaxpr(subgradient(f))(w)) == str(jax.make_jaxpr(jax.grad(f))(w))
 
 

@@ -1,0 +1,166 @@
+"""Calls of JAX's and this library's functions that a walk should see as one operation.
+
+`labelled` gives each such call a primitive of its own, so that rules and patterns find it by name.
+"""
+
+import collections
+import functools
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend import core
+
+from jaxconvex.core.jaxprs import CALLS, Term, bind, carried, equations, walk
+from jaxconvex.maths import kinks
+
+Program: TypeAlias = core.Jaxpr | core.ClosedJaxpr
+
+ALL_CALLS = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
+"""Primitives whose value is that of the jaxpr they hold, whatever their derivative is."""
+
+_KINKS = {
+    "absolute": "abs",
+    "_maximum": "kinks.maximum",
+    "_l2_norm": "kinks.l2_norm",
+    "mark_kink": "kinks.mark_kink",
+}
+"""From a function of `kinks` to its label."""
+
+_BROADCASTS = {"broadcast_in_dim", "reshape", "squeeze", "transpose"}
+"""What `vmap` and NumPy's broadcasting add to a function."""
+
+
+class _Label(core.Primitive):
+    """Another name for a primitive that calls a jaxpr. It runs as that primitive does."""
+
+    multiple_results = True
+
+    def __init__(self, name: str, primitive: core.Primitive) -> None:
+        super().__init__(name)
+        self.primitive = primitive
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        return self.primitive.get_bind_params(params)
+
+    def bind(self, *values: Array, **params: Any) -> list[Array]:
+        return self.primitive.bind(*values, **params)
+
+
+_label = functools.cache(_Label)
+
+
+def labelled(program: Program, inline: Collection[str] = CALLS) -> Program:
+    """A program for `walk`, with a label on each known call that the walk will meet."""
+    jaxpr = opened(program)
+    jaxpr = jaxpr.replace(eqns=[_labelled_equation(eqn, inline) for eqn in jaxpr.eqns])
+    if isinstance(program, core.ClosedJaxpr):
+        return core.ClosedJaxpr(jaxpr, program.consts)
+    return jaxpr
+
+
+def _labelled_equation(eqn: core.JaxprEqn, inline: Collection[str]) -> core.JaxprEqn:
+    name = operation(eqn)
+    is_inlined = eqn.primitive.name in inline
+    if is_inlined and name != "hypot":
+        body = labelled(body_of(eqn), inline)
+        return eqn.replace(params={**eqn.params, _body_parameter(eqn): body})
+    if name == eqn.primitive.name:
+        return eqn
+    return eqn.replace(primitive=_label(name, eqn.primitive))
+
+
+def operation(eqn: core.JaxprEqn) -> str:
+    """The label of a known call, or else the name of the primitive."""
+    name = eqn.primitive.name
+    if name == "jit" and _is_hypot(eqn):
+        return "hypot"
+    if name == "custom_jvp_call" and _is_from_kinks(body_of(eqn)):
+        return _KINKS.get(opened(body_of(eqn)).debug_info.func_name, name)
+    return name
+
+
+def _is_from_kinks(body: Program) -> bool:
+    if opened(body).debug_info.func_filename != kinks.__file__:
+        return False
+    # A user's own rule around one of our functions inherits its name and file.
+    return all(eqn.primitive.name != "custom_jvp_call" for eqn in equations(body))
+
+
+def _is_hypot(call: core.JaxprEqn) -> bool:
+    body = body_of(call)
+    source = opened(body).debug_info
+    if source.func_name != "hypot" or (len(call.invars), len(call.outvars)) != (2, 1):
+        return False
+    if not Path(source.func_filename or "").is_relative_to(Path(jax.__file__).parent):
+        return False
+    # The derivatives of a function inherit its name and file, but not its arithmetic.
+    return _arithmetic(body) == _arithmetic_of_hypot()
+
+
+def _arithmetic(program: Program) -> collections.Counter[str]:
+    ignored = ALL_CALLS | _BROADCASTS | {"convert_element_type"}
+    names = (eqn.primitive.name for eqn in equations(program))
+    return collections.Counter(name for name in names if name not in ignored)
+
+
+@functools.cache
+def _arithmetic_of_hypot() -> collections.Counter[str]:
+    number = jax.ShapeDtypeStruct((), jnp.float32)
+    return _arithmetic(jax.make_jaxpr(jnp.hypot)(number, number))
+
+
+def opened(program: Program) -> core.Jaxpr:
+    """A jaxpr without its constants."""
+    return getattr(program, "jaxpr", program)
+
+
+def body_of(call: core.JaxprEqn) -> Program:
+    return call.params[_body_parameter(call)]
+
+
+def _body_parameter(call: core.JaxprEqn) -> str:
+    return "call_jaxpr" if "call_jaxpr" in call.params else "jaxpr"
+
+
+def carry_of(eqn: core.JaxprEqn) -> range:
+    """Which inputs of a loop are passed on from one step to the next. Others have none."""
+    if eqn.primitive.name == "scan":
+        return carried(eqn)
+    if eqn.primitive.name == "while":
+        constants = eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
+        return range(constants, len(eqn.invars))
+    return range(0)
+
+
+def in_result_shape(call: Term, position: int, value: Array) -> Array:
+    """An array shaped like one argument of a call, broadcast and summed as that argument is.
+
+    Under `vmap` only the body of a call tells which of its axes correspond.
+    """
+    assert call.eqn
+    arguments = [Term(None, x.aval, varies=i == position) for i, x in enumerate(call.inputs)]
+    term = walk(body_of(call.eqn), arguments, _no_values, ALL_CALLS)[0]
+    path = []
+    while term.eqn:
+        path.append((term.eqn, term.aval.shape))
+        term = next(x for x in term.inputs if x.varies)
+    for eqn, shape in reversed(path):
+        if eqn.primitive.name in _BROADCASTS | {"reduce_sum"}:
+            (value,) = bind(eqn, [value])
+        elif jnp.shape(value) != shape:
+            value = jnp.broadcast_to(value, shape)
+    return value
+
+
+def _no_values(eqn: core.JaxprEqn, _: tuple[Term, ...]) -> list[None]:
+    return [None] * len(eqn.outvars)
+
+
+def hypot_operands(hypot: Term) -> list[Array]:
+    """The values of the two arguments of `hypot`, in the shape and type of its result."""
+    values = [jnp.asarray(x.value, hypot.aval.dtype) for x in hypot.inputs]
+    return [in_result_shape(hypot, position, value) for position, value in enumerate(values)]
