@@ -7,116 +7,180 @@ near 1. So the function is run again with errors injected wherever rounding is a
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.extend import core
+from jax.typing import ArrayLike
 
-from jaxconvex.core.jaxprs import CALLS, Term, bind, carried, walk
+from jaxconvex.analysis.calls import ALL_CALLS, Program, carry_of
+from jaxconvex.core.jaxprs import Term, bind, walk
+from jaxconvex.core.trees import PyTree
 
 __all__ = ["ULPS", "roundoff"]
 
 ULPS = 32
 """The size of an injected error, in units in the last place."""
 
-_RUNS, _POOL, _STRIDE = 8, 1009, 389
-_INLINED = CALLS | {"custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
+_RUNS = 8
+"""How often the function is run. The first run has no injected errors."""
+
+_POOL = 1009
+"""How many random numbers a run draws its errors from."""
+
+_STRIDE = 389
+"""How far each step of a loop moves along the pool, because errors that repeat can cancel."""
+
 _SUMS = {"reduce_sum", "dot_general", "cumsum", "scatter-add", "conv_general_dilated"}
 _AMPLIFIERS = _SUMS | {"add", "add_any", "sub", "log", "convert_element_type", "polynomial"}
 _ROOTS = {"sqrt", "rsqrt", "pow", "log"}
+
+_State = tuple[ArrayLike, list[Array]]
+"""A loop's shift along the pool, and its own carry."""
 
 
 def roundoff(f: Callable[..., Array]) -> Callable[..., Array]:
     """A function of the same arguments: a generous estimate of each entry's rounding error."""
 
     @jax.jit
-    def error(*args: Any) -> Array:
-        program, values = jax.make_jaxpr(f)(*args), jax.tree.leaves(args)
+    def error(*args: PyTree) -> Array:
+        program = jax.make_jaxpr(f)(*args)
+        values = jax.tree.leaves(args)
+
+        def run(pool: Array) -> Array:
+            return _NoisyRun(pool).evaluate(program, [True] * len(values), 0, *values)[0]
+
         pools = np.random.default_rng(0).uniform(-1, 1, (_RUNS, _POOL)).astype(np.float32)
         pools[0] = 0
-        runs = lax.map(lambda pool: _disturbed(program, pool)(*values)[0], pools)
-        return jnp.where(jnp.isfinite(runs).all(0), jnp.abs(runs - runs[0]).max(0), jnp.inf)
+        results = lax.map(run, pools)
+        spread = jnp.abs(results - results[0]).max(0)
+        return jnp.where(jnp.isfinite(results).all(0), spread, jnp.inf)
 
     return error
 
 
-def _disturbed(program: Any, pool: Array) -> Callable[..., list[Array]]:
-    """The program with errors drawn from a pool of numbers in [-1, 1].
+class _NoisyRun:
+    """Runs a jaxpr with errors drawn from a pool of numbers in [-1, 1], starting at a shift."""
 
-    Each turn of a loop draws at another shift, because errors that repeat can cancel.
-    """
-    places = np.random.default_rng(0)
+    def __init__(self, pool: Array) -> None:
+        self.pool = pool
+        self.places = np.random.default_rng(0)
 
-    def disturb(x: Any, aval: Any, shift: Any, ulps: float = ULPS) -> Any:
-        if not jnp.issubdtype(aval.dtype, jnp.floating):
-            return x
-        index = (jnp.arange(aval.size) + places.integers(_POOL) + shift) % _POOL
-        noise, info = pool[index].reshape(aval.shape).astype(aval.dtype), jnp.finfo(aval.dtype)
-        underflow = jnp.copysign(noise * ULPS * info.tiny, x)
-        return x * (1 + noise * ulps * info.eps) + underflow
+    def evaluate(
+        self, program: Program, varies: Sequence[bool], shift: ArrayLike, *values: Array
+    ) -> list[Array]:
+        arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
+        outputs = walk(program, arguments, partial(self._apply, shift), ALL_CALLS)
+        return [jnp.asarray(output.value) for output in outputs]
 
-    def apply(shift: Any, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
-        name, values = eqn.primitive.name, [x.value for x in inputs]
+    def _apply(self, shift: ArrayLike, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
+        values = [x.value for x in inputs]
         varies = [x.varies for x in inputs]
         if not any(varies):  # Constants are the same in every run, and may be labels.
             return bind(eqn, values)
-        if name == "cond":
-            branches = [partial(run, body, varies[1:], shift) for body in eqn.params["branches"]]
-            return lax.switch(values[0], branches, *values[1:])
-        if name == "scan":
-            varies = [flag or i in carried(eqn) for i, flag in enumerate(varies)]
-            return _scan(eqn, partial(run, eqn.params["jaxpr"], varies), shift, values)
-        if name == "while":
-            body = eqn.params["body_jaxpr"]
-            return _while(eqn, partial(run, body, [True] * len(body.in_avals)), shift, values)
+        match eqn.primitive.name:
+            case "cond":
+                bodies = eqn.params["branches"]
+                branches = [partial(self.evaluate, body, varies[1:], shift) for body in bodies]
+                return lax.switch(values[0], branches, *values[1:])
+            case "scan":
+                return self._scan(eqn, varies, shift, values)
+            case "while":
+                return self._while(eqn, shift, values)
+        return self._operation(eqn, inputs, shift)
+
+    def _operation(
+        self, eqn: core.JaxprEqn, inputs: tuple[Term, ...], shift: ArrayLike
+    ) -> list[Array]:
+        name = eqn.primitive.name
         if name in _AMPLIFIERS:
-            values = [disturb(x.value, x.aval, shift) for x in inputs]
-        result = bind(eqn, values)
+            values = [self._disturbed(x.value, x.aval, shift) for x in inputs]
+        else:
+            values = [x.value for x in inputs]
+        results = bind(eqn, values)
         if name in _ROOTS:  # An injected error may have pushed a zero out of the domain.
-            mirrored = bind(eqn, [-values[0], *values[1:]])[0]
-            return [jnp.where(jnp.isnan(result[0]) & pool.any(), mirrored, result[0])]
-        if name not in _SUMS:
-            return result
-        # A long sum averages the errors of its terms away, but its own error grows.
-        aval: Any = eqn.outvars[0].aval
-        terms = max(x.aval.size for x in inputs) / max(aval.size, 1)
-        return [disturb(result[0], aval, shift, max(ULPS, 4 * math.sqrt(terms)))]
+            (mirrored,) = bind(eqn, [-values[0], *values[1:]])
+            pushed_out = jnp.isnan(results[0]) & self.pool.any()
+            return [jnp.where(pushed_out, mirrored, results[0])]
+        if name in _SUMS:  # A long sum averages the errors of its terms away, but its own grows.
+            terms = max(x.aval.size for x in inputs) / max(results[0].size, 1)
+            ulps = max(ULPS, 4 * math.sqrt(terms))
+            return [self._disturbed(results[0], jax.typeof(results[0]), shift, ulps)]
+        if name.endswith("callback") or (name == "convert_element_type" and _narrows(eqn)):
+            return [self._disturbed(x, jax.typeof(x), shift) for x in results]
+        return results
 
-    def run(body: Any, varies: list[bool], shift: Any, *values: Any) -> list[Array]:
-        terms = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
-        return [jnp.asarray(x.value) for x in walk(body, terms, partial(apply, shift), _INLINED)]
+    def _disturbed(
+        self, x: Array, aval: ShapedArray, shift: ArrayLike, ulps: float = ULPS
+    ) -> Array:
+        """x with a relative error of up to `ulps` in its own type, and an error from underflow."""
+        if not jnp.issubdtype(aval.dtype, jnp.floating):
+            return x
+        index = (jnp.arange(aval.size) + self.places.integers(_POOL) + shift) % _POOL
+        noise = self.pool[index].reshape(aval.shape).astype(aval.dtype)
+        limits = jnp.finfo(aval.dtype)
+        underflow = jnp.copysign(noise * ULPS * limits.tiny, x)
+        return x * (1 + noise * ulps * limits.eps) + underflow
 
-    return partial(run, program, [True] * len(program.in_avals), 0)
+    def _scan(
+        self, eqn: core.JaxprEqn, varies: list[bool], shift: ArrayLike, values: list[Array]
+    ) -> list[Array]:
+        carried = carry_of(eqn)
+        constants = values[: carried.start]
+        varies = [flag or i in carried for i, flag in enumerate(varies)]
+        body = partial(self.evaluate, eqn.params["jaxpr"], varies)
+
+        def step(state: _State, sliced: list[Array]) -> tuple[_State, list[Array]]:
+            shift, carry = state
+            results = body(shift, *constants, *carry, *sliced)
+            return (_next(shift), results[: len(carried)]), results[len(carried) :]
+
+        (_, last), stacked = lax.scan(
+            step,
+            init=(shift, values[carried.start : carried.stop]),
+            xs=values[carried.stop :],
+            length=eqn.params["length"],
+            reverse=eqn.params["reverse"],
+        )
+        return [*last, *stacked]
+
+    def _while(self, eqn: core.JaxprEqn, shift: ArrayLike, values: list[Array]) -> list[Array]:
+        """The loop without errors runs alongside, and says when to stop."""
+        carried = carry_of(eqn)
+        test_constants = values[: eqn.params["cond_nconsts"]]
+        constants = values[len(test_constants) : carried.start]
+        start = values[carried.start :]
+        test = core.jaxpr_as_fun(eqn.params["cond_jaxpr"])
+        plain_body = core.jaxpr_as_fun(eqn.params["body_jaxpr"])
+        varies = [True] * (len(constants) + len(start))
+        noisy_body = partial(self.evaluate, eqn.params["body_jaxpr"], varies)
+
+        def goes_on(state: tuple[list[Array], _State]) -> Array:
+            plain, _ = state
+            return test(*test_constants, *plain)[0]
+
+        def step(state: tuple[list[Array], _State]) -> tuple[list[Array], _State]:
+            plain, (shift, noisy) = state
+            plain = plain_body(*constants, *plain)
+            noisy = noisy_body(shift, *constants, *noisy)
+            return plain, (_next(shift), noisy)
+
+        _, (_, last) = lax.while_loop(goes_on, step, (start, (shift, start)))
+        return last
 
 
-def _scan(eqn: Any, body: Callable[..., list[Array]], shift: Any, values: list[Any]) -> list[Array]:
-    """Run a scan with another body."""
-    loop = carried(eqn)
-    constants, start, xs = values[: loop.start], values[loop.start : loop.stop], values[loop.stop :]
-
-    def step(state: Any, x: list[Array]) -> tuple[Any, list[Array]]:
-        shift, carry = state
-        results = body(shift, *constants, *carry, *x)
-        return ((shift + _STRIDE) % _POOL, results[: len(loop)]), results[len(loop) :]
-
-    (_, end), ys = lax.scan(step, (shift, start), xs, eqn.params["length"], eqn.params["reverse"])
-    return [*end, *ys]
+def _next(shift: ArrayLike) -> Array:
+    return jnp.remainder(shift + _STRIDE, _POOL)
 
 
-def _while(
-    eqn: Any, body: Callable[..., list[Array]], shift: Any, values: list[Any]
-) -> list[Array]:
-    """Run a while loop with another body. Its own runs alongside and says when to stop."""
-    i, j = eqn.params["cond_nconsts"], eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
-    goes_on, own = (core.jaxpr_as_fun(eqn.params[name]) for name in ("cond_jaxpr", "body_jaxpr"))
-
-    def step(state: Any) -> Any:
-        shift, plain, carry = state
-        plain, carry = own(*values[i:j], *plain), body(shift, *values[i:j], *carry)
-        return (shift + _STRIDE) % _POOL, plain, carry
-
-    start = shift, values[j:], values[j:]
-    return lax.while_loop(lambda state: goes_on(*values[:i], *state[1])[0], step, start)[2]
+def _narrows(conversion: core.JaxprEqn) -> bool:
+    """Whether it converts a float to a less precise one."""
+    source = conversion.invars[0].aval
+    assert isinstance(source, ShapedArray)
+    target = conversion.params["new_dtype"]
+    if not all(jnp.issubdtype(dtype, jnp.floating) for dtype in (source.dtype, target)):
+        return False
+    return jnp.finfo(target).nmant < jnp.finfo(source.dtype).nmant
