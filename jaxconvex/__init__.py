@@ -7,20 +7,27 @@ from jaxconvex import moved
 from jaxconvex.analysis import Analysis, Curvature, analyze, subgradient
 from jaxconvex.certificates import margins
 from jaxconvex.certificates.optimum import Optimum, optimum
-from jaxconvex.claims import bounds, hypotheses, instances
-from jaxconvex.claims.bound import Bound, Quantity
+from jaxconvex.claims import bounds, hypotheses, instances, quantities
+from jaxconvex.claims.bound import Bound
+from jaxconvex.claims.constants import Constants
+from jaxconvex.claims.quantities import Quantity
 from jaxconvex.counterexamples import checks
 from jaxconvex.maths import kinks, penalties, sets
 from jaxconvex.methods import schedules
+from jaxconvex.methods.accelerated import fista, ogm
+from jaxconvex.methods.adagrad import adagrad_norm
 from jaxconvex.methods.base import Status
 from jaxconvex.methods.custom import method
 from jaxconvex.methods.ellipsoid import ellipsoid
-from jaxconvex.methods.gradient import fista, gd, sgd
+from jaxconvex.methods.frank_wolfe import frank_wolfe
+from jaxconvex.methods.gradient import gd, sgd
+from jaxconvex.methods.mirror import mirror_descent
+from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.perceptron import perceptron
+from jaxconvex.methods.variance_reduced import saga, svrg
 from jaxconvex.problems import datasets, losses, reductions
 from jaxconvex.problems.constraints import SeparationOracle
-from jaxconvex.problems.linear import linear_problem
-from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.problem import Problem, linear_problem
 from jaxconvex.running.calls import find_point, learn, minimize, perceptron_against
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.streams import learn_stream
@@ -34,8 +41,10 @@ from jaxconvex.verdicts.verify import verify
 __all__ = [
     "Analysis",
     "Bound",
+    "Constants",
     "Curvature",
     "Optimum",
+    "Oracle",
     "Problem",
     "Quantity",
     "Report",
@@ -43,6 +52,7 @@ __all__ = [
     "Solution",
     "Status",
     "Verdict",
+    "adagrad_norm",
     "analyze",
     "bounds",
     "checks",
@@ -52,6 +62,7 @@ __all__ = [
     "ellipsoid",
     "find_point",
     "fista",
+    "frank_wolfe",
     "gd",
     "hypotheses",
     "instances",
@@ -63,16 +74,21 @@ __all__ = [
     "margins",
     "method",
     "minimize",
+    "mirror_descent",
+    "ogm",
     "optimum",
     "penalties",
     "perceptron",
     "perceptron_against",
+    "quantities",
     "reductions",
+    "saga",
     "schedules",
     "separate",
     "sets",
     "sgd",
     "subgradient",
+    "svrg",
     "trials",
     "unlearnable",
     "verify",

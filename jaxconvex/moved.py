@@ -17,7 +17,7 @@ MOVED = {
     "theory": [],
     "theory.bounds": ["claims.bounds"],
     "theory.checks": ["counterexamples.checks"],
-    "theory.claims": ["claims.bound"],
+    "theory.claims": ["claims.bound", "claims.quantities"],
     "theory.constants": ["claims.constants"],
     "theory.counterexamples": ["counterexamples.search"],
     "theory.datasets": ["problems.datasets"],
@@ -33,6 +33,17 @@ MOVED = {
     "theory.verify": ["verdicts.verify"],
 }
 """From a module of the first release to those that now hold its names."""
+
+RENAMED = {
+    "methods.base.Context": "methods.oracle.Oracle",
+    "methods.gradient.Fista": "methods.accelerated.Fista",
+    "methods.gradient.FistaState": "methods.accelerated.FistaState",
+    "methods.gradient.fista": "methods.accelerated.fista",
+    "problems.linear.LinearProblem": "problems.problem.Problem",
+    "problems.linear.linear_problem": "problems.problem.linear_problem",
+    "problems.problem.Evidence": "problems.constants.Evidence",
+}
+"""The same for single names, whose first module is still there."""
 
 _PREFIX = "jaxconvex."
 
@@ -54,3 +65,11 @@ class _Forwarder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 def install() -> None:
     """Make the old modules importable. A module that exists is always found first."""
     sys.meta_path.append(_Forwarder())
+    for old, new in RENAMED.items():
+        module, name = _find(old)
+        setattr(module, name, getattr(*_find(new)))
+
+
+def _find(path: str) -> tuple[ModuleType, str]:
+    module, _, name = path.rpartition(".")
+    return importlib.import_module(_PREFIX + module), name

@@ -1,11 +1,14 @@
 import ast
 import doctest
-import importlib
+import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxconvex as jc
@@ -68,14 +71,30 @@ assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_docstring_examples_run():
-    names = [
-        ".".join(path.with_suffix("").parts)
-        for path in SOURCES
-        if ">>>" in (ROOT / path).read_text()
-    ]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    assert sum(r.attempted for r in results) > 10 and not any(r.failed for r in results)
+def public_values():
+    """From each public name to what it names."""
+    for name in [*jc.__all__, "estimators", "plots"]:
+        value = getattr(jc, name)
+        if inspect.ismodule(value):
+            yield from ((f"{name}.{inner}", getattr(value, inner)) for inner in value.__all__)
+        else:
+            yield name, value
+
+
+PUBLIC = dict(public_values())
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    value = PUBLIC[name]
+    assert inspect.isroutine(value) or vars(value).get("__doc__"), (
+        "it has only its class's docstring"
+    )
+    names = {"jax": jax, "jnp": jnp, "np": np, "jc": jc, "__name__": "example"}
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(value), names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 @pytest.mark.parametrize(

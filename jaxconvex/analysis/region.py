@@ -10,7 +10,7 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from jaxconvex.core.trees import widen
+from jaxconvex.core.precision import float64, widen
 from jaxconvex.maths import sets
 
 Vector = NDArray[np.float64]
@@ -34,7 +34,7 @@ def row_norms(matrix: csr_array) -> Vector:
 
 def region(domain: sets.ConvexSet, size: int) -> Region:
     """The region of a set of vectors. The usual sets have closed forms that keep rows sparse."""
-    with jax.enable_x64():
+    with float64():
         return _CLOSED_FORMS.get(type(domain), _any_set)(widen(domain), np.zeros(size))
 
 
@@ -74,7 +74,7 @@ def _any_set(domain: sets.ConvexSet, zero: Any) -> Region:
         count, rows = rows.shape[0], rows.copy()
         rows.resize(count + height, len(zero))  # Blocks of one shape compile once.
         blocks = (rows[i : i + height].toarray() for i in range(0, count + 1, height))
-        with jax.enable_x64():
+        with float64():
             return np.concatenate([_supports(domain, block) for block in blocks])[:count]
 
     center, radius = _enclosure(domain, zero)

@@ -1,15 +1,17 @@
 """First-order methods that carry a certificate: a lower bound from a minorant of the risk."""
 
-from typing import Any, ClassVar, NamedTuple
+import abc
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxconvex.core.trees import flat, ravel, select
+from jaxconvex.core.trees import PyTree, flat, ravel, select
 from jaxconvex.maths.kinks import l2_norm
-from jaxconvex.methods.base import Context, Method, Outcome
-from jaxconvex.methods.gradient import FistaState, accelerate
-from jaxconvex.problems.linear import LinearProblem
+from jaxconvex.methods.accelerated import FistaState, accelerate
+from jaxconvex.methods.base import Outcome, Stopping
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.methods.rounding import tangent_error
 from jaxconvex.problems.problem import Problem
 
 _ROUNDING = 64
@@ -17,13 +19,23 @@ _ROUNDING = 64
 
 
 class Bracket(NamedTuple):
+    """Limits on the least risk: `best` attains `upper`, and a tangent at `witness` gave `lower`."""
+
     lower: Array
     upper: Array
     best: Array
+    witness: Array
 
-    def tightened(self, lower: Array, value: Array, x: Array) -> "Bracket":
+    @classmethod
+    def at_start(cls, problem: Problem, w: PyTree) -> "Bracket":
+        value = problem.risk(w)
+        floor = jnp.asarray(problem.loss_range[0], value.dtype)
+        return cls(floor, jnp.where(jnp.isnan(value), jnp.inf, value), flat(w), flat(w))
+
+    def tightened(self, lower: Array, witness: Array, value: Array, x: Array) -> "Bracket":
+        lower, witness = select(lower > self.lower, (lower, witness), (self.lower, self.witness))
         upper, best = select(value < self.upper, (value, x), (self.upper, self.best))
-        return Bracket(jnp.fmax(self.lower, lower), upper, best)
+        return Bracket(lower, upper, best, witness)
 
 
 class Model(NamedTuple):
@@ -35,21 +47,45 @@ class Model(NamedTuple):
     grad: Array
 
 
-class Certifier(Method):
-    """Stops once its bracket is `tol` wide. The first part of its state is the bracket."""
+class Certifier(Stopping):
+    """Stops once its bracket is `tol` wide. Its solution allows for rounding at both ends.
+
+    Attributes:
+        mu: A floor under the curvature of the mean loss, if one is known beyond each loss's.
+    """
 
     tol: Any
-    stops: ClassVar[bool] = True
+    mu: Any = 0.0
 
-    def running(self, state: Any, t: Array) -> Array:
-        return ~(state[0].upper - state[0].lower <= self.tol)
+    @abc.abstractmethod
+    def bracket(self, state: PyTree) -> Bracket:
+        """The part of a state that is its bracket."""
 
-    def outcome(self, state: Any, problem: Problem, t: Array) -> Outcome:
-        lower, upper, best = state[0]
-        return Outcome(ravel(problem.w0)[1](best), value=upper, lower_bound=lower)
+    def running(self, state: PyTree, t: Array) -> Array:
+        bracket = self.bracket(state)
+        return ~(bracket.upper - bracket.lower <= 0.98 * self.tol)  # The rest is for rounding.
+
+    def answer(self, state: PyTree, oracle: Oracle) -> PyTree:
+        return ravel(oracle.problem.w0)[1](self.bracket(state).best)
+
+    def outcome(self, state: PyTree, oracle: Oracle) -> Outcome:
+        problem, bracket = oracle.problem, self.bracket(state)
+
+        def error_at(x: Array) -> Array:
+            reach = problem.domain.farthest(x)
+            return tangent_error(problem, x, jnp.where(reach < jnp.inf, reach, l2_norm(x)))
+
+        below, above = lax.map(error_at, jnp.stack([bracket.witness, bracket.best]))
+        return Outcome(
+            w=self.answer(state, oracle),
+            value=bracket.upper + jnp.where(jnp.isfinite(above), above, 0),
+            lower_bound=jnp.fmax(bracket.lower - below, problem.loss_range[0]),
+        )
 
 
 class AcceleratedState(NamedTuple):
+    """`smoothing` is how far the kink is rounded, and `idle` counts steps without progress."""
+
     bracket: Bracket
     fista: FistaState
     step: Array
@@ -60,27 +96,38 @@ class AcceleratedState(NamedTuple):
 class Accelerated(Certifier):
     """FISTA with backtracking and restarts, on a loss whose kink is rounded less and less."""
 
-    def init(self, problem: Problem) -> AcceleratedState:
-        bracket, one = _opening(problem), jnp.ones(())
-        fista = FistaState(bracket.best, bracket.best, one)
-        return AcceleratedState(bracket, fista, one, one + jnp.abs(bracket.upper), jnp.int32(0))
+    def init(self, w: PyTree, oracle: Oracle) -> AcceleratedState:
+        bracket = Bracket.at_start(oracle.problem, w)
+        return AcceleratedState(
+            bracket=bracket,
+            fista=FistaState.at_rest(bracket.best),
+            step=jnp.ones(()),
+            smoothing=1 + jnp.abs(bracket.upper),
+            idle=jnp.int32(0),
+        )
+
+    def bracket(self, state: AcceleratedState) -> Bracket:
+        return state.bracket
 
     def running(self, state: AcceleratedState, t: Array) -> Array:
         return super().running(state, t) & (state.idle < 200 + t // 2)
 
-    def step(self, state: AcceleratedState, context: Context) -> AcceleratedState:
-        problem, (bracket, fista, step, smoothing, idle) = context.problem, state
+    def step(self, state: AcceleratedState, oracle: Oracle) -> AcceleratedState:
+        problem = oracle.problem
+        bracket, fista, step, smoothing, idle = state
         here = _model(problem, fista.ahead, smoothing)
-        x = _proximal(problem, fista.ahead - step * here.grad, step)
-        there, move = _model(problem, x, smoothing), x - fista.ahead
+        x = oracle.project(oracle.prox(fista.ahead - step * here.grad, step))
+        there = _model(problem, x, smoothing)
+        move = x - fista.ahead
+
         # The point ahead may lie off the domain, where only the library's losses are surely convex.
-        ours = isinstance(problem, LinearProblem) and problem.link._proved
-        point, tangent = (fista.ahead, here) if ours else (x, there)
-        lower = _least(problem, point, tangent.minorant, tangent.grad, bracket.upper, step)
-        tighter = bracket.tightened(lower, problem.penalised(there.value, x), x)
-        idle = jnp.where(
-            (tighter.lower > bracket.lower) | (tighter.upper < bracket.upper), 0, idle + 1
-        )
+        linear = problem.source.linear
+        point, tangent = (fista.ahead, here) if linear and linear.loss._proved else (x, there)
+        mu = jnp.maximum(self.mu, problem.strong_convexity) * (1 - 1e-6)  # It may be rounded up.
+        lower = _least(oracle, point, tangent, mu=mu, cap=bracket.upper, step=step)
+        tighter = bracket.tightened(lower, point, problem.penalised(there.value, x), x)
+        improved = (tighter.lower > bracket.lower) | (tighter.upper < bracket.upper)
+        idle = jnp.where(improved, 0, idle + 1)
 
         promised = here.smoothed + here.grad @ move + move @ move / (2 * step)
         accepted = there.smoothed <= promised + 4 * jnp.finfo(x.dtype).eps * jnp.abs(here.smoothed)
@@ -88,87 +135,98 @@ class Accelerated(Certifier):
         sharpen = here.value - here.minorant > problem.penalised(here.minorant, x) - lower
         sharpen |= (idle == 50) & (here.value > here.minorant)
         restart = sharpen | (move @ (x - fista.w) < 0)
-        moved = select(restart, FistaState(x, x, jnp.ones(())), accelerate(fista, x))
-        stuck = select(
-            jnp.isfinite(here.smoothed), fista, FistaState(fista.w, fista.w, jnp.ones(()))
-        )
+        moved = select(restart, FistaState.at_rest(x), accelerate(fista, x))
+        stuck = select(jnp.isfinite(here.smoothed), fista, FistaState.at_rest(fista.w))
         return AcceleratedState(
-            tighter,
-            select(accepted, moved, stuck),
-            jnp.where(accepted, jnp.minimum(step * 1.05, 1e100), step / 2),
-            jnp.where(sharpen & accepted, smoothing / 2, smoothing),
-            idle,
+            bracket=tighter,
+            fista=select(accepted, moved, stuck),
+            step=jnp.where(accepted, jnp.minimum(step * 1.05, 1e100), step / 2),
+            smoothing=jnp.where(sharpen & accepted, smoothing / 2, smoothing),
+            idle=idle,
         )
 
 
-class AveragedCuts(Certifier):
+class TangentsState(NamedTuple):
+    """The mean tangent has this `slope`, and this `height` at the first iterate."""
+
+    bracket: Bracket
+    x: Array
+    height: Array
+    slope: Array
+
+
+class AveragedTangents(Certifier):
     """Subgradient descent on a bounded domain. The mean of its tangents is the minorant."""
 
-    def init(self, problem: Problem) -> tuple[Bracket, Array, Array, Array]:
-        bracket = _opening(problem)
-        return bracket, bracket.best, jnp.zeros(()), jnp.zeros_like(bracket.best)
+    def init(self, w: PyTree, oracle: Oracle) -> TangentsState:
+        bracket = Bracket.at_start(oracle.problem, w)
+        return TangentsState(bracket, bracket.best, jnp.zeros(()), jnp.zeros_like(bracket.best))
 
-    def step(self, state: Any, context: Context) -> tuple[Bracket, Array, Array, Array]:
-        problem, t, (bracket, x, height, slope) = context.problem, context.t, state
-        here, share = _model(problem, x, 1.0), 2 / (t + 1)
-        height += share * (here.value - here.grad @ x - height)
+    def bracket(self, state: TangentsState) -> Bracket:
+        return state.bracket
+
+    def step(self, state: TangentsState, oracle: Oracle) -> TangentsState:
+        problem = oracle.problem
+        bracket, x, height, slope = state
+        origin = flat(problem.start)
+        here = _model(problem, x, 1.0)
+        share = 2 / (oracle.t + 1)
+        height += share * (here.value + here.grad @ (origin - x) - height)
         slope += share * (here.grad - slope)
-        step = problem.radius / jnp.sqrt(t * 1.0) / jnp.maximum(l2_norm(here.grad), 1e-100)
-        # These are plain tangents, so strong convexity must not be added to their mean.
-        flat_problem = problem._replace(strong_convexity=0.0)
-        lower = _least(flat_problem, x, height + slope @ x, slope, bracket.upper, step)
-        bracket = bracket.tightened(lower, problem.penalised(here.value, x), x)
-        return bracket, _proximal(problem, x - step * here.grad, step), height, slope
-
-
-def _opening(problem: Problem) -> Bracket:
-    value = problem.risk(problem.start)
-    floor = jnp.asarray(problem.loss_range[0], value.dtype)
-    return Bracket(floor, jnp.where(jnp.isnan(value), jnp.inf, value), flat(problem.start))
-
-
-def _proximal(problem: Problem, x: Array, step: Array) -> Array:
-    return problem.domain.project(x if problem.penalty is None else problem.penalty.prox(x, step))
+        step = problem.radius / jnp.sqrt(oracle.t * 1.0) / jnp.maximum(l2_norm(here.grad), 1e-100)
+        # These are plain tangents, so no curvature may be added to their mean.
+        mean = Model(height, height, height, slope)
+        lower = _least(oracle, origin, mean, mu=0.0, cap=bracket.upper, step=step)
+        return TangentsState(
+            bracket=bracket.tightened(lower, x, problem.penalised(here.value, x), x),
+            x=oracle.project(oracle.prox(x - step * here.grad, step)),
+            height=height,
+            slope=slope,
+        )
 
 
 def _model(problem: Problem, x: Array, smoothing: Any) -> Model:
-    if not (isinstance(problem, LinearProblem) and problem.link.kink):
+    linear = problem.source.linear
+    if not (linear and linear.loss.kink):
         value, grad = problem.value_and_grad(ravel(problem.w0)[1](x))
         return Model(value, value, value, flat(grad))
     # The loss is the largest a * (s - kink) over an interval of slopes a, so any a is a minorant.
-    link, y, scores = problem.link, problem.y, problem.rows @ x
-    kink = problem.link.kink(y)
+    link, y = linear.link, linear.y
+    scores = linear.rows @ x
+    kink = link.kink(y)
     away = 1 + jnp.abs(kink)
-    a = jnp.clip(
-        (scores - kink) / smoothing, link.slope(kink - away, y), link.slope(kink + away, y)
-    )
-    l2 = problem.strong_convexity
-    minorant = problem.average(a * (scores - kink)) + l2 / 2 * x @ x
-    share = 1 / problem.size if problem.weights is None else problem.weights
+    left, right = link.slope(kink - away, y), link.slope(kink + away, y)
+    a = jnp.clip((scores - kink) / smoothing, left, right)
+    ridge = linear.ridge / 2 * x @ x
+    minorant = linear.average(a * (scores - kink)) + ridge
     return Model(
-        problem.average(link.formula(scores, y)) + l2 / 2 * x @ x,
-        minorant - smoothing / 2 * problem.average(a * a),
-        minorant,
-        problem.rows.combine(share * a) + l2 * x,
+        value=linear.average(link(scores, y)) + ridge,
+        smoothed=minorant - smoothing / 2 * linear.average(a * a),
+        minorant=minorant,
+        grad=linear.rows.combine(linear.shares * a) + linear.ridge * x,
     )
 
 
-def _least(
-    problem: Problem, x: Array, height: Array, slope: Array, cap: Array, step: Array
-) -> Array:
-    """A bound under height + <slope, u - x> + mu / 2 norm(u - x)^2 + penalty(u) on the domain.
+def _least(oracle: Oracle, x: Array, model: Model, *, mu: Any, cap: Array, step: Array) -> Array:
+    """A bound under minorant + <grad, u - x> + mu / 2 norm(u - x)^2 + penalty(u) on the domain.
 
-    `cap` is a risk that some point attains.
+    Args:
+        cap: A risk that some point attains.
+        step: For a proximal step, whose subgradient of the penalty gives one of the bounds.
     """
-    mu, penalty, base = problem.strong_convexity, problem.penalty, height - slope @ x
-    u = _proximal(problem, x - slope / mu, 1 / jnp.asarray(mu))
-    curved = problem.penalised(height + slope @ (u - x) + mu / 2 * (u - x) @ (u - x), u)
-    bounds = [jnp.where(mu > 0, curved, -jnp.inf), base - problem.domain.support(-slope)]
+    problem, height, slope = oracle.problem, model.minorant, model.grad
+    domain, penalty = problem.domain, problem.penalty
+    at_zero = height - slope @ x
+    bounds = [at_zero - domain.support(-slope)]
+    if penalty is None or penalty._commutes_with(domain):  # Then `u` is exactly the minimiser.
+        u = oracle.project(oracle.prox(x - slope / mu, 1 / jnp.asarray(mu)))
+        curved = problem.penalised(height + slope @ (u - x) + mu / 2 * (u - x) @ (u - x), u)
+        bounds.append(jnp.where(mu > 0, curved, -jnp.inf))
     if penalty is not None:
         at = penalty.prox(x - step * slope, step)
         pull = (x - step * slope - at) / step  # A subgradient of the penalty at `at`.
-        bounds.append(base + penalty(at) - pull @ at - problem.domain.support(-slope - pull))
-        bounds.append(base + penalty._least_tilted(slope, cap - problem.loss_range[0]))
+        bounds.append(at_zero + penalty(at) - pull @ at - domain.support(-slope - pull))
+        bounds.append(at_zero + penalty._least_tilted(slope, cap - problem.loss_range[0]))
     lower = jnp.nanmax(jnp.array(bounds))
     size = jnp.abs(height) + jnp.abs(slope) @ jnp.abs(x) + jnp.abs(lower)
     return lower - _ROUNDING * jnp.finfo(x.dtype).eps * size

@@ -4,18 +4,20 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxconvex.certificates.optimum import Optimum
+from jaxconvex.core import arguments
+from jaxconvex.core.compiling import from_host
+from jaxconvex.core.precision import float64
 from jaxconvex.maths import kinks, sets
 from jaxconvex.problems import losses
 from jaxconvex.problems.constraints import Constraint, Cut
-from jaxconvex.problems.linear import LinearProblem, linear_problem
-from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.problem import Problem, build, linear_problem
 from jaxconvex.problems.rows import Rows
+from jaxconvex.problems.sources import NoLoss, Objective
 from jaxconvex.running.solution import Solution
 
 __all__ = ["Separation", "of_examples", "of_sample", "of_separator"]
@@ -24,31 +26,55 @@ DENSE_LIMIT = 50_000_000
 
 
 def of_examples(w: Any, x: Any, y: Any) -> Array:
-    """y <w, x> / norm(w) for each row, and 0 for w = 0."""
+    """y <w, x> / norm(w) for each row, and 0 for w = 0.
+
+    Args:
+        w: The normal of a hyperplane through the origin.
+        x: The rows.
+        y: Their labels, -1 and +1.
+
+    >>> jc.margins.of_examples([2.0, 0.0], [[3.0, 1.0], [1.0, 5.0]], [1, -1]).tolist()
+    [3.0, -1.0]
+    """
     problem = linear_problem(losses.perceptron, x, y, w0=w)
     return problem.y * (problem.rows @ kinks.direction(problem.w0))
 
 
 def of_separator(w: Any, x: Any, y: Any) -> Array:
-    """The least margin of the rows under `w`: positive exactly if it separates them."""
+    """The least margin of the rows under `w`: positive exactly if it separates them.
+
+    Args:
+        w: The normal of a hyperplane through the origin.
+        x: The rows.
+        y: Their labels, -1 and +1.
+
+    >>> float(jc.margins.of_separator([2.0, 0.0], [[3.0, 1.0], [-1.0, 5.0]], [1, -1]))
+    1.0
+    """
     return -kinks.maximum(-of_examples(w, x, y))
 
 
+@from_host()
 def of_sample(x: Any, y: Any, *, intercept: bool = False) -> Optimum:
     """A certified bracket on the largest margin of any w, and a unit w that attains `lower`.
 
     The rows are proved separable if `lower` is positive.
 
-    >>> round(of_sample([[1.0, 0.0], [0.0, 1.0]], [1, -1]).lower, 6)
+    Args:
+        x: The rows, with at most 50,000,000 entries.
+        y: Their labels, -1 and +1.
+        intercept: Whether to add a column of ones.
+
+    >>> round(jc.margins.of_sample([[1.0, 0.0], [0.0, 1.0]], [1, -1]).lower, 6)
     0.707107
     """
     dtype = jnp.result_type(float)
-    with jax.enable_x64():
+    with float64():
         found = widest(linear_problem(losses.perceptron, x, y, intercept=intercept))
     return dataclasses.replace(found, w=jnp.asarray(np.asarray(found.w), dtype))
 
 
-def widest(problem: LinearProblem) -> Optimum:
+def widest(problem: Problem) -> Optimum:
     """The margin is the distance from 0 to the hull of the rows y x.
 
     So any point of the hull bounds it from above, as any w does from below. The nearest point
@@ -58,8 +84,10 @@ def widest(problem: LinearProblem) -> Optimum:
 
     if math.prod(problem.rows.shape) > DENSE_LIMIT:
         raise ValueError(f"the margin of a sample takes at most {DENSE_LIMIT:,} entries")
-    x = np.asarray(jax.vmap(problem.rows.dense)(jnp.arange(problem.size)), float)
-    signed, d = x * np.asarray(problem.y, float)[:, None], x.shape[1]
+    x = problem.rows.to_host()
+    x = np.asarray(x.toarray() if problem.rows.is_sparse else x, float)
+    signed = x * np.asarray(problem.y, float)[:, None]
+    d = x.shape[1]
     scale = np.abs(signed).max() or 1.0
     signed /= scale
     system = np.vstack([signed.T, np.ones(len(x))])
@@ -70,7 +98,8 @@ def widest(problem: LinearProblem) -> Optimum:
     units = [v / size for v in (nearest, direct, np.ones(d)) if (size := np.linalg.norm(v))]
     w = max(units, key=lambda u: (signed @ u).min())
     rounding = 4 * (d + 2) * np.finfo(float).eps * np.linalg.norm(signed, axis=1).max()
-    lower, upper = (signed @ w).min() - rounding, np.linalg.norm(nearest) + rounding
+    lower = (signed @ w).min() - rounding
+    upper = np.linalg.norm(nearest) + rounding
     return Optimum(float(lower * scale), float(upper * scale), w.astype(problem.w0.dtype))
 
 
@@ -90,22 +119,26 @@ def _worst_violation(w: Array, rows: Rows, y: Array) -> Array:
     return kinks.maximum(-y * (rows @ w))
 
 
-def for_perceptron(problem: LinearProblem) -> Problem:
+def for_perceptron(problem: Problem) -> Problem:
     """The problem's rows alone, from w = 0."""
-    bare = dict(l2=None, penalty=None, weights=None, thresholds=None)
-    return problem._replace(w0=jnp.zeros_like(problem.w0), domain=sets.Whole(), **bare)
+    source = problem._linear._replace(l2=None).reweighted(None)
+    return build(source, _zero(problem), derive=False)
 
 
-def for_ellipsoid(problem: LinearProblem) -> Problem:
+def for_ellipsoid(problem: Problem) -> Problem:
     """Separation as feasibility."""
-    zero = jnp.zeros_like(problem.w0)
-    return Problem._plain(None, zero, (), None, None, _Separates(*problem.data))
+    return build(NoLoss(), _zero(problem), constraints=_Separates(*problem.data))
 
 
-def for_subgradient(problem: LinearProblem) -> Problem:
+def for_subgradient(problem: Problem, least: tuple[float, float] | None = None) -> Problem:
     """Separation as the least worst violation on the unit ball, which is minus the margin."""
-    zero = jnp.zeros_like(problem.w0)
-    return Problem._plain(_worst_violation, zero, problem.data, sets.Ball(1.0), None, ())
+    source = Objective.of(_worst_violation, _zero(problem), problem.data)
+    posed = build(source, _zero(problem), domain=sets.Ball(1.0), derive=False)
+    return posed._assuming(optimum=least)
+
+
+def _zero(problem: Problem) -> Array:
+    return arguments.owned(np.zeros(problem.w0.shape, problem.w0.dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,6 +152,9 @@ class Separation:
         bound: The theory's limit on `steps`; infinite unless the rows are proved separable.
         margin: The bracket on the sample's margin.
         solution: The run itself, with its status.
+
+    >>> jc.separate(np.eye(2), [1, -1], "perceptron").steps
+    2
     """
 
     w: Array = dataclasses.field(repr=False)

@@ -2,20 +2,24 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from jaxconvex.certificates.duality import Accelerated, AveragedCuts
+from jaxconvex.certificates.curvature import risk_curvatures
+from jaxconvex.certificates.duality import Accelerated, AveragedTangents
 from jaxconvex.core import arguments
-from jaxconvex.core.trees import PyTree, entries, widen
+from jaxconvex.core.compiling import compiled, from_host
+from jaxconvex.core.precision import float64, keep_precision
+from jaxconvex.core.trees import PyTree, entries, flat, host_flat
 from jaxconvex.counterexamples import evidence
-from jaxconvex.maths.kinks import l2_norm
-from jaxconvex.methods.base import Status
+from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.ellipsoid import Ellipsoid
-from jaxconvex.problems.linear import LinearProblem
+from jaxconvex.methods.rounding import value_error
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import learn
+from jaxconvex.running.calls import prepare
+from jaxconvex.running.chunks import Runner
 from jaxconvex.running.solution import Solution
 
 SMALL = 64
@@ -24,10 +28,17 @@ SMALL = 64
 
 @dataclasses.dataclass(frozen=True)
 class Optimum:
-    """lower <= the best value <= upper, and a point `w` that attains one end.
+    """A bracket: lower <= the best value <= upper.
 
-    `basis` says what the bracket rests on: convexity that was "proved", "declared" or only
-    "sampled". It is at best "declared" if the problem declared its optimum, range or mu.
+    Attributes:
+        lower: Certified.
+        upper: Certified.
+        w: A point that attains one end.
+        basis: What the bracket rests on: convexity that was "proved", "declared" or only "sampled".
+            It is at best "declared" if the problem declared its optimum, range or mu.
+
+    >>> jc.optimum(jc.Problem(abs, None, 1.0, optimum=0.0))
+    Optimum(lower=0.0, upper=0.0, basis='declared')
     """
 
     lower: float
@@ -37,38 +48,64 @@ class Optimum:
 
     @property
     def gap(self) -> float:
+        """The bracket's width."""
         return self.upper - self.lower
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"w": keep_precision(self.w)}
 
+
+@from_host()
 def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Optimum:
-    """Bracket the least risk on the domain, in float64, aiming at a width of `tol`.
+    """Bracket the least risk on the domain. It works in float64, and can be interrupted.
 
-    The bracket is true however wide it ends: look at its `gap`. `steps` limits the first-order
-    solvers. For a loss that is found not to be convex, the lower end is just the loss's floor.
+    The bracket is true however wide it ends: look at its `gap`. For a loss that is found not to be
+    convex, the lower end is just the loss's floor.
+
+    Args:
+        problem: With rows, a plain objective, or a sampler whose risk is known.
+        tol: The width to aim at.
+        steps: The most steps of the first-order solvers.
+
+    >>> best = jc.optimum(jc.linear_problem(jc.losses.squared, [[1.0], [1.0]], [0.0, 2.0]))
+    >>> best.lower <= 1 <= best.upper and best.gap <= 1e-6
+    True
     """
-    if not isinstance(problem, Problem) or arguments.is_traced(problem):
-        raise TypeError("optimum needs a Problem, outside jit, vmap and grad")
+    found = optimum_in_float64(problem, tol=tol, steps=steps)
+    if found.w is None:
+        return found
+    w = jax.tree.map(lambda a, like: np.asarray(a, like.dtype), found.w, problem.w0)
+    return dataclasses.replace(found, w=jax.tree.map(arguments.owned, w))
+
+
+def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> Optimum:
+    """`optimum`, before its point is rounded to the problem's precision."""
+    if not isinstance(problem, Problem):
+        raise TypeError(f"optimum needs a Problem, got {problem!r}")
     tol, steps = arguments.positive("tol", tol), arguments.count("steps", steps)
     if problem.optimum is not None:
-        return Optimum(*map(float, problem.optimum), problem.minimiser, "declared")  # type: ignore[call-arg, arg-type]
+        lower, upper = map(float, problem.optimum)
+        return Optimum(lower, upper, problem.minimiser, "declared")
     if problem.estimates_risk:
         raise ValueError("the least risk of a sampler needs risk= or optimum= in its Problem")
     if problem.minimiser is not None:
-        with jax.enable_x64():
-            least = float(widen(problem).risk(widen(problem.minimiser)))
-        return Optimum(least, least, problem.minimiser, "declared")
+        with float64():
+            least, error = map(float, _at_minimiser(problem._widened()))
+        return Optimum(least - error, least + error, problem.minimiser, "declared")
+
     key = jax.random.key(0)
     convex = evidence.convex(problem, key)
     if not evidence.declared(problem, "strong_convexity", key).met:
-        problem = problem._replace(strong_convexity=0.0)
+        problem = problem._assuming(strong_convexity=0.0)
     if not evidence.declared(problem, "loss_range", key).met:
-        problem = problem._replace(loss_range=(-math.inf, math.inf))
-    with jax.enable_x64():
-        runs = _solve(widen(problem), tol, steps, convex.met)
-        best = min(runs, key=lambda run: (math.isnan(run.value), float(run.value)))
-        upper, floor = float(best.value), float(problem.loss_range[0])
-        lower = max(floor, *(float(run.lower_bound) for run in runs)) if convex.met else floor
-        w = jax.tree.map(lambda a, like: a.astype(like.dtype), best.w, problem.w0)
+        problem = problem._assuming(loss_range=(-math.inf, math.inf))
+    bounded = math.isfinite(problem.radius)
+    mu = 0.0 if bounded else risk_curvatures(problem).least
+    with float64():
+        solver = _Solver(problem._widened(), key, tol=tol, steps=steps)
+        solver.solve(convex=convex.met, bounded=bounded, mu=mu)
+    upper, w = solver.best
+    lower = max(float(problem.loss_range[0]), solver.lower if convex.met else -math.inf)
     if not math.isfinite(upper):
         raise ValueError(f"the risk is {upper} at every point tried, the start included")
     if lower > upper + 1e-9 * abs(upper) + tol:
@@ -82,36 +119,69 @@ def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Opti
     return Optimum(min(lower, upper), upper, w, basis)
 
 
-def _solve(problem: Problem, tol: float, steps: int, convex: bool) -> list[Solution]:
-    """Runs whose values and lower bounds all hold for the whole domain."""
-    bounded, small = math.isfinite(problem.radius), entries(problem.w0) <= SMALL
-    runs: list[Solution] = []
-
-    def open_gap() -> bool:
-        upper = min((float(run.value) for run in runs), default=math.inf)
-        return not upper - max((float(run.lower_bound) for run in runs), default=0) <= tol
-
-    if isinstance(problem, LinearProblem) or not (convex and bounded and small):
-        runs.append(learn(problem, Accelerated(tol), steps=steps))
-        if not convex:
-            return runs
-    if small:
-        centre = runs[0].w if runs else problem.start
-        reach = 1 + float(l2_norm(centre))
-        for radius in [None] if bounded else [reach, 30 * reach, 1000 * reach]:
-            if open_gap():
-                runs.append(_by_cuts(problem, centre, radius, tol))
-    elif bounded and open_gap() and not isinstance(problem, LinearProblem):
-        runs.append(learn(problem, AveragedCuts(tol), steps=steps))
-    return runs
+@compiled
+def _at_minimiser(problem: Problem) -> tuple[jax.Array, jax.Array]:
+    error = value_error(problem, flat(problem.minimiser))
+    return problem.risk(problem.minimiser), jax.numpy.nan_to_num(error, posinf=0)
 
 
-def _by_cuts(problem: Problem, centre: PyTree, radius: Any, tol: float) -> Solution:
-    # From the minimiser itself it would stop at once, before the ellipsoid is inside the ball.
-    shift = (radius or 0) / (4 * entries(centre) ** 0.5)
-    problem = problem._replace(w0=jax.tree.map(lambda x: x + shift, centre))
-    method = Ellipsoid(radius, tol, 1e-300, True)
-    run = learn(problem, method)
-    covered = radius is None or method.covers_minimisers(run.state.method, problem)
-    sound = covered and run.status != Status.DIVERGED
-    return run if sound else run._replace(lower_bound=-math.inf)
+class _Attained(NamedTuple):
+    value: float
+    w: PyTree
+
+
+class _Solver:
+    """Runs solvers, each of whose values and lower bounds hold for the whole domain."""
+
+    def __init__(self, problem: Problem, key: jax.Array, *, tol: float, steps: int) -> None:
+        self.problem, self.key, self.tol, self.steps = problem, key, tol, steps
+        self.lower, self.best = -math.inf, _Attained(math.nan, None)
+
+    @property
+    def is_open(self) -> bool:
+        return not self.best.value - self.lower <= self.tol
+
+    def solve(self, *, convex: bool, bounded: bool, mu: float) -> None:
+        is_small = entries(self.problem.w0) <= SMALL
+        is_linear = self.problem.source.linear is not None
+        if is_linear or not (convex and bounded and is_small):
+            self._descend(Accelerated(self.tol, mu))
+        if not (convex and self.is_open):
+            return
+        if is_small and bounded:
+            self._cut(self.problem.start if self.best.w is None else self.best.w, None)
+        elif is_small:
+            centre = self.best.w
+            reach = 1 + float(np.linalg.norm(host_flat(centre)))
+            for radius in (reach, 30 * reach, 1000 * reach):
+                if self.is_open:
+                    self._cut(centre, radius)
+        elif bounded and not is_linear:
+            self._descend(AveragedTangents(self.tol))
+
+    def _run(self, problem: Problem, method: Method, steps: int | None) -> Solution:
+        method, steps, _ = prepare(problem, method, steps)
+        return Runner(problem, method, self.key).one(steps)
+
+    def _descend(self, method: Method) -> None:
+        run = self._run(self.problem, method, self.steps)
+        self._take(float(run.lower_bound), float(run.value), run.w)
+
+    def _cut(self, centre: PyTree, radius: float | None) -> None:
+        # From the minimiser itself it would stop at once, before the ellipsoid is inside the ball.
+        shift = (radius or 0) / (4 * entries(centre) ** 0.5)
+        w0 = jax.tree.map(lambda x: arguments.owned(np.array(np.asarray(x) + shift)), centre)
+        problem = self.problem._replace(w0=w0)
+        method = Ellipsoid(radius=radius, tol=0.9 * self.tol, inner=1e-300, deep=True)
+        run = self._run(problem, method, None)
+        state = run.state.method
+        covered = radius is None or method.covers_minimisers(state, problem)
+        sound = covered and run.status != Status.DIVERGED
+        error = float(state.lower_bound) - float(run.lower_bound)  # It applies to the value too.
+        value = float(run.value) + (error if math.isfinite(error) else 0)
+        self._take(float(run.lower_bound) if sound else -math.inf, value, run.w)
+
+    def _take(self, lower: float, value: float, w: PyTree) -> None:
+        self.lower = max(self.lower, lower)
+        if value < self.best.value or math.isnan(self.best.value):
+            self.best = _Attained(value, w)

@@ -22,7 +22,7 @@ from jaxconvex.certificates.conflicts import (
     is_exact_conflict,
     separator,
 )
-from jaxconvex.core.trees import widen
+from jaxconvex.core.precision import float64, widen
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.sets import ConvexSet, Whole
 
@@ -63,7 +63,7 @@ def least_zero_one(
 
     def attained_risk(u: np.ndarray) -> float:
         """A risk that some member of the domain attains, whatever was rounded."""
-        with jax.enable_x64():
+        with float64():
             members, errors = _members_along(widen(domain), u)
         risks = []
         for w, error in zip(np.asarray(members), np.asarray(errors), strict=True):

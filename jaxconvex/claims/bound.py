@@ -6,40 +6,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
-
 from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.hypotheses import Hypothesis
+from jaxconvex.claims.quantities import Quantity, excess_risk
 from jaxconvex.core import arguments
+from jaxconvex.core.compiling import from_host
+from jaxconvex.core.struct import documented
 from jaxconvex.counterexamples.evidence import Support
-from jaxconvex.methods.base import Method, Status
+from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
-from jaxconvex.methods.schedules import Schedule
-from jaxconvex.problems.constraints import takes
+from jaxconvex.methods.schedules import first_size
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.solution import Solution
 
-
-@dataclasses.dataclass(frozen=True)
-class Quantity:
-    """What a bound limits.
-
-    Attributes:
-        name: What reports call it.
-        of: From a batch of runs and the problem, one number for each run.
-        limits: A range that always holds it, which a bound in expectation needs.
-        final_at: For a count, the status after which it cannot grow.
-    """
-
-    name: str
-    of: Callable[[Solution, Problem], Any] = dataclasses.field(repr=False)
-    limits: tuple[float, float] = (-math.inf, math.inf)
-    final_at: Status | None = None
-
-
-EXCESS = Quantity("excess risk", lambda runs, _: runs.value)
-"""The risk, from which `verify` takes the least risk."""
+Formula = Callable[[Constants, int], float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,18 +31,24 @@ class Bound:
         method: A method, an optax optimiser, or a function `(c, T)` that returns one.
         hypotheses: From `jaxconvex.hypotheses`, checked in order.
         kind: "expectation", "always", or "probability" for at least 1 - `delta`.
-        quantity: Excess risk unless given.
+        delta: For the kind "probability".
+        quantity: From `jaxconvex.quantities`, or your own; by default the excess risk.
         pose: `c -> Problem`, if the method runs on a problem derived from the user's.
         budget: `c -> steps` by which a method that stops is done.
+
+    >>> assumes = [jc.hypotheses.convex, jc.hypotheses.lipschitz, jc.hypotheses.bounded]
+    >>> claim = jc.Bound("mine", lambda c, T: c.B * c.rho / T**0.5, jc.sgd(), assumes)
+    >>> claim.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 100)
+    0.2
     """
 
     name: str
-    value: Callable[[Constants, int], float] = dataclasses.field(repr=False)
+    value: Formula = dataclasses.field(repr=False)
     method: Any = dataclasses.field(default=None, repr=False)
     hypotheses: Sequence[Hypothesis] = ()
     kind: str = "expectation"
     delta: float | None = None
-    quantity: Quantity = EXCESS
+    quantity: Quantity = excess_risk
     pose: Callable[[Constants], Problem] | None = dataclasses.field(default=None, repr=False)
     budget: Callable[[Constants], float] | None = dataclasses.field(default=None, repr=False)
 
@@ -75,6 +60,8 @@ class Bound:
             raise ValueError('delta goes with kind="probability", and only with it')
         if self.delta is not None:
             arguments.probability("delta", self.delta)
+        if not isinstance(self.quantity, Quantity):
+            raise TypeError(f"quantity must be a Quantity, got {self.quantity!r}")
         object.__setattr__(self, "hypotheses", tuple(self.hypotheses))
         if not all(isinstance(h, Hypothesis) for h in self.hypotheses):
             raise TypeError("hypotheses must be a list of values from jaxconvex.hypotheses")
@@ -85,14 +72,15 @@ class Bound:
 
     def method_for(self, problem: Problem, steps: int) -> Method:
         """The prescribed method."""
-        return self._prescribed(self._constants(problem), arguments.count("steps", steps))
+        c = self._constants(problem)
+        return self._prescribed(c, arguments.count("steps", steps), draws=problem.source.is_random)
 
     def step_size(self, problem: Problem, steps: int) -> float:
         """The prescribed size of the first step."""
-        size = first_step(self.method_for(problem, steps), problem, steps)
-        if size is None:
+        schedule = self.method_for(problem, steps).step_sizes
+        if schedule is None:
             raise ValueError(f"the method of {self.name} has no step size")
-        return size
+        return float(first_size(schedule, problem, steps))
 
     def steps_for(self, problem: Problem, accuracy: float | None = None) -> int:
         """The fewest steps, for SGD examples, that bring the value down to `accuracy`.
@@ -103,15 +91,20 @@ class Bound:
         if self.budget is not None:
             return math.floor(self.budget(c)) + 1
         goal = arguments.positive("accuracy", accuracy) * (1 + 1e-12)
-        horizons = range(1, 2**62)
-        index = bisect.bisect(horizons, False, key=lambda T: bool(self.value(c, T) <= goal))
-        if index == len(horizons):
+
+        def is_enough(steps: int) -> bool:
+            return bool(self.value(c, steps) <= goal)
+
+        enough = next(filter(is_enough, (2**k - 1 for k in range(1, 63))), None)
+        if enough is None:
             raise ValueError(f"{self.name} never comes down to {accuracy:g}")
-        return horizons[index]
+        horizons = range(enough // 2 + 1, enough + 1)
+        return horizons[bisect.bisect(horizons, False, key=is_enough)]
 
     def scaled(self, factor: float) -> Self:
         """The same claim with its value multiplied, to see how tight it is."""
-        factor, value = arguments.positive("factor", factor), self.value
+        factor = arguments.positive("factor", factor)
+        value = self.value
         name = f"{factor:g} x {self.name}"
         return dataclasses.replace(self, name=name, value=lambda c, T: factor * value(c, T))
 
@@ -124,6 +117,7 @@ class Bound:
                 break
         return found
 
+    @from_host()
     def _constants(self, problem: Problem) -> Constants:
         c = Constants(problem)
         for name, support in self._supports(c).items():
@@ -131,20 +125,21 @@ class Bound:
                 raise ValueError(f"{self.name} assumes '{name}', but {support.detail}")
         return c
 
-    def _prescribed(self, c: Constants, steps: int, instead: Any = None) -> Method:
+    def _prescribed(self, c: Any, steps: int, instead: Any = None, *, draws: bool) -> Method:
         method = self.method if instead is None else instead
         if method is None:
             raise ValueError(f"{self.name} prescribes no method: pass method=")
-        is_rule = callable(method) and takes(method, 2)
-        return as_method(method(c, steps) if is_rule else method, c.problem)
+        is_rule = callable(method) and arguments.takes(method, 2)
+        return as_method(method(c, steps) if is_rule else method, draws=draws)
 
 
-def first_step(method: Method, problem: Problem, steps: int) -> float | None:
-    """The size of a gradient method's first step."""
-    schedule = getattr(method, "schedule", None)
-    return schedule and float(_first_size(schedule, problem, steps))
+def theorem(
+    method: Any, hypotheses: Sequence[Hypothesis], **rest: Any
+) -> Callable[[Formula], Bound]:
+    """Turns a formula into a `Bound` with the same name and docstring."""
 
+    def make(formula: Formula) -> Bound:
+        bound = Bound(formula.__name__, formula, method, hypotheses, **rest)
+        return documented(bound, formula.__doc__)
 
-@jax.jit
-def _first_size(schedule: Schedule, problem: Problem, steps: int) -> jax.Array:
-    return schedule.bind(problem, steps)(jnp.ones((), int))
+    return make

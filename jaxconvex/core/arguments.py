@@ -1,7 +1,8 @@
 """Checks of arguments on the host. Traced values pass, and fail later as a status."""
 
+import inspect
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import jax
@@ -11,7 +12,11 @@ import numpy as np
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is abstract, as under `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+    def is_opaque(node: Any) -> bool:
+        return isinstance(node, Iterable) and not isinstance(node, tuple | list | dict)
+
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree, is_opaque))
 
 
 def number(name: str, value: Any) -> Any:
@@ -63,24 +68,86 @@ def finite(name: str, array: Any) -> None:
         raise ValueError(f"{name} must be finite, but holds {np.asarray(array)[place]}{where}")
 
 
+def key(given: Any) -> jax.Array:
+    """One typed key, from one of either kind."""
+    if getattr(given, "dtype", None) == jnp.uint32 and given.ndim == 1:
+        return jax.random.wrap_key_data(given)
+    if not (isinstance(given, jax.Array) and is_key(given)):
+        raise TypeError(f"key must come from jax.random.key(seed), got {given!r}")
+    if given.shape:
+        raise ValueError(f"key must be one key, got shape {given.shape}; use vmap or trials")
+    return owned(given)
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is an array of typed random keys."""
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def takes(f: Callable[..., Any], count: int) -> bool:
+    """Whether `f` can be called with this many positional arguments."""
+    try:
+        inspect.signature(f).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        return count == 1
+    return True
+
+
+def owned(leaf: Any) -> Any:
+    """An array on one device that shares no memory with the caller's. A number is left as it is."""
+    if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array | np.ndarray):
+        return leaf
+    if isinstance(leaf, jax.Array) and _is_on_one_device(leaf):
+        return leaf
+    with jax.core.eval_context(), jax.set_mesh(None):
+        if is_key(leaf):
+            words = owned(np.asarray(jax.random.key_data(leaf)))
+            return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
+        return jax.device_put(np.array(leaf))
+
+
+def _is_on_one_device(array: jax.Array) -> bool:
+    return len(array.devices()) == 1 and jax.typeof(array).sharding.mesh.empty
+
+
 def arrays(name: str, tree: Any, *, floating: bool = False) -> Any:
-    """A pytree of finite JAX arrays; a list of numbers counts as one array."""
+    """A pytree of finite JAX arrays of our own; a list of numbers counts as one array."""
 
     def convert(leaf: Any) -> jax.Array:
         leaf = _real(name, leaf)
-        finite(name, leaf)
         dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
         if floating and not jnp.issubdtype(dtype, jnp.floating):
-            dtype = jnp.result_type(float)
-        with np.errstate(over="ignore"), jax.ensure_compile_time_eval():
-            array = jnp.asarray(leaf, dtype)
-        if dtype != leaf.dtype:
-            finite(f"{name} (as {dtype})", array)
-            if dtype.kind in "iu" and not is_traced(leaf) and not np.array_equal(array, leaf):
-                raise ValueError(f"{name} holds integers too large for {dtype}; pass floats")
-        return array
+            dtype = jax.dtypes.canonicalize_dtype(float)
+        if is_traced(leaf):
+            return jnp.asarray(leaf, dtype)
+        finite(name, leaf)
+        if dtype == leaf.dtype and not getattr(leaf, "weak_type", False):
+            return owned(leaf)
+        with np.errstate(over="ignore"):
+            cast = np.asarray(leaf).astype(dtype)
+        finite(f"{name} (as {dtype})", cast)
+        if dtype.kind in "iu" and not np.array_equal(cast, leaf):
+            raise ValueError(f"{name} holds integers too large for {dtype}; pass floats")
+        return owned(cast)
 
-    return jax.tree.map(convert, tree, is_leaf=_is_list_of_numbers)
+    return jax.tree.map(convert, tree, is_leaf=is_list_of_numbers)
+
+
+def point(name: str, tree: Any) -> Any:
+    """Floating `arrays` to be optimised. Flags and counters among them would be trained too."""
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=is_list_of_numbers)
+    typed = [(path, leaf.dtype) for path, leaf in leaves if hasattr(leaf, "dtype")]
+    typed += [(path, np.dtype(type(leaf))) for path, leaf in leaves if type(leaf) in (bool, float)]
+    mixed = any(jnp.issubdtype(dtype, jnp.floating) for _, dtype in typed)
+    for path, dtype in typed:
+        if dtype == np.bool_ or (mixed and jnp.issubdtype(dtype, jnp.integer)):
+            raise TypeError(
+                f"{name}{jax.tree_util.keystr(path)} has dtype {dtype}, but every leaf of {name} "
+                "is trained: make it floating, or move it to the data, args or a closure"
+            )
+    return arrays(name, tree, floating=True)
 
 
 def parameter(name: str, tree: Any, *, or_infinite: bool = False) -> Any:
@@ -93,13 +160,15 @@ def parameter(name: str, tree: Any, *, or_infinite: bool = False) -> Any:
         elif not is_traced(leaf) and np.isnan(np.asarray(leaf)).any():
             raise ValueError(f"{name} must not hold NaN")
         if isinstance(leaf, jax.Array):
-            return leaf
+            return owned(leaf)
         return leaf.astype(float) if leaf.ndim else float(leaf)
 
-    return jax.tree.map(convert, tree, is_leaf=_is_list_of_numbers)
+    return jax.tree.map(convert, tree, is_leaf=is_list_of_numbers)
 
 
-def _is_list_of_numbers(node: Any) -> bool:
+def is_list_of_numbers(node: Any) -> bool:
+    """Whether a node of a pytree is a nested list of numbers, which stands for one array."""
+
     def is_numbers(x: Any) -> bool:
         return all(map(is_numbers, x)) if isinstance(x, list | tuple) else np.isscalar(x)
 

@@ -1,33 +1,59 @@
-"""Branches and products inside a compiled loop, in the form that suits each backend."""
+"""Branches, sums and reads inside a compiled loop, each in the form that suits its target."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxconvex.core.trees import entries, select
+from jaxconvex.core.devices import LANES, on_cpu, target
+from jaxconvex.core.trees import PyTree, entries, select
 
 T = TypeVar("T")
 
+_HEAVY = 200_000
+"""Bytes from which the reading of an array must wait for that of the one before: see `after`."""
 
-def on_cpu() -> bool:
-    """Whether to tune for a CPU. The answer changes speed, never results."""
-    return jax.default_backend() == "cpu"
+
+@contextlib.contextmanager
+def standard_modes() -> Iterator[None]:
+    """JAX's default rules of promotion, and `jit`, which the library's own code relies on."""
+    with (
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.disable_jit(False),
+    ):
+        yield
 
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Keep matrix products out of a GPU's TF32. A CPU has none, and asking there is slower."""
-    with jax.default_matmul_precision(None if on_cpu() else "highest"):
+    """Keep matrix products out of a GPU's TF32. A CPU has none, so its setting is left alone."""
+    with contextlib.nullcontext() if on_cpu() else jax.default_matmul_precision("highest"):
         yield
 
 
 def branch(which: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
-    """`lax.cond` on a CPU. A GPU would wait for the host at each one, so it computes both."""
+    """`lax.cond` on a CPU. A GPU would wait for the host at each one, so it computes both.
+
+    Both sides must therefore be harmless, which a user's function may not be.
+    """
     return lax.cond(which, yes, no) if on_cpu() else select(which, yes(), no())
+
+
+def in_any_lane(flag: Array) -> Array:
+    """Whether `flag` is true for some seed of those that run side by side."""
+    return lax.pmax(flag.astype(jnp.int32), LANES) > 0 if target().in_lanes else flag
+
+
+def rarely(which: Array, slow: Callable[[], T], usual: Callable[[], T]) -> T:
+    """`branch`, but in lanes `slow` is still skipped unless some seed needs it."""
+    if not target().in_lanes:
+        return branch(which, slow, usual)
+    return branch(in_any_lane(which), lambda: select(which, slow(), usual()), usual)
 
 
 def when(which: Array, change: Callable[[T], T], value: T) -> T:
@@ -38,7 +64,41 @@ def when(which: Array, change: Callable[[T], T], value: T) -> T:
     """
     if not on_cpu() or entries(value) <= 512:
         return branch(which, lambda: change(value), lambda: value)
-    return lax.while_loop(lambda c: c[0], lambda c: (~c[0] & c[0], change(c[1])), (which, value))[1]
+
+    def once(carry: tuple[Array, T]) -> tuple[Array, T]:
+        pending, value = carry
+        return pending & ~pending, change(value)
+
+    return lax.while_loop(lambda carry: carry[0], once, (which, value))[1]
+
+
+def at(array: Array, i: Array) -> Array:
+    """`array[i]` for indices known to be in range, which spares the loop their checks."""
+    if i.ndim == 0 and not target().in_lanes:
+        return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
+    return array.at[i].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def take(data: PyTree, i: Array) -> PyTree:
+    """Row `i` of each array."""
+    return take_in_turn(data, i)[0]
+
+
+def take_in_turn(data: PyTree, i: Array) -> tuple[PyTree, Array]:
+    """Row `i` of each array, and the `i` for a read that must come after them.
+
+    In a single run on a CPU, the row of a large array is read once and in its turn.
+    """
+    arrays, structure = jax.tree.flatten(data)
+    in_turn = on_cpu() and not target().in_lanes
+    rows = []
+    for array in arrays:
+        row = at(array, i)
+        if in_turn and array.size * array.dtype.itemsize >= _HEAVY:
+            row = lax.optimization_barrier(row)
+            i = after(row, i)
+        rows.append(row)
+    return jax.tree.unflatten(structure, rows), i
 
 
 def after(value: Array, index: Array) -> Array:
@@ -53,13 +113,24 @@ def after(value: Array, index: Array) -> Array:
     return index + ((first < 0) & (first > 1)).astype(index.dtype)
 
 
+def rereading(f: Callable[..., T]) -> Callable[..., T]:
+    """`f`, whose derivative in lanes reads its rows again in place of keeping a copy.
+
+    XLA fuses a gather into its one reader, and that is quicker than writing the rows out.
+    """
+    if not (on_cpu() and target().in_lanes):
+        return f
+    reads = ("gather", "squeeze", "reshape", "broadcast_in_dim")
+    return jax.checkpoint(f, policy=lambda primitive, *_, **__: primitive.name not in reads)
+
+
 def differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Callable[..., T]:
     """`fast`, with the derivatives of `plain`. Neither may close over a traced value."""
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[T, T]:
         leaves, structure = jax.tree.flatten(primals)
-        tangents_in = jax.tree.leaves(tangents)
-        moving = {i: t for i, t in enumerate(tangents_in) if not isinstance(t, SymbolicZero)}
+        changes = enumerate(jax.tree.leaves(tangents))
+        moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
 
         def of_moving(values: dict[int, Any]) -> T:
             merged = [values.get(i, x) for i, x in enumerate(leaves)]

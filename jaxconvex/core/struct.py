@@ -1,10 +1,21 @@
 """The base class that makes the library's values frozen pytrees."""
 
-import copy
+import abc
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
+
+from jaxconvex.core.precision import as_written, keep_precision
+
+T = TypeVar("T")
+
+
+def documented(value: T, text: str | None) -> T:
+    """A frozen value with a docstring of its own, which `help` shows in place of its class's."""
+    object.__setattr__(value, "__doc__", text)
+    return value
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -13,34 +24,52 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-class Struct:
+class Struct(abc.ABC):  # noqa: B024
     """A frozen dataclass whose fields are pytree children unless declared `static`.
 
     `__post_init__` runs when a user builds the value, not when JAX rebuilds it from leaves, so it
     is the place to check arguments.
     """
 
+    _hooks: ClassVar[tuple[str, ...]] = ()
+    """The methods that a user's subclass supplies. They are always traced in the user's mode."""
+
+    _is_own: ClassVar[bool] = False
+    """Whether the class is a user's own, not the library's."""
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        fixed = [f.name for f in fields if f.metadata.get("static")]
-        traced = [f.name for f in fields if not f.metadata.get("static")]
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        traced = [field.name for field in fields if not field.metadata.get("static")]
 
         def flatten(value: Struct) -> tuple[list[Any], tuple[Any, ...]]:
-            return [getattr(value, n) for n in traced], tuple(getattr(value, n) for n in fixed)
+            children = [getattr(value, name) for name in traced]
+            return children, tuple(getattr(value, name) for name in fixed)
 
-        def unflatten(constants: tuple[Any, ...], children: Any) -> Struct:
+        def unflatten(constants: tuple[Any, ...], children: Iterable[Any]) -> Struct:
             value = object.__new__(cls)
-            value._set(**dict(zip(fixed + traced, (*constants, *children), strict=True)))
+            vars(value).update(zip(fixed + traced, (*constants, *children), strict=True))
             return value
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+        cls._is_own = not cls.__module__.startswith("jaxconvex.")
+        if cls._is_own:
+            for name in set(cls._hooks) & set(vars(cls)):
+                setattr(cls, name, as_written(vars(cls)[name]))
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
 
     def _replace(self, **values: Any) -> Self:
         """A copy with other field values, which are not checked."""
-        other = copy.copy(self)
-        other._set(**values)
+        other = object.__new__(type(self))
+        other._set(**(vars(self) | values))
         return other
+
+    def __copy__(self) -> Self:
+        return self._replace()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: keep_precision(value) for name, value in vars(self).items()}

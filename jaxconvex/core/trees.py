@@ -6,19 +6,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxconvex.core.devices import target
+
 PyTree = Any
 
-LANES = 8
-"""Width of the partial sums in `total`: one 256-bit register of float32."""
+REGISTER = 16
+"""The float32 entries of the widest vector register."""
 
 
 def ravel(tree: PyTree) -> tuple[Array, Callable[[Array], PyTree]]:
     """All entries as one floating vector, and the function that restores the structure."""
-    floats = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, 0.0)), tree)
-    return ravel_pytree(floats)
+    return ravel_pytree(jax.tree.map(floating, tree))
+
+
+def floating(x: Any) -> Array:
+    """An array as it is if it is floating, and otherwise in the default floating type."""
+    x = jnp.asarray(x)
+    return jnp.asarray(x, x.dtype if jnp.issubdtype(x.dtype, jnp.inexact) else float)
 
 
 def entries(tree: PyTree) -> int:
@@ -31,21 +39,46 @@ def flat(tree: PyTree) -> Array:
     return ravel(tree)[0]
 
 
+def host_flat(tree: PyTree) -> np.ndarray:
+    """All entries as one float64 NumPy vector."""
+    return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
+
+
 def total(x: Array) -> Array:
     """Sum of a vector.
 
     XLA's CPU compiler sums a vector one entry at a time, which doubles the cost of an SGD step.
-    Summing at most 32 rows column-wise first, behind a barrier that keeps the sums apart,
-    vectorises.
+    These forms vectorise. Their barriers keep the compiler from undoing them.
     """
-    if not 2 * LANES <= x.size < 4096 or jax.default_backend() != "cpu":
+    if target().platform != "cpu":
         return jnp.sum(x)
-    width = LANES if x.size <= 32 * LANES else 32 * -(-x.size // 1024)
+    if target().in_lanes:
+        return _total_in_lanes(x)
+    if not REGISTER <= x.size < 4096:
+        return jnp.sum(x)
+    width = 8 if x.size <= 256 else 32 * math.ceil(x.size / 1024)
     rest = x.size % width
     partial = x[: x.size - rest].reshape(-1, width).sum(0)
     if rest:
         partial += jnp.where(jnp.arange(width) >= width - rest, x[-width:], 0)
     return total(lax.optimization_barrier(partial))
+
+
+def _total_in_lanes(x: Array) -> Array:
+    """Under `vmap`, a product with ones is a matrix-vector product, for which XLA has a kernel."""
+    if x.size % REGISTER == 0 and 0 < x.size <= 16 * REGISTER:
+        x = sum(jnp.split(x, x.size // REGISTER)[1:], x[:REGISTER])
+    return lax.optimization_barrier(x) @ lax.optimization_barrier(jnp.ones(x.size, x.dtype))
+
+
+def add_scaled(w: PyTree, size: Any, v: PyTree) -> PyTree:
+    """w + size * v, in the precision of w."""
+    return jax.tree.map(lambda a, b: (a + size * b).astype(a.dtype), w, v)
+
+
+def nbytes(tree: PyTree) -> int:
+    """The memory that the arrays take, or would take if they are only shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def select(which: Array, yes: PyTree, no: PyTree) -> PyTree:
@@ -71,13 +104,3 @@ def checksum(tree: PyTree) -> Array:
     for odd in (0x85EBCA6B, 0xC2B2AE35):
         x = (x ^ x >> 16) * jnp.uint32(odd)
     return jnp.sum(x ^ x >> 16, dtype=jnp.uint32)
-
-
-def widen(tree: PyTree) -> PyTree:
-    """Floating arrays as float64. Call it, and use the result, inside `jax.enable_x64`."""
-
-    def cast(x: Any) -> Any:
-        floating = hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)
-        return jnp.asarray(x, jnp.float64) if floating else x
-
-    return jax.tree.map(cast, tree)

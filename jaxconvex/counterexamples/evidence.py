@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxconvex.core.compiling import compiled
 from jaxconvex.core.trees import PyTree
 from jaxconvex.counterexamples import checks
 from jaxconvex.maths import sets
@@ -20,7 +21,12 @@ from jaxconvex.problems.problem import Problem
 
 @dataclasses.dataclass(frozen=True)
 class Support:
-    """`basis` is "proved", "declared", "sampled" or "unmet", and `detail` says more."""
+    """How far a hypothesis can be believed.
+
+    Attributes:
+        basis: "proved", "declared", "sampled" or "unmet"; for a class of problems, "assumed".
+        detail: The constant, or the counterexample.
+    """
 
     basis: str
     detail: str = ""
@@ -35,12 +41,17 @@ def proved_if(true: Any, detail: str, otherwise: str) -> Support:
     return Support("proved", detail) if true else Support("unmet", otherwise)
 
 
+def on_all_of_space(problem: Problem) -> Problem:
+    """The problem without its domain."""
+    return problem if problem.domain._is_whole else problem.on(sets.Whole())
+
+
 def convex(problem: Problem, key: Array) -> Support:
     """Whether every loss is convex on the domain."""
     known = problem.evidence
     if known.convex:
         return Support("proved")
-    if not getattr(problem.loss, "convex", True):
+    if (linear := problem.source.linear) and not linear.loss.convex:
         return Support("unmet", known.obstacle or "")
     finding = _search(checks.convex, problem, key)
     if finding.found:
@@ -52,12 +63,13 @@ def convex(problem: Problem, key: Array) -> Support:
 
 def constant(problem: Problem, name: str, key: Array, *, everywhere: bool = False) -> Support:
     """Whether the problem's constant of this name is usable, on the domain or on all of space."""
-    value, symbol = float(getattr(problem, name)), _SYMBOLS[name]
+    value = float(getattr(problem, name))
+    symbol = _SYMBOLS[name]
     if not (value > 0 if name == "strong_convexity" else math.isfinite(value)):
         why = f" ({problem.evidence.obstacle})" if problem.evidence.obstacle else ""
         return Support("unmet", f"no {symbol} could be derived{why}; if one is known, pass {name}=")
     detail = f"{symbol} = {value:.6g}"
-    problem = problem.on(sets.Whole()) if everywhere else problem
+    problem = on_all_of_space(problem) if everywhere else problem
     if name not in problem.evidence.declared:
         holds = float(getattr(problem, name)) <= value * (1 + 1e-6)
         return proved_if(holds, detail, f"{detail} is proved on the domain only")
@@ -92,14 +104,14 @@ def _point(problem: Problem, key: Array) -> PyTree:
     return problem.domain.project(w)
 
 
-@jax.jit
+@compiled
 def _suspects(problem: Problem, key: Array) -> Array | None:
     """The rows whose losses are most extreme in height, slope and bend along a few chords."""
 
     def along(key: Array) -> Array:
         a, b = (_point(problem, k) for k in jax.random.split(key))
         points = jax.tree.map(lambda a, b: jnp.stack([a, (a + b) / 2, b]), a, b)
-        first, middle, last = lax.map(problem.losses, points)
+        first, middle, last = lax.map(lambda w: problem.losses(w), points)
         signs = jnp.stack([first, last - first, first + last - 2 * middle])
         signs = signs if problem.weights is None else jnp.where(problem.weights > 0, signs, jnp.nan)
         return jnp.nanargmax(jnp.concatenate([signs, -signs]), 1)
@@ -117,13 +129,14 @@ def _draw(problem: Problem, suspects: Array | None, key: Array) -> PyTree:
     return problem.example(jnp.where(choice < 0, usual, choice))
 
 
-@jax.jit
+@compiled
 def _losses_at_random(problem: Problem, suspects: Array | None, key: Array) -> Array:
     def one(key: Array) -> Array:
         for_z, for_w = jax.random.split(key)
         return problem.pointwise(_point(problem, for_w), _draw(problem, suspects, for_z))
 
-    return lax.map(one, jax.random.split(key, 1000), batch_size=50)
+    at_once = None if problem.source.is_guarded else 50
+    return lax.map(one, jax.random.split(key, 1000), batch_size=at_once)
 
 
 def _search(check: Any, problem: Problem, key: Array) -> checks.Finding:

@@ -13,12 +13,13 @@ from rich.text import Text
 
 from jaxconvex.claims import bounds
 from jaxconvex.core import arguments
+from jaxconvex.core.tables import Table, figure
 from jaxconvex.frontends import files
 from jaxconvex.maths import sets
 from jaxconvex.problems import losses
-from jaxconvex.problems.linear import linear_problem
+from jaxconvex.problems.problem import linear_problem
 from jaxconvex.studies.theorems import theorems
-from jaxconvex.verdicts.report import Verdict, figure, renderable, worst
+from jaxconvex.verdicts.report import Verdict, worst
 from jaxconvex.verdicts.verify import verify
 
 _EXIT = {Verdict.HOLDS: 0, Verdict.VIOLATED: 1, Verdict.INCONCLUSIVE: 3, Verdict.INAPPLICABLE: 3}
@@ -131,5 +132,5 @@ def _theorems(options: argparse.Namespace) -> Verdict:
     notes = ["A ratio of 1 means that the bound is attained.", *(c.note for _, c in rows if c.note)]
     console = Console()
     console.width = console.width if console.is_terminal else 110
-    console.print(renderable(f"{len(rows)} results: {verdict}", [header, *cells], notes, left=2))
+    console.print(Table(f"{len(rows)} results: {verdict}", header, cells, notes, left=2))
     return verdict

@@ -5,7 +5,6 @@ import warnings
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -20,13 +19,13 @@ from jaxconvex.core import arguments
 from jaxconvex.frontends.scaling import Scaling, without_outliers
 from jaxconvex.maths import penalties
 from jaxconvex.methods import schedules
+from jaxconvex.methods.accelerated import fista
 from jaxconvex.methods.base import Status
-from jaxconvex.methods.gradient import fista, gd, sgd
+from jaxconvex.methods.gradient import gd, sgd
 from jaxconvex.methods.perceptron import perceptron
 from jaxconvex.problems import losses
-from jaxconvex.problems.linear import LinearProblem, linear_problem
-from jaxconvex.running.calls import learn
-from jaxconvex.running.driver import begin
+from jaxconvex.problems.problem import Problem, linear_problem
+from jaxconvex.running.calls import learn, state_at
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.tuning import choose_step
 
@@ -102,7 +101,7 @@ class _Linear(BaseEstimator):
             raise ValueError("a perceptron takes no unequal sample weights")
         return x[kept], y[kept], weights[kept]
 
-    def _problem(self, x: Any, y: Any, weights: Any, w0: Any = None) -> LinearProblem:
+    def _problem(self, x: Any, y: Any, weights: Any, w0: Any = None) -> Problem:
         options: dict[str, Any] = dict(intercept=self.fit_intercept, w0=w0)
         if self.method == "perceptron":
             return linear_problem(losses.perceptron, x, y, **options)
@@ -136,7 +135,7 @@ class _Linear(BaseEstimator):
         if doubt := max(doubts):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
 
-    def _solve(self, problem: LinearProblem) -> tuple[Solution, float | None, str]:
+    def _solve(self, problem: Problem) -> tuple[Solution, float | None, str]:
         """A run, its certified gap, and a reason to doubt it."""
         steps = None if self.max_iter is None else arguments.count("max_iter", self.max_iter)
         if self.method == "perceptron":
@@ -161,7 +160,7 @@ class _Linear(BaseEstimator):
         settled = proof.steps < steps and run.value - proof.value <= tol
         return run, None, "" if settled else "the fit was still improving: raise max_iter"
 
-    def _descend(self, problem: LinearProblem, steps: int | None) -> Solution:
+    def _descend(self, problem: Problem, steps: int | None) -> Solution:
         if self.method != "sgd" and math.isfinite(problem.smoothness):
             plain = gd(schedules.inverse_smoothness(), output="last")
             return learn(problem, plain if self.method == "gd" else fista(), steps=steps or 2000)
@@ -193,7 +192,7 @@ class _Linear(BaseEstimator):
         def continued(y: np.ndarray, w: np.ndarray, state: Any) -> Solution:
             problem = self._problem(x, y, weights, w)
             if state is None and self._seen:  # A full fit counts as one pass over its rows.
-                state = begin(problem, method, n)._replace(t=jnp.int32(self._seen))
+                state = state_at(problem, method, self._seen)
             return jax.device_get(learn(problem, method, steps=n, state=state))
 
         with jax.enable_x64():

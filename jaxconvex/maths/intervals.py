@@ -15,9 +15,23 @@ def mean_limits(x: np.ndarray, low: float, high: float, error: float) -> tuple[f
     stakes a fixed fraction of their wealth on each value. If m is right the game is fair, so by
     Ville's inequality the wealth ever reaches 1 / error with probability at most `error`. The
     starting wealth is shared among fractions that halve, so one of them suits any variance.
+
+    The lower limit needs only a finite `low`, and the upper one only a finite `high`.
     """
     x = np.clip(x, low, high)
-    return low + _lower_limit(x - low, error), high - _lower_limit(high - x, error)
+    lower = low + _lower_limit(x - low, error) if math.isfinite(low) else -math.inf
+    upper = high - _lower_limit(high - x, error) if math.isfinite(high) else math.inf
+    return lower, upper
+
+
+def trials_to_separate(x: np.ndarray, gap: float, reach: float, error: float) -> float:
+    """About how many values bring a limit of `mean_limits` within `gap` of their mean.
+
+    Args:
+        reach: From the mean to the end of the range on that limit's side.
+    """
+    stake = math.log(1 / error) + 3  # The rest is the price of sharing the wealth among bets.
+    return stake * max(2 * float(np.var(x)) / gap**2, reach / gap)
 
 
 def _lower_limit(x: np.ndarray, error: float) -> float:
@@ -37,13 +51,33 @@ def _lower_limit(x: np.ndarray, error: float) -> float:
     return mean * math.exp(brentq(excess_wealth, -60, 0, xtol=1e-12) - 2e-12)
 
 
+def standard_error(x: np.ndarray) -> float:
+    """That of the mean."""
+    scale = float(np.abs(x).max()) or 1.0  # Squares could overflow.
+    return scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x)) if len(x) > 1 else math.inf
+
+
+def is_heavy_tailed(x: np.ndarray) -> bool:
+    """Whether a few values carry the sample's spread, so that a normal interval means nothing."""
+
+    def carriers(sizes: np.ndarray) -> float:
+        """How many equal values would be as concentrated."""
+        return float(sizes.sum() ** 2 / np.sum(sizes**2))
+
+    spread = np.abs(x - np.median(x))
+    if not spread.any():
+        return False
+    spread /= spread.max()
+    return carriers(spread**2) < 4 or carriers(spread) < len(x) / 50
+
+
 def normal_limits(x: np.ndarray, error: float) -> tuple[float, float]:
     """Student's limits on the mean: approximate, and only for a size that was fixed beforehand."""
     from scipy.stats import t
 
     if len(x) < 2:
         return -math.inf, math.inf
-    half = t.isf(error, len(x) - 1) * x.std(ddof=1) / math.sqrt(len(x))
+    half = t.isf(error, len(x) - 1) * standard_error(x)
     return float(x.mean() - half), float(x.mean() + half)
 
 

@@ -1,5 +1,6 @@
 """Convex penalties that the gradient methods handle by a proximal step."""
 
+import abc
 from typing import Any
 
 import jax
@@ -8,50 +9,109 @@ import numpy as np
 from jax import Array, lax
 
 from jaxconvex.core import arguments
+from jaxconvex.core.compiling import compiled
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.maths import sets
-from jaxconvex.maths.kinks import l1_norm, maximum
+from jaxconvex.maths.kinks import l1_norm, l2_norm, maximum
 
 __all__ = ["L1", "ElasticNet", "GroupLasso", "Indicator", "Penalty"]
 
 
-class Penalty(Struct):
-    """A non-negative convex function h. A subclass gives `_value` and `_prox` on flat vectors."""
+_MOST_ROUNDS = 10_000
 
+
+class Penalty(Struct):
+    """A non-negative convex function h, added to the risk.
+
+    To add one, subclass this and give it `_value` and `_prox`, both on flat vectors.
+
+    >>> class Ridge(jc.penalties.Penalty):
+    ...     def _value(self, x):
+    ...         return x @ x / 2
+    ...     def _prox(self, x, step):
+    ...         return x / (1 + step)
+    >>> Ridge().prox(jnp.array([4.0]), 1.0).tolist()
+    [2.0]
+    """
+
+    _hooks = ("_value", "_prox")
+
+    @compiled
     def __call__(self, w: PyTree) -> Array:
         return self._value(flat(w))
 
     def prox(self, w: PyTree, step: Any) -> PyTree:
-        """The minimiser over u of step h(u) + norm(u - w)^2 / 2."""
-        x, restore = ravel(w)
-        step = arguments.positive("step", step, or_zero=True)
-        return restore(self._prox(x, step).astype(x.dtype))
+        """The proximal step: the minimiser over u of step h(u) + norm(u - w)^2 / 2."""
+        return self._before(sets.Whole(), w, arguments.positive("step", step, or_zero=True))
 
+    @abc.abstractmethod
     def _value(self, x: Array) -> Array:
-        raise NotImplementedError
+        """h at a flat vector."""
 
+    @abc.abstractmethod
     def _prox(self, x: Array, step: Any) -> Array:
-        raise NotImplementedError
+        """The proximal step from a flat vector."""
+
+    @property
+    def _region(self) -> sets.ConvexSet | None:
+        """The set, if this is an indicator."""
+        return None
 
     def _least_tilted(self, v: Array, cap: Array) -> Array:
         """A lower bound on <v, u> + h(u) over the u with h(u) <= cap, for certificates."""
         return jnp.array(-jnp.inf, v.dtype)
 
     def _commutes_with(self, domain: sets.ConvexSet) -> bool:
-        """Whether projecting after the proximal step solves the constrained proximal problem."""
-        return isinstance(domain, sets.Whole)
+        """Whether projecting after the proximal step is known to solve the joint problem."""
+        return domain._is_whole
+
+    @compiled
+    def _before(self, domain: sets.ConvexSet, w: PyTree, step: Any) -> PyTree:
+        """A point whose projection on the domain is the proximal step within that domain."""
+        x, restore = ravel(w)
+        if self._commutes_with(domain):
+            return restore(self._prox(x, step).astype(x.dtype))
+        return restore(self._by_dykstra(domain, x, step))
+
+    def _by_dykstra(self, domain: sets.ConvexSet, x: Array, step: Any) -> Array:
+        """Alternate the proximal step and the projection, each corrected by the other's move.
+
+        They agree exactly at the joint step. If they commute, that takes one round.
+        """
+
+        def one_round(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
+            _, push, _, rounds = carry
+            shrunk = self._prox(x - push, step).astype(x.dtype)
+            member = domain._project(shrunk + push).astype(x.dtype)
+            return member, push + shrunk - member, l2_norm(shrunk - member), rounds + 1
+
+        def unsettled(carry: tuple[Array, Array, Array, int]) -> Array:
+            member, _, gap, rounds = carry
+            tolerance = 8 * jnp.finfo(x.dtype).eps * (l2_norm(x) + l2_norm(member))
+            return (gap > tolerance) & (rounds < _MOST_ROUNDS)
+
+        start = x, jnp.zeros_like(x), jnp.asarray(jnp.inf, x.dtype), 0
+        return lax.while_loop(unsettled, one_round, start)[0]
 
 
 class ElasticNet(Penalty):
-    """l1 * sum |w_i| + l2 / 2 * norm(w)^2."""
+    """l1 * sum of abs(w_i) + l2 / 2 * norm(w)^2.
+
+    Args:
+        l1: At least 0.
+        l2: At least 0.
+
+    >>> float(jc.penalties.ElasticNet(1.0, 2.0)(jnp.array([3.0])))
+    12.0
+    """
 
     l1: Any
     l2: Any
 
     def __post_init__(self) -> None:
-        l1, l2 = (arguments.positive(n, getattr(self, n), or_zero=True) for n in ("l1", "l2"))
-        self._set(l1=l1, l2=l2)
+        self._set(l1=arguments.positive("l1", self.l1, or_zero=True))
+        self._set(l2=arguments.positive("l2", self.l2, or_zero=True))
 
     def _value(self, x: Array) -> Array:
         return self.l1 * l1_norm(x) + jnp.sum(self.l2 / 2 * x * x)
@@ -66,20 +126,31 @@ class ElasticNet(Penalty):
         return jnp.where(most == 0, 0, -worst)
 
     def _commutes_with(self, domain: sets.ConvexSet) -> bool:
-        return _is_round(domain) or isinstance(domain, sets.Box)
+        return domain._is_product or domain._round_radius is not None
 
 
 def L1(strength: Any) -> ElasticNet:
-    """strength * sum |w_i|.
+    """The lasso's penalty: strength * sum of abs(w_i).
 
-    >>> L1(1.0).prox(jnp.array([3.0, -0.5]), 1.0).tolist()
+    Args:
+        strength: At least 0.
+
+    >>> jc.penalties.L1(1.0).prox(jnp.array([3.0, -0.5]), 1.0).tolist()
     [2.0, 0.0]
     """
     return ElasticNet(arguments.positive("strength", strength, or_zero=True), 0.0)
 
 
 class GroupLasso(Penalty):
-    """strength * the sum of the groups' Euclidean norms. `groups` labels each entry of w."""
+    """strength * the sum of the groups' Euclidean norms.
+
+    Args:
+        strength: At least 0.
+        groups: A label for each entry of w.
+
+    >>> float(jc.penalties.GroupLasso(1.0, [0, 0, 1])(jnp.array([3.0, 4.0, 1.0])))
+    6.0
+    """
 
     strength: Any
     groups: tuple[int, ...] = static()
@@ -111,11 +182,18 @@ class GroupLasso(Penalty):
         return jnp.where(over <= 0, 0, -_ratio(cap * over, self.strength))
 
     def _commutes_with(self, domain: sets.ConvexSet) -> bool:
-        return _is_round(domain)
+        return domain._is_whole or domain._round_radius is not None
 
 
 class Indicator(Penalty):
-    """0 on a convex set and infinity off it. Its proximal step is the projection."""
+    """0 on a convex set and infinity off it. Its proximal step is the projection.
+
+    Args:
+        region: The set.
+
+    >>> float(jc.penalties.Indicator(jc.sets.Ball(1.0))(jnp.array([2.0])))
+    inf
+    """
 
     region: sets.ConvexSet
 
@@ -129,11 +207,10 @@ class Indicator(Penalty):
     def _prox(self, x: Array, step: Any) -> Array:
         return self.region.project(x)
 
+    @property
+    def _region(self) -> sets.ConvexSet:
+        return self.region
+
 
 def _ratio(top: Array, bottom: Any) -> Array:
     return jnp.where(bottom > 0, top / bottom, jnp.inf)
-
-
-def _is_round(domain: sets.ConvexSet) -> bool:
-    centred = isinstance(domain, sets.Ball) and domain.center is None
-    return centred or isinstance(domain, sets.Whole)

@@ -1,6 +1,7 @@
 """Closed convex sets of pytrees, with projection, membership and support function."""
 
-from typing import Any
+import abc
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,9 @@ import optax
 from jax import Array, lax
 
 from jaxconvex.core import arguments
-from jaxconvex.core.control import branch
+from jaxconvex.core.compiling import compiled
+from jaxconvex.core.control import branch, rarely
+from jaxconvex.core.devices import target
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree, flat, ravel, total
 from jaxconvex.maths.kinks import absolute, direction, l1_norm, l2_norm, max_norm, maximum
@@ -17,42 +20,113 @@ from jaxconvex.maths.kinks import absolute, direction, l1_norm, l2_norm, max_nor
 __all__ = ["Ball", "Box", "ConvexSet", "Halfspace", "L1Ball", "Simplex", "Whole"]
 
 
-class ConvexSet(Struct):
-    """A set of pytrees, seen as vectors of all their entries.
+_MOST_AXES = 1024
+"""The most dimensions in which a set is measured along each axis, for want of a formula."""
 
-    A subclass gives `_project`, `_support` and, if it is bounded, `_farthest`, on flat vectors.
+
+class ConvexSet(Struct):
+    """A closed convex set of pytrees, seen as vectors of all their entries.
+
+    To add a set, subclass this and give it `_project`, the nearest member to a flat vector. Its
+    fields are declared as in a dataclass. Two more methods on flat vectors are optional:
+    `_support`, which Frank-Wolfe needs and which tightens certificates, and `_farthest`. A set with
+    neither counts as unbounded.
+
+    >>> class Orthant(jc.sets.ConvexSet):
+    ...     def _project(self, x):
+    ...         return jnp.maximum(x, 0)
+    >>> Orthant().project(jnp.array([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
     """
 
-    @jax.jit
+    _hooks = ("_project", "_support", "_farthest")
+
+    _is_whole: ClassVar[bool] = False
+    """Whether it is the whole space."""
+
+    _is_product: ClassVar[bool] = False
+    """Whether it limits each entry on its own."""
+
+    @compiled
     def project(self, w: PyTree) -> PyTree:
         """The nearest member."""
         x, restore = ravel(w)
         return restore(self._project(x).astype(x.dtype))
 
-    @jax.jit
+    @compiled
     def contains(self, w: PyTree, tol: float | None = None) -> Array:
         """Whether `w` is within `tol` of the set. The default allows for rounding."""
         x = flat(w)
         slack = l2_norm(16 * jnp.finfo(x.dtype).eps * self._sizes(x)) if tol is None else tol
         return jnp.isfinite(x).all() & (l2_norm(x - self._project(x)) <= slack)
 
+    @compiled
     def support(self, v: PyTree) -> Array:
         """The supremum of <v, u> over members u, which may be infinite."""
         return self._support(flat(v))
 
-    @jax.jit
+    @compiled
     def farthest(self, w: PyTree) -> Array:
         """The largest distance from `w` to a member: infinite for an unbounded set."""
         return self._farthest(flat(w))
 
+    @abc.abstractmethod
     def _project(self, x: Array) -> Array:
-        raise NotImplementedError
+        """The nearest member to a flat vector."""
 
     def _support(self, v: Array) -> Array:
-        raise NotImplementedError
+        """This default is an upper bound: the support of a ball that holds the set."""
+        member = self._project(jnp.zeros_like(v))
+        return jnp.where(jnp.all(v == 0), 0, v @ member + l2_norm(v) * self._farthest(member))
 
     def _farthest(self, x: Array) -> Array:
-        return jnp.array(jnp.inf, x.dtype)
+        """This default is an upper bound: the distance to a corner of a box that holds the set."""
+        if not self._knows_support or x.size > _MOST_AXES:
+            return jnp.array(jnp.inf, x.dtype)
+        axes = jnp.eye(x.size, dtype=x.dtype)
+        above = jax.vmap(self._support)(axes) - x
+        below = jax.vmap(self._support)(-axes) + x
+        return l2_norm(jnp.maximum(above, below))
+
+    @property
+    def _knows_support(self) -> bool:
+        """Whether `_support` is exact, so that its subgradients are the members that attain it."""
+        return type(self)._support is not ConvexSet._support
+
+    @property
+    def _round_radius(self) -> Any:
+        """The radius if it is a ball about the origin, else None."""
+        return None
+
+    @property
+    def _simplex_total(self) -> Any:
+        """The sum of a member's entries if it is a simplex, else None."""
+        return None
+
+    def _diameter(self, x: Array) -> Array:
+        """A bound on the distance between two members, for vectors like `x`."""
+        return 2 * self._farthest(self._project(x))
+
+    def _inner_radius(self, x: Array) -> Array:
+        """The radius of a ball inside the set, for vectors like `x`; 0 if none is found.
+
+        This default fits one between the points where the axes through a central member leave.
+        """
+        if x.size > _MOST_AXES:
+            return jnp.zeros((), x.dtype)
+        member = self._project(x)
+        reach = self._farthest(member)
+        axes = jnp.concatenate([jnp.eye(x.size), -jnp.eye(x.size)]).astype(x.dtype)
+        center = jax.vmap(self._project)(member + 2 * reach * axes).mean(0)
+        lengths = reach * 0.8 ** jnp.arange(64)
+
+        def longest(axis: Array) -> Array:
+            inside = jax.vmap(self.contains)(center + lengths[:, None] * axis)
+            return jnp.max(jnp.where(inside, lengths, 0))
+
+        half_widths = lax.map(longest, axes).reshape(2, -1).min(0)
+        radius = 1 / l2_norm(1 / half_widths)
+        return jnp.where(radius > 64 * jnp.finfo(x.dtype).eps * l2_norm(center), radius, 0)
 
     def _sizes(self, x: Array) -> Array:
         """The magnitudes that projecting `x` rounds, entry by entry."""
@@ -77,9 +151,17 @@ class ConvexSet(Struct):
 
 
 class Whole(ConvexSet):
-    """The whole space."""
+    """The whole space, which is the domain of a problem that is given none.
 
-    def project(self, w: PyTree) -> PyTree:  # type: ignore[override]
+    >>> float(jc.sets.Whole().farthest(jnp.zeros(2)))
+    inf
+    """
+
+    _is_whole = True
+    _is_product = True
+
+    def project(self, w: PyTree) -> PyTree:
+        """`w` itself."""
         return w
 
     def _project(self, x: Array) -> Array:
@@ -88,11 +170,18 @@ class Whole(ConvexSet):
     def _support(self, v: Array) -> Array:
         return jnp.where(jnp.all(v == 0), 0, jnp.inf).astype(v.dtype)
 
+    def _farthest(self, x: Array) -> Array:
+        return jnp.array(jnp.inf, x.dtype)
+
 
 class Ball(ConvexSet):
-    """{w : norm(w - center) <= radius}, about the origin unless a centre is given.
+    """{w : norm(w - center) <= radius}.
 
-    >>> Ball(5.0).project(jnp.array([6.0, 8.0])).tolist()
+    Args:
+        radius: At least 0.
+        center: One number, or shaped like w. By default the origin.
+
+    >>> jc.sets.Ball(5.0).project(jnp.array([6.0, 8.0])).tolist()
     [3.0, 4.0]
     """
 
@@ -107,18 +196,42 @@ class Ball(ConvexSet):
         return x if self.center is None else x - _like("center", self.center, x)
 
     def _project(self, x: Array) -> Array:
-        offset, radius = self._offset(x), _or_nan(self.radius, x)
-        squared, edge = total(offset * offset), float(jnp.finfo(x.dtype).tiny) ** 0.5
-        inside, in_range = squared <= radius**2, (edge < squared) & (squared < 1 / edge)
+        offset = self._offset(x)
+        radius = _or_nan(self.radius, x)
+        squared = total(offset * offset)
+        edge = float(jnp.finfo(x.dtype).tiny) ** 0.5
+        # Outside this range a square loses its precision, unless it is small beside the radius.
+        in_range = (squared < 1 / edge) & ((squared > edge) | (radius**2 > 2 * edge))
 
-        def plain() -> Array:
-            return self._placed(offset * (radius / jnp.sqrt(jnp.where(inside, 1, squared))))
+        def plain() -> tuple[Array, Array, Array]:
+            inside = squared <= radius**2
+            return inside, jnp.ones_like(radius), radius / jnp.sqrt(jnp.where(inside, 1, squared))
 
-        def rescaled() -> Array:
-            return jnp.where(l2_norm(offset) <= radius, x, self._placed(direction(offset) * radius))
+        def rescaled() -> tuple[Array, Array, Array]:
+            largest = lax.stop_gradient(jnp.max(jnp.abs(offset)))
+            unit = 1 / jnp.clip(largest, edge**2, 0.25 / edge**2)
+            norm = l2_norm(offset * unit)
+            inside = l2_norm(offset) <= radius
+            return inside, unit, radius / jnp.where(inside, 1, norm)
 
+        def moved() -> Array:
+            inside, unit, shrink = rarely(~in_range, rescaled, plain)
+            return jnp.where(inside, x, self._placed(offset * unit * shrink))
+
+        if target().in_lanes:
+            return moved()
         # With a branch for the inside, a CPU starts the next step before the norm is known.
-        return branch(in_range & inside, lambda: x, lambda: branch(in_range, plain, rescaled))
+        return branch(in_range & (squared <= radius**2), lambda: x, moved)
+
+    @property
+    def _round_radius(self) -> Any:
+        return self.radius if self.center is None else None
+
+    def _diameter(self, x: Array) -> Array:
+        return 2 * _or_nan(self.radius, x)
+
+    def _inner_radius(self, x: Array) -> Array:
+        return _or_nan(self.radius, x)
 
     def _placed(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)
@@ -137,13 +250,23 @@ class Ball(ConvexSet):
 
 
 class Box(ConvexSet):
-    """{w : lower <= w <= upper}. Each limit is a number or shaped like w, and may be infinite."""
+    """{w : lower <= w <= upper}.
+
+    Args:
+        lower: One number, or shaped like w. It may be infinite.
+        upper: The same.
+
+    >>> jc.sets.Box(0.0, 1.0).project(jnp.array([-1.0, 0.5])).tolist()
+    [0.0, 0.5]
+    """
 
     lower: PyTree
     upper: PyTree
+    _is_product = True
 
     def __post_init__(self) -> None:
-        self._set(**{k: arguments.parameter(k, v, or_infinite=True) for k, v in vars(self).items()})
+        self._set(lower=arguments.parameter("lower", self.lower, or_infinite=True))
+        self._set(upper=arguments.parameter("upper", self.upper, or_infinite=True))
         if arguments.is_traced(self):
             return
         lower, upper = _entries("lower", self.lower), _entries("upper", self.upper)
@@ -167,6 +290,14 @@ class Box(ConvexSet):
         lower, upper = self._limits(x)
         return l2_norm(jnp.maximum(x - lower, upper - x))
 
+    def _diameter(self, x: Array) -> Array:
+        lower, upper = self._limits(x)
+        return l2_norm(upper - lower)
+
+    def _inner_radius(self, x: Array) -> Array:
+        lower, upper = self._limits(x)
+        return jnp.min(upper - lower) / 2
+
     def _violation(self, x: Array) -> Array:
         lower, upper = self._limits(x)
         return maximum(jnp.concatenate([lower - x, x - upper]))
@@ -177,13 +308,21 @@ class Box(ConvexSet):
 
     @property
     def _flat(self) -> bool:
-        return arguments.is_traced(self) or bool(
-            (_entries("lower", self.lower) == _entries("upper", self.upper)).any()
-        )
+        if arguments.is_traced(self):
+            return True
+        return bool(np.any(_entries("lower", self.lower) == _entries("upper", self.upper)))
 
 
 class Halfspace(ConvexSet):
-    """{w : <normal, w> <= offset}."""
+    """{w : <normal, w> <= offset}.
+
+    Args:
+        normal: Shaped like w, and not zero.
+        offset: One number.
+
+    >>> jc.sets.Halfspace([1.0, 0.0], 2.0).project(jnp.array([5.0, 1.0])).tolist()
+    [2.0, 1.0]
+    """
 
     normal: PyTree
     offset: Any
@@ -209,12 +348,22 @@ class Halfspace(ConvexSet):
         parallel = l2_norm(v - along * unit) <= 4 * jnp.finfo(v.dtype).eps * along
         return jnp.where(parallel, along * offset, jnp.inf)
 
+    def _farthest(self, x: Array) -> Array:
+        return jnp.array(jnp.inf, x.dtype)
+
     def _violation(self, x: Array) -> Array:
         return jnp.sum(_like("normal", self.normal, x) * x) - self.offset
 
 
 class L1Ball(ConvexSet):
-    """{w : sum |w_i| <= radius}."""
+    """{w : sum of abs(w_i) <= radius}.
+
+    Args:
+        radius: At least 0.
+
+    >>> jc.sets.L1Ball(1.0).project(jnp.array([3.0, 1.0])).tolist()
+    [1.0, 0.0]
+    """
 
     radius: Any
 
@@ -236,9 +385,22 @@ class L1Ball(ConvexSet):
     def _violation(self, x: Array) -> Array:
         return l1_norm(x) - _or_nan(self.radius, x)
 
+    def _diameter(self, x: Array) -> Array:
+        return 2 * _or_nan(self.radius, x)
+
+    def _inner_radius(self, x: Array) -> Array:
+        return _or_nan(self.radius, x) / x.size**0.5
+
 
 class Simplex(ConvexSet):
-    """{w : w_i >= 0, sum w_i = total}."""
+    """{w : w_i >= 0, sum of w_i = total}.
+
+    Args:
+        total: At least 0. With the default of 1, the members are probability vectors.
+
+    >>> jc.sets.Simplex().project(jnp.array([1.0, 1.0])).tolist()
+    [0.5, 0.5]
+    """
 
     total: Any = 1.0
 
@@ -253,6 +415,16 @@ class Simplex(ConvexSet):
 
     def _farthest(self, x: Array) -> Array:
         return l2_norm(x.at[jnp.argmin(x)].add(-_or_nan(self.total, x)))
+
+    @property
+    def _simplex_total(self) -> Any:
+        return self.total
+
+    def _diameter(self, x: Array) -> Array:
+        return _or_nan(self.total, x) * (2**0.5 if x.size > 1 else 0)
+
+    def _inner_radius(self, x: Array) -> Array:
+        return jnp.zeros((), x.dtype)
 
     def _violation(self, x: Array) -> Array:
         size = _or_nan(self.total, x)

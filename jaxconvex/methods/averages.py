@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxconvex.core.trees import PyTree
@@ -17,12 +17,16 @@ class Mean(NamedTuple):
 
     @classmethod
     def of(cls, w: PyTree) -> "Mean":
-        return cls(w, jax.tree.map(jnp.zeros_like, w))
+        return cls(w, optax.tree.zeros_like(w))
+
+    def including(self, w: PyTree, t: Array) -> "Mean":
+        """With `w` as the t-th of equal terms."""
+        return self.absorb(optax.tree.sub(w, self.value), t)
 
     def absorb(self, deviations: PyTree, total_weight: Array) -> "Mean":
         """Take in one block's weighted sum of (iterate - value); `total_weight` includes it."""
-        change = jax.tree.map(
-            lambda d, lost: d / total_weight.astype(d.dtype) + lost, deviations, self.dropped
-        )
-        value = jax.tree.map(jnp.add, self.value, change)
-        return Mean(value, jax.tree.map(lambda c, a, b: c - (a - b), change, value, self.value))
+        share = jax.tree.map(lambda sum_: sum_ / total_weight.astype(sum_.dtype), deviations)
+        wanted = optax.tree.add(share, self.dropped)
+        value = optax.tree.add(self.value, wanted)
+        achieved = optax.tree.sub(value, self.value)
+        return Mean(value, optax.tree.sub(wanted, achieved))

@@ -1,21 +1,28 @@
-"""What the driver asks of a method, and what it gives the method at each step."""
+"""What a method supplies: three hooks, and two optional interfaces."""
 
+import abc
 import enum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree
 from jaxconvex.maths import sets
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.methods.schedules import Constant, Schedule
 from jaxconvex.problems.draws import Sampling
-from jaxconvex.problems.problem import Drawn, Problem
+from jaxconvex.problems.problem import Problem
 
 
 class Status(enum.IntEnum):
-    """How a run ended. Compare `solution.status` with these."""
+    """How a run ended. Compare `solution.status` with these.
+
+    >>> run = jc.minimize(abs, 1.0, jc.gd(0.1), steps=5)
+    >>> jc.Status(int(run.status)).name
+    'COMPLETED'
+    """
 
     COMPLETED = 0
     """It took all its steps. The method makes no claim about the optimum."""
@@ -42,34 +49,8 @@ class Status(enum.IntEnum):
 RUNNING = -1
 
 
-class Context(NamedTuple):
-    """One step's view of the problem. `t` counts steps from 1."""
-
-    problem: Problem
-    drawn: Drawn | None
-    t: Array
-
-    def value_and_grad(self, w: PyTree) -> tuple[Array, PyTree]:
-        """The loss on this step's rows, or on all for a full-batch method, and a subgradient."""
-        return self.problem.value_and_grad(w, self.drawn)
-
-    def grad(self, w: PyTree) -> PyTree:
-        """A subgradient of the loss on this step's rows."""
-        return self.value_and_grad(w)[1]
-
-    def project(self, w: PyTree) -> PyTree:
-        """The nearest point of the domain, or NaN from infinity, which clipping would hide."""
-        if isinstance(self.problem.domain, sets.Whole | sets.Ball):
-            return self.problem.domain.project(w)
-        return self.problem.domain.project(jax.tree.map(lambda x: x + 0 * x, w))
-
-    def prox(self, w: PyTree, step: Any) -> PyTree:
-        """The proximal step of the penalty, if there is one."""
-        return w if self.problem.penalty is None else self.problem.penalty.prox(w, step)
-
-
 class Outcome(NamedTuple):
-    """A method's answer. The driver computes the risk where `value` is None."""
+    """A method's answer, and what it knows of it. The driver computes a `value` that is None."""
 
     w: PyTree
     status: Any = Status.COMPLETED
@@ -79,14 +60,35 @@ class Outcome(NamedTuple):
 
 
 class Method(Struct):
-    """A rule for one step. The driver owns the loop.
+    """A rule for one step. It learns about the problem from the oracle, and the driver loops.
 
-    The driver runs blocks of steps. `open` turns the state into a working form for one block,
-    `step` advances that, and `close` turns it back, so that partial sums stay short.
+    A subclass supplies `init`, `step` and `answer`. The rest describes it, and has defaults.
     """
 
-    stops: ClassVar[bool] = False
-    """Whether `status` can end the run before its budget does."""
+    @abc.abstractmethod
+    def init(self, w: PyTree, oracle: Oracle) -> PyTree:
+        """The state before the first step, from the first iterate."""
+
+    @abc.abstractmethod
+    def step(self, state: PyTree, oracle: Oracle) -> PyTree:
+        """The state after one more step."""
+
+    @abc.abstractmethod
+    def answer(self, state: PyTree, oracle: Oracle) -> PyTree:
+        """The w that a state stands for."""
+
+    def outcome(self, state: PyTree, oracle: Oracle) -> Outcome:
+        """The answer, with any status or certificate."""
+        return Outcome(self.answer(state, oracle))
+
+    def check(self, problem: Problem) -> None:
+        """Raise, on the host, if this method does not suit the problem."""
+        if problem.constraints:
+            raise ValueError("only the ellipsoid method takes constraints; give this one a domain")
+
+    def bind(self, problem: Problem, horizon: Array) -> Self:
+        """This method with whatever it takes from the problem's constants filled in."""
+        return self
 
     @property
     def sampling(self) -> Sampling | None:
@@ -94,54 +96,132 @@ class Method(Struct):
         return None
 
     @property
+    def parameters(self) -> PyTree:
+        """What its oracle offers as `params`."""
+        return None
+
+    @property
+    def step_sizes(self) -> Schedule | None:
+        """Its schedule, if it has one."""
+        return None
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether it runs a function of the user's, whose meaning must be read from its trace."""
+        return self._is_own
+
+    @property
     def feasible(self) -> bool:
         """Whether the answer always lies in the domain."""
         return True
 
-    def check(self, problem: Problem) -> None:
-        """Raise, on the host, if this method cannot run on the problem."""
-        if problem.constraints:
-            raise ValueError("only the ellipsoid method takes constraints; give this one a domain")
-
-    def budget(self, problem: Problem) -> Any:
-        """The number of steps when the caller gives none."""
-        raise ValueError("steps= is required for this method")
-
-    def bind(self, problem: Problem, horizon: Array) -> Self:
-        """This method with whatever it takes from the problem's constants filled in."""
-        return self
-
-    def fast(self, problem: Problem, in_lanes: bool) -> "Method":
-        """The quickest implementation for this problem. It shares this method's state."""
-        return self
-
     def reach(self, problem: Problem, steps: int) -> sets.ConvexSet:
         """A set that is sure to hold the answer, which bounds its risk."""
-        return sets.Whole()
+        return problem.domain
 
-    def init(self, problem: Problem) -> Any:
-        raise NotImplementedError
+    def with_step(self, size: float) -> "Method":
+        """The same method with this constant step size."""
+        raise ValueError("step_sizes needs a method with a step size, or with one number as params")
 
-    def resume(self, state: Any, problem: Problem, t: Array) -> Any:
-        """The state to go on from. The problem or this method's settings may have changed."""
+    def in_order(self, batch: int | None = None) -> "Method":
+        """The same method taking each row once, in order, as a stream needs."""
+        raise ValueError("this needs a method that takes rows one step at a time, such as sgd")
+
+    @property
+    def stopping(self) -> "Stopping | None":
+        """Itself, if it can stop before its budget is spent."""
+        return None
+
+    def blocks(self) -> "Blocks":
+        """How it takes many steps in a row."""
+        return OneByOne(self)
+
+    def fast_blocks(self, problem: Problem, in_lanes: bool) -> "Blocks | None":
+        """A quicker way to take the same steps on this problem, which need have no derivative."""
+        return None
+
+
+class Stopping(Method):
+    """A method that knows when it is done."""
+
+    @abc.abstractmethod
+    def running(self, state: PyTree, t: Array) -> Array:
+        """Whether to go on after `t` steps."""
+
+    def budget(self, problem: Problem) -> Any:
+        """The most steps, when the caller gives none."""
+        raise ValueError("steps= is required for this method")
+
+    def resume(self, state: PyTree, oracle: Oracle) -> PyTree:
+        """A caller's state, less any verdict that this problem and method do not bear out."""
         return state
 
-    def open(self, state: Any, problem: Problem) -> Any:
+    @property
+    def stopping(self) -> Self:
+        return self
+
+
+class Stepped(Method):
+    """A method with a schedule of step sizes."""
+
+    schedule: Schedule
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        self.schedule.check(problem)
+
+    def bind(self, problem: Problem, horizon: Array) -> Self:
+        return self._replace(schedule=self.schedule.bind(problem, horizon))
+
+    @property
+    def step_sizes(self) -> Schedule:
+        return self.schedule
+
+    @property
+    def has_own_code(self) -> bool:
+        return self._is_own or self.schedule._has_own_code
+
+    def with_step(self, size: float) -> Self:
+        return self._replace(schedule=Constant(size))
+
+
+class Blocks(Struct):
+    """Steps taken a block at a time, on a working form of the state.
+
+    That keeps partial sums short, and lets a method put off work on long vectors.
+    """
+
+    def open(self, state: PyTree, oracle: Oracle) -> PyTree:
+        """The working form."""
         return state
 
-    def step(self, state: Any, context: Context) -> Any:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def step(self, work: PyTree, oracle: Oracle) -> PyTree:
+        """The working form after one more step."""
 
-    def close(self, state: Any, problem: Problem, t: Array) -> Any:
-        return state
+    def close(self, work: PyTree, oracle: Oracle) -> PyTree:
+        """The state again."""
+        return work
 
-    def running(self, state: Any, t: Array) -> Array:
-        """For a method that stops: whether to go on after `t` steps."""
-        return jnp.array(True)
-
-    def proceeds(self, work: Any, t: Array) -> Array:
+    def proceeds(self, work: PyTree, t: Array) -> Array | bool:
         """Whether the working form can take another step without being closed first."""
-        return self.running(work, t)
+        return True
 
-    def outcome(self, state: Any, problem: Problem, t: Array) -> Outcome:
-        raise NotImplementedError
+
+class OneByOne(Blocks):
+    """The method's own steps, on its own state."""
+
+    method: Method
+
+    def step(self, work: PyTree, oracle: Oracle) -> PyTree:
+        return self.method.step(work, oracle)
+
+    def proceeds(self, work: PyTree, t: Array) -> Array | bool:
+        stopping = self.method.stopping
+        return True if stopping is None else stopping.running(work, t)
+
+
+def call_text(name: str, *given: object, **options: object) -> str:
+    """A call as a user would write it, for a method's repr. Options that are None are left out."""
+    named = [f"{key}={value!r}" for key, value in options.items() if value is not None]
+    return f"{name}({', '.join([*map(repr, given), *named])})"

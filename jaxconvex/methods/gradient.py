@@ -1,50 +1,91 @@
-"""Gradient descent, SGD and FISTA: w <- project(prox(w - step * subgradient))."""
+"""Gradient descent and SGD: w <- project(prox(w - step * subgradient))."""
 
 import math
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxconvex.core import arguments
 from jaxconvex.core.struct import static
-from jaxconvex.core.trees import PyTree, select
+from jaxconvex.core.trees import PyTree, add_scaled, select
 from jaxconvex.maths import sets
-from jaxconvex.methods import schedules
+from jaxconvex.methods import optimisers, schedules
 from jaxconvex.methods.averages import Mean
-from jaxconvex.methods.base import Context, Method, Outcome
-from jaxconvex.methods.scaled import Lazy, suits_lazy
+from jaxconvex.methods.base import Blocks, Method, call_text
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.methods.scaled import scaled_sgd
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Problem
 
 
 class DescentState(NamedTuple):
-    """The current iterate, and whichever of the other parts the method's options call for."""
+    """The state of `gd` and `sgd`. A part that the method's options do not call for is None.
+
+    Attributes:
+        w: The current iterate.
+        mean: Of the iterates before it.
+        best: The least risk so far, and the iterate that has it.
+        optimiser: An optax optimiser's own state.
+    """
 
     w: PyTree
     mean: Mean | None
     best: tuple[Array, PyTree] | None
-    optimiser: Any
+    optimiser: optax.OptState
 
 
 class Descent(Method):
-    """See `gd` and `sgd`."""
+    """See `gd` and `sgd`. It has a schedule or an optimiser, not both."""
 
     schedule: schedules.Schedule | None
-    optimiser: Any = static()
+    optimiser: optimisers.Optimiser | None = static()
     output: str = static()
     project: bool = static()
     rows: Sampling | None = static()
 
-    @property
-    def sampling(self) -> Sampling | None:
-        return self.rows
+    def init(self, w: PyTree, oracle: Oracle) -> DescentState:
+        return DescentState(
+            w=w,
+            mean=Mean.of(w) if self.output in ("mean", "weighted") else None,
+            best=(oracle.penalised(oracle.value(w), w), w) if self.output == "best" else None,
+            optimiser=self.optimiser and optimisers.init(self.optimiser, w, oracle),
+        )
 
-    @property
-    def feasible(self) -> bool:
-        return self.project
+    def step(self, state: DescentState, oracle: Oracle) -> DescentState:
+        block = self.blocks()
+        return block.close(block.step(block.open(state, oracle), oracle), oracle)
+
+    def answer(self, state: DescentState, oracle: Oracle) -> PyTree:
+        if state.mean:
+            return state.mean.value
+        w = self.candidate(state, oracle)
+        if state.best is None:
+            return w
+        least, best = state.best
+        return select(oracle.penalised(oracle.value(w), w) < least, w, best)
+
+    def candidate(self, state: DescentState, oracle: Oracle) -> PyTree:
+        """The point that stands for the current iterate in the answer."""
+        other = optimisers.evaluation_point(state.optimiser, state.w)
+        if other is None:
+            return state.w
+        return oracle.project(other) if self.project else other
+
+    def weight(self, t: Array) -> Any:
+        """The weight of iterate t in the mean."""
+        return t.astype(float) if self.output == "weighted" else 1.0
+
+    def total_weight(self, t: Array) -> Array:
+        """The weight of iterates 1 to t together."""
+        t = t.astype(float)
+        return t * (t + 1) / 2 if self.output == "weighted" else t
+
+    def blocks(self) -> "Averaging":
+        return Averaging(self)
+
+    def fast_blocks(self, problem: Problem, in_lanes: bool) -> Blocks | None:
+        return scaled_sgd(self, problem, in_lanes)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -56,131 +97,115 @@ class Descent(Method):
     def bind(self, problem: Problem, horizon: Array) -> Self:
         return self._replace(schedule=self.schedule and self.schedule.bind(problem, horizon))
 
-    def fast(self, problem: Problem, in_lanes: bool) -> Method:
-        return Lazy(self) if suits_lazy(self, problem, in_lanes) else self
+    @property
+    def sampling(self) -> Sampling | None:
+        return self.rows
+
+    @property
+    def step_sizes(self) -> schedules.Schedule | None:
+        return self.schedule
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.schedule is None or self.schedule._has_own_code
+
+    @property
+    def feasible(self) -> bool:
+        return self.project
 
     def reach(self, problem: Problem, steps: int) -> sets.ConvexSet:
         if self.project and math.isfinite(problem.radius):
             return problem.domain
         if self.schedule is None or problem.penalty is not None:
             return sets.Whole()
-        schedule = self.schedule.bind(problem, steps)
-        sizes = jax.vmap(lambda t: jnp.asarray(schedule(t)))
-        travel = (
-            schedule.size * steps
-            if isinstance(schedule, schedules.Constant)
-            else sizes(jnp.arange(1, steps + 1)).sum()
-        )
-        heaviest = 1 if problem.weights is None else problem.size * problem.weights.max()
-        speed = problem.on(sets.Whole()).lipschitz
-        speed *= heaviest if self.rows and self.rows.order != "independent" else 1
-        radius = float(travel * speed)
+        speed = float(problem.on(sets.Whole()).lipschitz)
+        if problem.weights is not None and self.rows and self.rows.order != "independent":
+            speed *= problem.size * float(problem.weights.max())
+        if not math.isfinite(speed):
+            return sets.Whole()
+        radius = speed * float(schedules.total_size(self.schedule, problem, steps))
         return sets.Ball(radius, problem.start) if math.isfinite(radius) else sets.Whole()
 
-    def weight(self, t: Array) -> Any:
-        """The weight of iterate t in the average."""
-        return t.astype(float) if self.output == "weighted" else 1.0
-
-    def total_weight(self, t: Array) -> Array:
-        """The weight of iterates 1 to t together."""
-        t = t.astype(float)
-        return t * (t + 1) / 2 if self.output == "weighted" else t
-
-    def init(self, problem: Problem) -> DescentState:
-        w = problem.start
-        return DescentState(
-            w,
-            Mean.of(w) if self.output in ("mean", "weighted") else None,
-            (problem.risk(w), w) if self.output == "best" else None,
-            self.optimiser and self.optimiser.init(w),
-        )
-
-    def open(self, state: DescentState, problem: Problem) -> tuple[DescentState, PyTree]:
-        return state, state.mean and jax.tree.map(jnp.zeros_like, state.w)
-
-    def step(self, work: tuple[DescentState, PyTree], context: Context) -> Any:
-        (w, mean, best, inner), deviations = work
-        value, grad = context.value_and_grad(w)
-        if mean:
-            weight = self.weight(context.t)
-            deviations = _axpy(deviations, weight, jax.tree.map(jnp.subtract, w, mean.value))
-        if best:
-            value = context.problem.penalised(value, w)
-            best = select(value < best[0], (value, w), best)
+    def with_step(self, size: float) -> Method:
         if self.schedule is None:
-            update, inner = optax.with_extra_args_support(self.optimiser).update(
-                grad, inner, w, value=value, grad=grad, value_fn=_loss_of(context)
-            )
-            w = optax.apply_updates(w, update)
-        else:
-            size = self.schedule(context.t)
-            w = context.prox(_axpy(w, -size, grad), size)
-        w = context.project(w) if self.project else w
-        return DescentState(w, mean, best, inner), deviations
+            return super().with_step(size)
+        return self._replace(schedule=schedules.Constant(size))
 
-    def close(self, work: tuple[DescentState, PyTree], problem: Problem, t: Array) -> DescentState:
+    def in_order(self, batch: int | None = None) -> Method:
+        if self.rows is None:
+            return super().in_order()
+        return self._replace(rows=Sampling("cyclic", batch or self.rows.batch))
+
+    def __repr__(self) -> str:
+        step = optimisers.name_of(self.optimiser) if self.optimiser else repr(self.schedule)
+        options = call_text(
+            "",
+            output=self.output,
+            project=None if self.project else False,
+            **(self.rows.options() if self.rows else {}),
+        )
+        return f"{'sgd' if self.rows else 'gd'}({step}, {options[1:]}"
+
+
+class Averaging(Blocks):
+    """The steps of `Descent`. A block sums its iterates' deviations from the mean so far."""
+
+    method: Descent
+
+    def open(self, state: DescentState, oracle: Oracle) -> tuple[DescentState, PyTree]:
+        return state, state.mean and optax.tree.zeros_like(state.w)
+
+    def step(
+        self, work: tuple[DescentState, PyTree], oracle: Oracle
+    ) -> tuple[DescentState, PyTree]:
+        method = self.method
         state, deviations = work
-        mean = state.mean and state.mean.absorb(deviations, self.total_weight(t))
-        return state._replace(mean=mean)
-
-    def outcome(self, state: DescentState, problem: Problem, t: Array) -> Outcome:
+        value, grad = oracle.value_and_grad(state.w)
+        candidate = method.candidate(state, oracle)
+        if state.mean:
+            deviation = optax.tree.sub(candidate, state.mean.value)
+            deviations = add_scaled(deviations, method.weight(oracle.t), deviation)
         if state.best:
-            better = problem.risk(state.w) < state.best[0]
-            return Outcome(select(better, state.w, state.best[1]))
-        return Outcome(state.mean.value if state.mean else state.w)
+            loss = value if candidate is state.w else oracle.value(candidate)
+            risk = oracle.penalised(loss, candidate)
+            state = state._replace(best=select(risk < state.best[0], (risk, candidate), state.best))
 
+        if method.schedule is not None:
+            size = method.schedule(oracle.t)
+            w = oracle.prox(add_scaled(state.w, -size, grad), size)
+        else:
+            w, inner = optimisers.update(
+                method.optimiser, state.optimiser, state.w, (value, grad), oracle
+            )
+            state = state._replace(optimiser=inner)
+        return state._replace(w=oracle.project(w) if method.project else w), deviations
 
-class FistaState(NamedTuple):
-    w: PyTree
-    ahead: PyTree
-    momentum: Array
-
-
-class Fista(Method):
-    """See `fista`."""
-
-    schedule: schedules.Schedule
-
-    def check(self, problem: Problem) -> None:
-        super().check(problem)
-        self.schedule.check(problem)
-
-    def bind(self, problem: Problem, horizon: Array) -> Self:
-        return self._replace(schedule=self.schedule.bind(problem, horizon))
-
-    def reach(self, problem: Problem, steps: int) -> sets.ConvexSet:
-        return problem.domain
-
-    def init(self, problem: Problem) -> FistaState:
-        return FistaState(problem.start, problem.start, jnp.ones(()))
-
-    def step(self, state: FistaState, context: Context) -> FistaState:
-        size = self.schedule(context.t)
-        moved = _axpy(state.ahead, -size, context.grad(state.ahead))
-        return accelerate(state, context.project(context.prox(moved, size)))
-
-    def outcome(self, state: FistaState, problem: Problem, t: Array) -> Outcome:
-        return Outcome(state.w)
-
-
-def accelerate(state: FistaState, w: PyTree) -> FistaState:
-    """Nesterov's extrapolation past the new iterate `w`."""
-    momentum = (1 + jnp.sqrt(1 + 4 * state.momentum**2)) / 2
-    change = jax.tree.map(jnp.subtract, w, state.w)
-    return FistaState(w, _axpy(w, (state.momentum - 1) / momentum, change), momentum)
+    def close(self, work: tuple[DescentState, PyTree], oracle: Oracle) -> DescentState:
+        state, deviations = work
+        if state.mean is None:
+            return state
+        return state._replace(
+            mean=state.mean.absorb(deviations, self.method.total_weight(oracle.t))
+        )
 
 
 def gd(step: Any = None, *, output: str = "mean", project: bool = True) -> Method:
-    """(Sub)gradient descent on the whole risk, with a proximal step if there is a penalty.
+    """(Sub)gradient descent on the whole risk: w <- project(w - step * subgradient).
+
+    A penalty is handled by a proximal step.
 
     Args:
-        step: A number, a schedule (ours or optax's) or an optax optimiser. By default the
-            theory's B / (rho sqrt T).
-        output: "mean" of w_1..w_T, the mean "weighted" by t, the "last" iterate or the "best".
+        step: A number, an array with one for each step, a schedule (ours or optax's) or an optax
+            optimiser. By default it is the theory's B / (rho sqrt T).
+        output: The "mean" of w_1 to w_T, their mean "weighted" by t, the "last" iterate or the
+            "best".
         project: Whether to project on the domain after each step.
+
+    >>> float(jc.minimize(jnp.square, 1.0, jc.gd(0.25, output="last"), steps=3).w)
+    0.125
     """
     arguments.choice("output", output, ("mean", "weighted", "last", "best"))
-    return _descent(step, output, project, None)
+    return _descent(step, output=output, project=project, rows=None)
 
 
 def sgd(
@@ -191,32 +216,28 @@ def sgd(
     batch: int = 1,
     order: str = "independent",
 ) -> Method:
-    """Stochastic (sub)gradient descent. The other arguments are those of `gd`, without "best".
+    """Stochastic (sub)gradient descent: `gd`, with each step's gradient taken on a few rows.
 
     Args:
+        step: As for `gd`.
+        output: As for `gd`, without "best".
+        project: Whether to project on the domain after each step.
         batch: Rows for each step.
         order: "independent" draws, "shuffled" passes, or "cyclic" passes in the rows' order.
+
+    >>> problem = jc.Problem(lambda w, z: (w - z) ** 2 / 2, [2.0, 4.0], 0.0)
+    >>> running_mean = jc.sgd(jc.schedules.power(1.0, 1.0), output="last", order="cyclic")
+    >>> float(jc.learn(problem, running_mean, steps=2).w)
+    3.0
     """
     arguments.choice("output", output, ("mean", "weighted", "last"))
-    return _descent(step, output, project, Sampling(order, batch))
+    return _descent(step, output=output, project=project, rows=Sampling(order, batch))
 
 
-def fista(step: Any = None) -> Method:
-    """Accelerated proximal gradient descent, by default with step 1 / beta. Returns w_{T+1}."""
-    return Fista(schedules.inverse_smoothness() if step is None else schedules.as_schedule(step))
-
-
-def _descent(step: Any, output: str, project: bool, rows: Sampling | None) -> Descent:
+def _descent(step: Any, *, output: str, project: bool, rows: Sampling | None) -> Descent:
     arguments.choice("project", project, (True, False))
-    if isinstance(step, optax.GradientTransformation):
-        return Descent(None, step, output, bool(project), rows)
-    schedule = schedules.theory() if step is None else schedules.as_schedule(step)
-    return Descent(schedule, None, output, bool(project), rows)
-
-
-def _axpy(w: PyTree, size: Any, v: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: (a + size * b).astype(a.dtype), w, v)
-
-
-def _loss_of(context: Context) -> Any:
-    return lambda w: context.problem.mean_loss(w, context.drawn)
+    optimiser = optimisers.as_optimiser(step)
+    schedule = None if optimiser else schedules.as_schedule(step, schedules.theory())
+    return Descent(
+        schedule=schedule, optimiser=optimiser, output=output, project=bool(project), rows=rows
+    )

@@ -1,7 +1,7 @@
 """Perceptrons: on a row with y <w, x> <= 0, add y x."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,16 +11,24 @@ from jaxconvex.core.control import when
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import select, total
 from jaxconvex.maths import sets
-from jaxconvex.methods.base import Context, Method, Outcome, Status
+from jaxconvex.methods.base import Method, Outcome, Status, Stopping, call_text
+from jaxconvex.methods.oracle import Oracle
 from jaxconvex.problems.draws import Sampling
-from jaxconvex.problems.linear import LinearProblem
 from jaxconvex.problems.problem import Problem
 
 _NEVER = 2**32 - 1
 
 
 class PerceptronState(NamedTuple):
-    """`late` sums t y x over the mistakes, so the mean iterate is w - late / T."""
+    """The state of `perceptron`.
+
+    Attributes:
+        w: The weights.
+        mistakes: How many there have been.
+        done_at: The step after which the run ends, unless it makes another mistake.
+        late: The sum of t y x over the mistakes, so that the mean iterate is w - late / T.
+        best: The fewest training errors so far, and the weights that made them.
+    """
 
     w: Array
     mistakes: Array
@@ -29,62 +37,34 @@ class PerceptronState(NamedTuple):
     best: tuple[Array, Array] | None
 
 
-class Perceptron(Method):
+class Perceptron(Stopping):
     """See `perceptron`."""
 
     kind: str = static()
     output: str = static()
-    stops: ClassVar[bool] = True
 
-    @property
-    def sampling(self) -> Sampling | None:
-        return None if self.kind == "batch" else Sampling("cyclic")
-
-    def check(self, problem: Any) -> None:
-        if not (isinstance(problem, LinearProblem) and problem.link.margin):
-            raise ValueError("a perceptron needs a linear_problem with a loss for labels -1 and +1")
-        extras = (problem.l2, problem.penalty, problem.weights)
-        if not isinstance(problem.domain, sets.Whole) or any(e is not None for e in extras):
-            raise ValueError("a perceptron takes no domain, l2 term, penalty or weights")
-
-    def budget(self, problem: Problem) -> int:
-        steps = {"online": problem.size, "cyclic": 1000 * problem.size, "batch": 10_000}
-        return min(steps[self.kind], 2**30)
-
-    def init(self, problem: Any) -> PerceptronState:
-        w = problem.w0
+    def init(self, w: Array, oracle: Oracle) -> PerceptronState:
+        problem = oracle.problem
         return PerceptronState(
-            w,
-            jnp.int32(0),
-            jnp.uint32(problem.size if self.kind == "cyclic" else _NEVER),
-            jnp.zeros_like(w) if self.output == "mean" else None,
-            (_errors(problem, w), w) if self.output == "best" else None,
+            w=w,
+            mistakes=jnp.int32(0),
+            done_at=jnp.uint32(problem.size if self.kind == "cyclic" else _NEVER),
+            late=jnp.zeros_like(w) if self.output == "mean" else None,
+            best=(_errors(problem, w), w) if self.output == "best" else None,
         )
 
-    def resume(self, state: PerceptronState, problem: Problem, t: Array) -> PerceptronState:
-        done_at, t = jnp.uint32(_NEVER), t.astype(jnp.uint32)
-        if self.kind == "cyclic":
-            done_at = t + 2 * problem.size
-        if self.kind != "online":  # The rows may be new, so an earlier end counts only if it holds.
-            clean = _errors(problem, state.w) == 0
-            done_at = jnp.where(clean, jnp.minimum(state.done_at, done_at), done_at)
-        best = state.best and (_errors(problem, state.best[1]), state.best[1])
-        return state._replace(done_at=done_at, best=best)
-
-    def running(self, state: PerceptronState, t: Array) -> Array:
-        return t.astype(jnp.uint32) < state.done_at
-
-    def step(self, state: PerceptronState, context: Context) -> PerceptronState:
-        problem: Any = context.problem
-        rows, t = problem.rows, context.t.astype(jnp.uint32)
-        if context.drawn is None:
-            wrong = ~(problem.y * (rows @ state.w) > 0)
-            i, mistake = jnp.argmax(wrong), wrong.any()
+    def step(self, state: PerceptronState, oracle: Oracle) -> PerceptronState:
+        problem = oracle.problem
+        t = oracle.t.astype(jnp.uint32)
+        if self.kind == "batch":
+            wrong = _wrong(problem, state.w)
+            i = jnp.argmax(wrong)
+            row, y = problem.rows.fetch(i, problem.y)
+            mistake = wrong.any()
             state = state._replace(done_at=jnp.where(mistake, state.done_at, t))
-            row, y = rows.fetch(i, problem.y)
         else:
-            i = context.drawn.items[0]
-            row, y = rows.fetch(i, problem.y)
+            i = oracle.rows[0]
+            row, y = problem.rows.fetch(i, problem.y)
             mistake = ~(y * row.dot(state.w) > 0)
 
         def correct(state: PerceptronState) -> PerceptronState:
@@ -102,28 +82,71 @@ class Perceptron(Method):
 
         return when(mistake, correct, state)
 
-    def outcome(self, state: PerceptronState, problem: Problem, t: Array) -> Outcome:
+    def answer(self, state: PerceptronState, oracle: Oracle) -> Array:
+        return self.outcome(state, oracle).w
+
+    def outcome(self, state: PerceptronState, oracle: Oracle) -> Outcome:
         w = state.best[1] if state.best else state.w
         if state.late is not None:
-            w = w - state.late / jnp.maximum(t, 1).astype(w.dtype)
+            w = w - state.late / jnp.maximum(oracle.t, 1).astype(w.dtype)
         if self.kind == "online":
             return Outcome(w, mistakes=state.mistakes)
-        separated = ~self.running(state, t) | (_errors(problem, state.w) == 0)
+        separated = ~self.running(state, oracle.t) | (_errors(oracle.problem, state.w) == 0)
         status = jnp.where(separated, Status.FOUND, Status.NOT_SEPARATED)
         return Outcome(jnp.where(separated, state.w, w), status, mistakes=state.mistakes)
 
+    def running(self, state: PerceptronState, t: Array) -> Array:
+        return t.astype(jnp.uint32) < state.done_at
 
-class Duel(Method):
+    def budget(self, problem: Problem) -> int:
+        steps = {"online": problem.size, "cyclic": 1000 * problem.size, "batch": 10_000}
+        return min(steps[self.kind], 2**30)
+
+    def resume(self, state: PerceptronState, oracle: Oracle) -> PerceptronState:
+        problem = oracle.problem
+        done_at = jnp.uint32(_NEVER)
+        if self.kind == "cyclic":
+            done_at = oracle.t.astype(jnp.uint32) + 2 * problem.size
+        if self.kind != "online":  # The rows may be new, so an earlier end counts only if it holds.
+            clean = _errors(problem, state.w) == 0
+            done_at = jnp.where(clean, jnp.minimum(state.done_at, done_at), done_at)
+        best = state.best and (_errors(problem, state.best[1]), state.best[1])
+        return state._replace(done_at=done_at, best=best)
+
+    def check(self, problem: Problem) -> None:
+        linear = problem.source.linear
+        if not (linear and linear.loss.margin):
+            raise ValueError("a perceptron needs a linear_problem with a loss for labels -1 and +1")
+        extras = (linear.l2, problem.penalty, linear.weights)
+        if not problem.domain._is_whole or any(extra is not None for extra in extras):
+            raise ValueError("a perceptron takes no domain, l2 term, penalty or weights")
+
+    @property
+    def sampling(self) -> Sampling | None:
+        return None if self.kind == "batch" else Sampling("cyclic")
+
+    def reach(self, problem: Problem, steps: int) -> sets.ConvexSet:
+        return sets.Whole()
+
+    def in_order(self, batch: int | None = None) -> Method:
+        return self if self.kind == "online" else super().in_order()
+
+    def __repr__(self) -> str:
+        return call_text("perceptron", self.kind, output=self.output)
+
+
+class AdversarialPerceptron(Method):
     """The online perceptron, on the examples of an adversary that sees w."""
 
     adversary: Callable[[Array, Array], tuple[Array, Array]] = static()
+    has_own_code = True
 
-    def init(self, problem: Problem) -> tuple[Array, Array]:
-        return problem.w0, jnp.int32(0)
+    def init(self, w: Array, oracle: Oracle) -> tuple[Array, Array]:
+        return w, jnp.int32(0)
 
-    def step(self, state: tuple[Array, Array], context: Context) -> tuple[Array, Array]:
+    def step(self, state: tuple[Array, Array], oracle: Oracle) -> tuple[Array, Array]:
         w, mistakes = state
-        x, y = self.adversary(w, context.t)
+        x, y = self.adversary(w, oracle.t)
         if jnp.shape(x) != w.shape or jnp.shape(y):
             shapes = f"{jnp.shape(x)} and {jnp.shape(y)}"
             raise ValueError(f"the adversary must return x of shape {w.shape} and one y: {shapes}")
@@ -131,12 +154,16 @@ class Duel(Method):
         mistake = ~(total(signed * w) > 0)
         return jnp.where(mistake, w + signed, w), mistakes + mistake
 
-    def outcome(self, state: tuple[Array, Array], problem: Problem, t: Array) -> Outcome:
-        return Outcome(state[0], value=jnp.zeros((), state[0].dtype), mistakes=state[1])
+    def answer(self, state: tuple[Array, Array], oracle: Oracle) -> Array:
+        return state[0]
+
+    def outcome(self, state: tuple[Array, Array], oracle: Oracle) -> Outcome:
+        w, mistakes = state
+        return Outcome(w, mistakes=mistakes)
 
 
 def perceptron(kind: str = "cyclic", *, output: str = "last") -> Method:
-    """A perceptron, for a `linear_problem` with labels -1 and +1.
+    """A perceptron, for a `linear_problem` with labels -1 and +1: on a mistake, w <- w + y x.
 
     Args:
         kind: "online" visits the rows in order, one for each step, and counts its mistakes.
@@ -144,11 +171,19 @@ def perceptron(kind: str = "cyclic", *, output: str = "last") -> Method:
             step until none is wrong.
         output: What a run that has not separated the rows returns: the "last" weights, their
             "mean" over the steps, or the "best" by training errors, at one pass for each mistake.
+
+    >>> problem = jc.linear_problem(jc.losses.perceptron, np.eye(3), [1, -1, 1])
+    >>> int(jc.learn(problem, jc.perceptron()).mistakes)
+    3
     """
     arguments.choice("kind", kind, ("online", "cyclic", "batch"))
     arguments.choice("output", output, ("last", "mean", "best"))
     return Perceptron(kind, output)
 
 
-def _errors(problem: Any, w: Array) -> Array:
-    return jnp.sum(~(problem.y * (problem.rows @ w) > 0))
+def _wrong(problem: Problem, w: Array) -> Array:
+    return ~(problem.y * (problem.rows @ w) > 0)
+
+
+def _errors(problem: Problem, w: Array) -> Array:
+    return jnp.sum(_wrong(problem, w))

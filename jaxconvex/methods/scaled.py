@@ -8,22 +8,25 @@ A small scale costs u + mass * v its precision. A step that could shrink it too 
 left pending, and `close` takes it in the plain way.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxconvex.core import arguments
-from jaxconvex.core.control import on_cpu, when
-from jaxconvex.core.trees import total
-from jaxconvex.maths import sets
-from jaxconvex.methods.base import Context, Method
-from jaxconvex.methods.schedules import FromOptax
-from jaxconvex.problems.draws import Sampling
-from jaxconvex.problems.linear import LinearProblem
+from jaxconvex.core.control import at, when
+from jaxconvex.core.devices import on_cpu, target
+from jaxconvex.core.trees import REGISTER, total
+from jaxconvex.methods.base import Blocks
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.problem import Problem
-from jaxconvex.problems.rows import SparseRows, at
+from jaxconvex.problems.rows import DenseRows, Row, Rows
+
+if TYPE_CHECKING:
+    from jaxconvex.methods.gradient import Descent, DescentState
+
+_MOST_PADDED = 2**22
+"""The entries of the largest matrix that is worth copying at each call, to pad its rows."""
 
 
 class Scaled(NamedTuple):
@@ -35,7 +38,15 @@ class Scaled(NamedTuple):
 
 
 class Work(NamedTuple):
-    """`rows` and `moves` are the last step's, which `pending` says is still to be added."""
+    """The working form of a block.
+
+    Attributes:
+        scaled: The iterate.
+        mass: The sum of the scales of this block's iterates, each times its weight.
+        weight: The sum of those weights.
+        pending: Whether the last step's `moves` along its `rows` are still to be added.
+        entered: The state when the block was opened.
+    """
 
     scaled: Scaled
     mass: Array
@@ -43,111 +54,143 @@ class Work(NamedTuple):
     pending: Array
     rows: Array
     moves: Array
-    entered: Any
+    entered: "DescentState"
 
 
-def suits_lazy(plain: Any, problem: Problem, in_lanes: bool) -> bool:
-    """Whether `Lazy` implements this gradient method on this problem, and is the quicker."""
-    if not (on_cpu() and isinstance(problem, LinearProblem) and plain.rows and plain.schedule):
-        return False
-    domain = problem.domain if plain.project else sets.Whole()
-    centred = isinstance(domain, sets.Ball) and domain.center is None
-    if problem.penalty is not None or not (centred or isinstance(domain, sets.Whole)):
-        return False
-    # A rule that closes over a traced value could not be given the plain path's derivatives.
-    closed_over = jax.make_jaxpr(problem.link.formula)(0.0, 1.0).consts
-    if isinstance(plain.schedule, FromOptax):
-        closed_over = [*closed_over, *jax.make_jaxpr(plain.schedule.rule)(0).consts]
-    quicker = isinstance(problem.rows, SparseRows) or (plain.rows.batch == 1 and not in_lanes)
-    return quicker and not arguments.is_traced(closed_over)
+def scaled_sgd(method: "Descent", problem: Problem, in_lanes: bool) -> "ScaledSGD | None":
+    """The scaled form of this gradient method, if it has one here and that is the quicker."""
+    linear, domain = problem.source.linear, problem.domain
+    if not (on_cpu() and linear and method.rows and method.schedule) or problem.penalty:
+        return None
+    radius = domain._round_radius if method.project else None
+    if method.project and radius is None and not domain._is_whole:
+        return None
+    if method.rows.batch > 1 and not linear.rows.is_sparse:
+        return None
+    rows = _padded(linear.rows) if in_lanes else linear.rows
+    return ScaledSGD(method, rows=rows, squares=rows.squares(), radius=radius)
 
 
-class Lazy(Method):
-    """The same steps as `plain`, a `Descent`, in the scaled form."""
+def _padded(rows: Rows) -> Rows:
+    """Rows that fill whole registers, so that no loop over one has a remainder."""
+    columns = rows.shape[1]
+    if rows.is_sparse or columns < REGISTER // 2 or rows.values.size > _MOST_PADDED:
+        return rows
+    return DenseRows(jnp.pad(rows.values, ((0, 0), (0, -columns % REGISTER))))
 
-    plain: Any
 
-    @property
-    def sampling(self) -> Sampling | None:
-        return self.plain.sampling
+class ScaledSGD(Blocks):
+    """The same steps as `method`. `radius` is None if they are not projected."""
 
-    def _radius(self, problem: Problem) -> Array | None:
-        if not (self.plain.project and isinstance(problem.domain, sets.Ball)):
-            return None
-        return jnp.asarray(problem.domain.radius, problem.w0.dtype)
+    method: "Descent"
+    rows: Rows
+    squares: Array
+    radius: Any
 
-    def open(self, state: Any, problem: Problem) -> Work:
-        w, zero, batch = state.w, jnp.zeros((), state.w.dtype), self.plain.rows.batch
-        scaled = Scaled((w, jnp.zeros_like(w)) if state.mean else (w,), zero + 1, total(w * w))
-        nothing = jnp.zeros(batch, jnp.int32), jnp.zeros(batch, w.dtype)
-        return Work(scaled, zero, zero, jnp.array(False), *nothing, state)
+    def open(self, state: "DescentState", oracle: Oracle) -> Work:
+        assert self.method.rows is not None
+        v = jnp.pad(state.w, (0, self.rows.shape[1] - state.w.size))
+        zero = jnp.zeros((), v.dtype)
+        vectors = (v, jnp.zeros_like(v)) if state.mean else (v,)
+        return Work(
+            scaled=Scaled(vectors, scale=zero + 1, squared_norm=total(v * v)),
+            mass=zero,
+            weight=zero,
+            pending=jnp.array(False),
+            rows=jnp.zeros(self.method.rows.batch, jnp.int32),
+            moves=jnp.zeros(self.method.rows.batch, v.dtype),
+            entered=state,
+        )
 
     def proceeds(self, work: Work, t: Array) -> Array:
         return ~work.pending
 
-    def step(self, work: Work, context: Context) -> Work:
-        problem, drawn, now = context.problem, context.drawn, work.scaled
-        assert isinstance(problem, LinearProblem) and drawn is not None
-        dtype, batch, radius = now.scale.dtype, len(drawn.items), self._radius(problem)
-        size = jnp.asarray(self.plain.schedule(context.t), dtype)
-        weight = jnp.asarray(self.plain.weight(context.t), dtype)
+    def step(self, work: Work, oracle: Oracle) -> Work:
+        linear, drawn, now = oracle.problem.source.linear, oracle.drawn, work.scaled
+        assert linear and drawn and self.method.schedule
+        dtype, batch = now.scale.dtype, len(drawn.items)
+        size = jnp.asarray(self.method.schedule(oracle.t), dtype)
+        weight = jnp.asarray(self.method.weight(oracle.t), dtype)
         mass = work.mass + weight * now.scale
 
-        def look(i: Array) -> tuple[Any, Array, Array, Array]:
-            row, y, square = problem.rows.fetch(i, problem.y, problem.squares)
-            return row, y, square, lax.optimization_barrier(row.dot(now.vectors[0]))
-
         if batch == 1:
-            row, y, squares, products = look(drawn.items[0])
+            row, y, squares, products = self._look(linear, drawn.items[0], now)
         else:
-            y, squares, products = lax.map(lambda i: look(i)[1:], drawn.items)
-        slopes = problem.link.slope(now.scale * products, y)
+            y, squares, products = lax.map(lambda i: self._look(linear, i, now)[1:], drawn.items)
         share = size / batch * (1 if drawn.scale is None else drawn.scale)
+        slopes = linear.link.slope(now.scale * products, y)
         moves = (-share * slopes).astype(dtype).reshape(batch)
-        if problem.l2 is not None:
-            shrink = (1 - size * problem.l2).astype(dtype)
+        if linear.l2 is not None:
+            shrink = (1 - size * linear.l2).astype(dtype)
             now = Scaled(now.vectors, now.scale * shrink, now.squared_norm * shrink**2)
-        least = float(jnp.finfo(dtype).eps) ** 0.25 if work.entered.mean else 2.0**-30
-        pending = ~(jnp.abs(now.scale) > least) | (jnp.abs(now.scale) > 1)
-        if radius is not None:  # A step within the radius at most halves the scale.
-            pending |= ~(batch * jnp.sum(moves**2 * squares) < radius * jnp.abs(radius))
+        pending = self._is_unsafe(now, moves, squares)
 
-        def one_of_many(j: Array, now: Scaled) -> Scaled:
-            row, square = problem.rows.fetch(at(drawn.items, j), problem.squares)
+        def add_one_of_many(j: Array, now: Scaled) -> Scaled:
+            row, square = self.rows.fetch(at(drawn.items, j), self.squares)
             return _added(now, row, row.dot(now.vectors[0]), square, at(moves, j), mass)
 
-        def write(now: Scaled) -> Scaled:
+        def add_all(now: Scaled) -> Scaled:
             if batch == 1:
-                now = _added(now, row, products, squares, moves[0], mass)
-            else:
-                now = lax.fori_loop(0, batch, one_of_many, now)
-            return now if radius is None else _projected(now, radius)
+                return self._projected(_added(now, row, products, squares, moves[0], mass))
+            return self._projected(lax.fori_loop(0, batch, add_one_of_many, now))
 
-        now = when(~pending & jnp.any(moves != 0), write, now)
+        if target().in_lanes:  # Some lane always moves, so the others add nothing.
+            moved = _added(now, row, products, squares, jnp.where(pending, 0, moves[0]), mass)
+            now = self._projected(moved, unless=pending)
+        else:
+            now = when(~pending & jnp.any(moves != 0), add_all, now)
         return Work(now, mass, work.weight + weight, pending, drawn.items, moves, work.entered)
 
-    def close(self, work: Work, problem: Any, t: Array) -> Any:
-        state, (v, *u) = work.entered, work.scaled.vectors
-        deviations = state.mean and u[0] + (work.mass * v - work.weight * state.mean.value)
+    def _look(self, linear: Linear, i: Array, now: Scaled) -> tuple[Row, Array, Array, Array]:
+        """Row `i`, its label, its squared norm, and its product with v."""
+        row, y, square = self.rows.fetch(i, linear.y, self.squares)
+        return row, y, square, lax.optimization_barrier(row.dot(now.vectors[0]))
 
-        def add(j: Array, w: Array) -> Array:
+    def _is_unsafe(self, now: Scaled, moves: Array, squares: Array) -> Array:
+        """Whether the scale is, or with these moves could become, too small."""
+        averaged = len(now.vectors) > 1
+        least = float(jnp.finfo(now.scale.dtype).eps) ** 0.25 if averaged else 2.0**-30
+        unsafe = ~(jnp.abs(now.scale) > least) | (jnp.abs(now.scale) > 1)
+        if self.radius is None:
+            return unsafe
+        # A step within the radius at most halves the scale.
+        longest = len(moves) * jnp.sum(moves**2 * squares)
+        return unsafe | ~(longest < self.radius * jnp.abs(self.radius))
+
+    def _projected(self, now: Scaled, unless: Array | bool = False) -> Scaled:
+        if self.radius is None:
+            return now
+        radius = jnp.asarray(self.radius, now.scale.dtype)
+        outside = (now.squared_norm > radius**2) & ~jnp.asarray(unless)
+        pull = jnp.where(outside, radius / jnp.sqrt(now.squared_norm), 1)
+        return Scaled(now.vectors, now.scale * pull, jnp.minimum(now.squared_norm, radius**2))
+
+    def close(self, work: Work, oracle: Oracle) -> "DescentState":
+        state = work.entered
+        v, *u = work.scaled.vectors
+        columns = state.w.size
+
+        def add_pending(j: Array, w: Array) -> Array:
             move = jnp.where(work.pending, at(work.moves, j), 0)
-            return problem.rows.fetch(at(work.rows, j))[0].add((move,), (w,))[0]
+            (row,) = self.rows.fetch(at(work.rows, j))
+            return row.add((move,), (w,))[0]
 
-        w = lax.fori_loop(0, len(work.rows), add, work.scaled.scale * v)
-        w = problem.domain.project(w) if self.plain.project else w
-        return self.plain.close((state._replace(w=w), deviations), problem, t)
+        w = lax.fori_loop(0, len(work.rows), add_pending, work.scaled.scale * v)[:columns]
+        if self.method.project:
+            w = oracle.problem.domain.project(w)
+        deviations = None
+        if state.mean:
+            deviations = u[0][:columns] + (work.mass * v[:columns] - work.weight * state.mean.value)
+        return self.method.blocks().close((state._replace(w=w), deviations), oracle)
 
 
 def _added(
-    now: Scaled, row: Any, product: Array, square: Array, move: Array, mass: Array
+    now: Scaled, row: Row, product: Array, square: Array, move: Array, mass: Array
 ) -> Scaled:
     """w + move * row, where `product` is <v, row>."""
-    sizes = move / now.scale, -mass * move / now.scale
+    along_v = jnp.where(move == 0, 0, move / now.scale)
+    sizes = (along_v, -mass * along_v)[: len(now.vectors)]
+    if target().in_lanes:  # Otherwise XLA computes them again for each entry of the row.
+        sizes = lax.optimization_barrier(sizes)
     squared_norm = now.squared_norm + move * (2 * now.scale * product + move * square)
-    return Scaled(row.add(sizes[: len(now.vectors)], now.vectors), now.scale, squared_norm)
-
-
-def _projected(now: Scaled, radius: Array) -> Scaled:
-    pull = jnp.where(now.squared_norm > radius**2, radius / jnp.sqrt(now.squared_norm), 1)
-    return Scaled(now.vectors, now.scale * pull, jnp.minimum(now.squared_norm, radius**2))
+    return Scaled(row.add(sizes, now.vectors), now.scale, squared_norm)

@@ -1,21 +1,59 @@
 """Step sizes as functions of the step's number t = 1, 2, ..."""
 
+import abc
 import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxconvex.core import arguments
+from jaxconvex.core.compiling import compiled
+from jaxconvex.core.precision import as_written
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.problems.problem import Problem
 
-__all__ = ["Schedule", "inverse_smoothness", "power", "strongly_convex", "theory"]
+__all__ = [
+    "Schedule",
+    "inverse_risk_smoothness",
+    "inverse_smoothness",
+    "linear_decay",
+    "power",
+    "silver",
+    "strongly_convex",
+    "theory",
+]
+
+SILVER_RATIO = 1 + math.sqrt(2)
+
+_BLOCK = 2**14
+
+
+class MissingConstant(ValueError):
+    """A step size needs a constant that the problem does not have."""
 
 
 class Schedule(Struct):
-    """A step size for each t."""
+    """A step size for each t.
+
+    A subclass gives `__call__`, or a `bind` that returns a schedule which has it.
+
+    >>> class Halving(jc.schedules.Schedule):
+    ...     def __call__(self, t):
+    ...         return 0.5**t
+    >>> float(jc.minimize(jnp.sum, 0.0, jc.gd(Halving(), output="last"), steps=2).w)
+    -0.75
+    """
+
+    _hooks = ("__call__",)
+
+    def __init_subclass__(cls) -> None:
+        if cls.__call__ is Schedule.__call__ and cls.bind is not Schedule.bind:
+            cls.__call__ = _unbound  # type: ignore[method-assign]
+        super().__init_subclass__()
 
     def check(self, problem: Problem) -> None:
         """Raise if the problem lacks a constant that the schedule needs."""
@@ -24,18 +62,73 @@ class Schedule(Struct):
         """A schedule that can be called, with the problem's constants filled in."""
         return self
 
+    @abc.abstractmethod
     def __call__(self, t: Array) -> Any:
-        raise NotImplementedError
+        """The size of step t."""
+
+    @property
+    def _has_own_code(self) -> bool:
+        return self._is_own
+
+    @property
+    def _is_constant(self) -> bool:
+        return False
+
+    @property
+    def _needs_horizon(self) -> bool:
+        """Whether it must know the length of the run."""
+        return False
+
+    @property
+    def _length(self) -> float:
+        """The most steps that it has sizes for."""
+        return math.inf
+
+    def _sum(self, steps: Array) -> Array:
+        """At least the sum of a bound schedule's first sizes, in constant memory."""
+
+        def add_block(k: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+            t = k * _BLOCK + jnp.arange(1, _BLOCK + 1, dtype=jnp.int32)
+            sizes = jax.vmap(lambda t: jnp.asarray(self(t), float))(t)
+            value, dropped = so_far
+            change = jnp.sum(jnp.where((t > 0) & (t <= steps), sizes, 0)) + dropped
+            return value + change, change - (value + change - value)
+
+        blocks = (steps - 1) // _BLOCK + 1
+        return lax.fori_loop(0, blocks, add_block, (jnp.zeros(()), jnp.zeros(())))[0] * (1 + 1e-5)
+
+
+def _unbound(self: Schedule, t: Array) -> Any:
+    raise TypeError(f"{self!r} depends on the problem: call its bind(problem, steps) first")
+
+
+@compiled
+def first_size(schedule: Schedule, problem: Problem, steps: int) -> Array:
+    """The size of the first step of a run of this length."""
+    return jnp.asarray(schedule.bind(problem, steps)(jnp.ones((), jnp.int32)))
+
+
+@compiled
+def total_size(schedule: Schedule, problem: Problem, steps: int) -> Array:
+    """At least the sum of the sizes of a run of this length."""
+    return schedule.bind(problem, steps)._sum(jnp.asarray(steps, jnp.int32))
 
 
 class Constant(Schedule):
     size: Any
+    _is_constant = True
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
         return Constant(_or_nan(self.size))
 
     def __call__(self, t: Array) -> Any:
         return self.size
+
+    def _sum(self, steps: Array) -> Array:
+        return self.size * steps.astype(float)
+
+    def __repr__(self) -> str:
+        return f"{self.size:g}" if isinstance(self.size, float) else repr(self.size)
 
 
 class Power(Schedule):
@@ -49,80 +142,259 @@ class Power(Schedule):
     def __call__(self, t: Array) -> Any:
         return self.scale / (t.astype(float) + self.shift) ** self.exponent
 
+    def __repr__(self) -> str:
+        return f"power({self.scale}, exponent={self.exponent}, shift={self.shift})"
+
+
+class Table(Schedule):
+    sizes: Any
+
+    def __call__(self, t: Array) -> Any:
+        size = jnp.asarray(self.sizes).at[t - 1].get(mode="fill", fill_value=jnp.nan)
+        return jnp.where(size >= 0, size, jnp.nan)
+
+    @property
+    def _length(self) -> float:
+        return len(self.sizes)
+
+    def __repr__(self) -> str:
+        return f"<{np.size(self.sizes)} step sizes>"
+
 
 class FromOptax(Schedule):
     rule: Callable[[Array], Any] = static()
+    _has_own_code = True
 
     def __call__(self, t: Array) -> Any:
-        size = self.rule(t - 1)
+        size = as_written(self.rule)(t - 1)
         return jnp.where(size >= 0, size, jnp.nan)
 
+    def __repr__(self) -> str:
+        return f"<{getattr(self.rule, '__qualname__', 'schedule').partition('.')[0]}>"
 
-class Theory(Schedule):
+
+class _ByDistanceAndSlope(Schedule):
+    """A schedule in units of B / rho, for a run whose length is known."""
+
     horizon: Any
 
     def check(self, problem: Problem) -> None:
-        _need(problem.radius, "a bounded domain")
-        _need(problem.lipschitz, "a finite Lipschitz constant (lipschitz=)")
+        need(problem.distance, "a bounded domain or a minimiser=")
+        need(problem.lipschitz, "a finite Lipschitz constant (lipschitz=)")
+
+    @property
+    def _needs_horizon(self) -> bool:
+        return self.horizon is None
+
+    def _unit_and_length(self, problem: Problem, horizon: Any) -> tuple[Array, Array]:
+        distance, slope = problem.distance, problem.lipschitz
+        # With B = 0 or rho = 0 there is nowhere to go, and any step will do.
+        unit = jnp.where((distance == 0) | (slope == 0), 1, _or_nan(distance / slope))
+        return unit, jnp.asarray(horizon if self.horizon is None else self.horizon, float)
+
+
+class Theory(_ByDistanceAndSlope):
+    _is_constant = True
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
-        horizon = horizon if self.horizon is None else self.horizon
-        size = problem.radius / (problem.lipschitz * jnp.sqrt(horizon * 1.0))
-        # With B = 0 or rho = 0 there is nowhere to go, and any step will do.
-        return Constant(jnp.where(problem.radius * problem.lipschitz == 0, 1, _or_nan(size)))
+        unit, length = self._unit_and_length(problem, horizon)
+        return Constant(unit / jnp.sqrt(length))
+
+    def __repr__(self) -> str:
+        return f"theory({self.horizon or ''})"
+
+
+class LinearDecay(_ByDistanceAndSlope):
+    def bind(self, problem: Problem, horizon: Any) -> Schedule:
+        unit, length = self._unit_and_length(problem, horizon)
+        return Ramp(slope=unit / (length + 1) ** 1.5, end=length + 1)
+
+    @property
+    def _length(self) -> float:
+        return self.horizon or math.inf
+
+    def __repr__(self) -> str:
+        return f"linear_decay({self.horizon or ''})"
+
+
+class Ramp(Schedule):
+    slope: Array
+    end: Array
+
+    def __call__(self, t: Array) -> Any:
+        return self.slope * jnp.maximum(self.end - t, 0)
 
 
 class InverseSmoothness(Schedule):
     fraction: Any
+    _is_constant = True
 
     def check(self, problem: Problem) -> None:
-        _need(problem.smoothness, "a finite, positive smoothness (smoothness=)", zero=False)
+        need(problem.smoothness, "a finite, positive smoothness (smoothness=)", zero=False)
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
-        return Constant(_or_nan(self.fraction / problem.smoothness))
+        return Constant(_or_nan(self.fraction / jnp.asarray(problem.smoothness)))
+
+    def __repr__(self) -> str:
+        return f"inverse_smoothness({self.fraction})"
+
+
+class InverseRiskSmoothness(InverseSmoothness):
+    def check(self, problem: Problem) -> None:
+        need(problem.risk_smoothness, "a finite, positive smoothness (smoothness=)", zero=False)
+
+    def bind(self, problem: Problem, horizon: Any) -> Schedule:
+        return Constant(_or_nan(self.fraction / jnp.asarray(problem.risk_smoothness)))
+
+    def __repr__(self) -> str:
+        return f"inverse_risk_smoothness({self.fraction})"
+
+
+class Silver(Schedule):
+    unit: Schedule
+
+    def check(self, problem: Problem) -> None:
+        self.unit.check(problem)
+
+    def bind(self, problem: Problem, horizon: Any) -> Schedule:
+        return Silver(self.unit.bind(problem, horizon))
+
+    def __call__(self, t: Array) -> Any:
+        trailing_zeros = lax.population_count((t & -t) - 1)
+        return self.unit(t) * (1 + SILVER_RATIO ** (trailing_zeros.astype(float) - 1))
+
+    def __repr__(self) -> str:
+        return f"silver({self.unit!r})"
 
 
 class StronglyConvex(Schedule):
     def check(self, problem: Problem) -> None:
-        _need(problem.strong_convexity, "strong convexity (l2= or strong_convexity=)", zero=False)
+        need(problem.strong_convexity, "strong convexity (l2= or strong_convexity=)", zero=False)
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
-        return Power(_or_nan(2 / problem.strong_convexity), 1.0, 1.0)
+        return Power(_or_nan(2 / jnp.asarray(problem.strong_convexity)), 1.0, 1.0)
+
+    def __repr__(self) -> str:
+        return "strongly_convex()"
 
 
 def theory(horizon: int | None = None) -> Schedule:
-    """B / (rho sqrt T). T is the length of the run's first call, unless `horizon` gives it."""
+    """B / (rho sqrt T), the default step of `gd` and `sgd`.
+
+    Args:
+        horizon: T. By default it is the length of the run's first call.
+
+    >>> problem = jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0))
+    >>> float(jc.schedules.theory().bind(problem, 16)(1))
+    0.5
+    """
     return Theory(None if horizon is None else arguments.count("horizon", horizon))
 
 
+def linear_decay(horizon: int | None = None) -> Schedule:
+    """B (T + 1 - t) / (rho (T + 1)^1.5), with which the last iterate is as good as a mean.
+
+    Args:
+        horizon: T. By default it is the length of the run's first call. Later steps are 0.
+
+    >>> problem = jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(8.0))
+    >>> float(jc.schedules.linear_decay().bind(problem, 3)(1))
+    3.0
+    """
+    return LinearDecay(None if horizon is None else arguments.count("horizon", horizon))
+
+
 def inverse_smoothness(fraction: Any = 1.0) -> Schedule:
-    """fraction / beta."""
+    """fraction / beta, where beta is the smoothness of each row's loss.
+
+    Args:
+        fraction: A positive number.
+
+    >>> float(jc.schedules.inverse_smoothness().bind(jc.Problem(jnp.square, None, 0.0), 1)(1))
+    0.5
+    """
     return InverseSmoothness(arguments.positive("fraction", fraction))
 
 
+def inverse_risk_smoothness(fraction: Any = 1.0) -> Schedule:
+    """fraction / L, where L is the smoothness of the risk. It is the step for full gradients.
+
+    Args:
+        fraction: A positive number.
+
+    >>> problem = jc.linear_problem(jc.losses.squared, np.eye(4), np.ones(4))
+    >>> round(float(jc.schedules.inverse_risk_smoothness().bind(problem, 1)(1)), 3)
+    2.0
+    """
+    return InverseRiskSmoothness(arguments.positive("fraction", fraction))
+
+
+def silver(unit: Any = None) -> Schedule:
+    """The silver steps (1 + s^(v - 1)) / L, where s = 1 + sqrt 2 and t is an odd multiple of 2^v.
+
+    Args:
+        unit: A number in place of 1 / L, the inverse of the risk's smoothness.
+
+    >>> [round(float(jc.schedules.silver(1.0)(jnp.array(t))), 3) for t in (1, 2, 3, 4)]
+    [1.414, 2.0, 1.414, 3.414]
+    """
+    if unit is None:
+        return Silver(inverse_risk_smoothness())
+    return Silver(Constant(arguments.positive("unit", unit)))
+
+
 def strongly_convex() -> Schedule:
-    """2 / (mu (t + 1))."""
+    """2 / (mu (t + 1)), where mu is the strong convexity of each row's loss.
+
+    >>> problem = jc.Problem(jnp.square, None, 0.0, strong_convexity=2.0)
+    >>> float(jc.schedules.strongly_convex().bind(problem, 9)(jnp.array(3)))
+    0.25
+    """
     return StronglyConvex()
 
 
 def power(scale: Any, exponent: Any = 0.5, shift: Any = 0.0) -> Schedule:
     """scale / (t + shift)^exponent.
 
-    >>> float(power(1.0)(jnp.array(4)))
+    Args:
+        scale: A positive number.
+        exponent: At least 0.
+        shift: At least 0.
+
+    >>> float(jc.schedules.power(1.0)(jnp.array(4)))
     0.5
     """
     return Power(
-        arguments.positive("scale", scale),
-        arguments.positive("exponent", exponent, or_zero=True),
-        arguments.positive("shift", shift, or_zero=True),
+        scale=arguments.positive("scale", scale),
+        exponent=arguments.positive("exponent", exponent, or_zero=True),
+        shift=arguments.positive("shift", shift, or_zero=True),
     )
 
 
-def as_schedule(step: Any) -> Schedule:
-    """A number, one of these schedules, or an optax schedule, which counts from 0."""
+def as_schedule(step: Any, default: Schedule) -> Schedule:
+    """A number, an array, one of these schedules, or an optax schedule, which counts from 0."""
+    if step is None:
+        return default
     if isinstance(step, Schedule):
         return step
-    return FromOptax(step) if callable(step) else Constant(arguments.positive("step size", step))
+    if callable(step):
+        return FromOptax(step)
+    if not (isinstance(step, list | tuple | np.ndarray | jax.Array) and np.ndim(step)):
+        return Constant(arguments.positive("step size", step))
+    sizes = arguments.parameter("the step sizes", list(step) if isinstance(step, tuple) else step)
+    if np.ndim(sizes) != 1 or not len(sizes):
+        raise ValueError(f"step sizes must be a list of numbers, got shape {np.shape(sizes)}")
+    if not arguments.is_traced(sizes) and np.min(sizes) < 0:
+        raise ValueError(f"step sizes must be at least 0, got {np.min(sizes):g}")
+    return Table(sizes)
+
+
+def need(constant: Any, what: str, *, zero: bool = True) -> None:
+    """Refuse a constant that is infinite, or that is 0 where that will not do."""
+    if not arguments.is_traced(constant) and not (math.isfinite(constant) and (zero or constant)):
+        raise MissingConstant(
+            f"the theory's step size needs {what}; supply that, or give a step size"
+        )
 
 
 def _or_nan(size: Any) -> Any:
@@ -130,8 +402,3 @@ def _or_nan(size: Any) -> Any:
     if isinstance(size, float):
         return size
     return jnp.where((size > 0) & (size < jnp.inf), size, jnp.nan)
-
-
-def _need(constant: Any, what: str, *, zero: bool = True) -> None:
-    if not arguments.is_traced(constant) and not (math.isfinite(constant) and (zero or constant)):
-        raise ValueError(f"the theory's step size needs {what}; supply that, or give a step size")

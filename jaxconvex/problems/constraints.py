@@ -1,5 +1,6 @@
 """Constraints in the one form that the ellipsoid needs: at a point, a cut."""
 
+import abc
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,8 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxconvex.analysis import safe
+from jaxconvex.core.arguments import takes
 from jaxconvex.core.struct import Struct, static
-from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.core.traced import Traced, trace
+from jaxconvex.core.trees import PyTree, flat
 from jaxconvex.maths.kinks import maximum
 from jaxconvex.maths.sets import ConvexSet
 
@@ -26,11 +29,33 @@ class Cut(NamedTuple):
 class Constraint(Struct):
     """A convex set that is known through its cuts."""
 
+    @abc.abstractmethod
     def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
-        raise NotImplementedError
+        """Whether `w` is a member, and if not, a halfspace that holds the set."""
+
+    def traced_at(self, w: PyTree, args: tuple[Any, ...]) -> "Constraint":
+        """The same constraint, with any function of the user's fixed as it is now."""
+        return self
+
+    @property
+    def regions(self) -> list[ConvexSet]:
+        """The sets, with projections, that are known to hold this one."""
+        return []
 
 
-class Inequality(Constraint):
+class _TracedCuts(Constraint):
+    cuts: Traced
+
+    def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
+        return self.cuts(w, args)
+
+
+class _OfFunction(Constraint):
+    def traced_at(self, w: PyTree, args: tuple[Any, ...]) -> Constraint:
+        return _TracedCuts(trace(self.cut, w, args))
+
+
+class Inequality(_OfFunction):
     """{w : f(w) <= 0} for a convex f, or for every entry of it."""
 
     f: Callable[..., Any] = static()
@@ -58,21 +83,34 @@ class Member(Constraint):
         depth, normal = jax.value_and_grad(self.region._violation)(flat(w))
         return Cut(depth <= 0, normal, depth)
 
+    @property
+    def regions(self) -> list[ConvexSet]:
+        return [self.region]
 
-class SeparationOracle(Constraint):
-    """A set given by `oracle(w) -> (inside, v)` or `(inside, v, depth)`.
 
-    At a w outside the set, v is shaped like w and points towards the set: every member u has
-    <u - w, v> > 0, and at least `depth` if that is given.
+class SeparationOracle(_OfFunction):
+    """A constraint for the ellipsoid method, given by a function that separates.
+
+    Args:
+        oracle: `oracle(w) -> (inside, v)` or `(inside, v, depth)`. At a w outside the set, v is
+            shaped like w and points towards the set: every member u has <u - w, v> > 0, and at
+            least `depth` if that is given.
+
+    >>> right_half = jc.SeparationOracle(lambda w: (w[0] >= 1, jnp.array([1.0, 0.0])))
+    >>> bool(jc.find_point(right_half, jnp.zeros(2), jc.ellipsoid(10.0)).w[0] >= 1)
+    True
     """
 
     oracle: Callable[..., Any] = static()
 
     def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
-        answer, x = call(self.oracle, w, args), ravel(w)[0]
+        answer = call(self.oracle, w, args)
+        x = flat(w)
         if not isinstance(answer, tuple) or len(answer) not in (2, 3):
             raise TypeError("a separation oracle must return (inside, v) or (inside, v, depth)")
-        inside, v, depth = jnp.asarray(answer[0]), flat(answer[1]), (*answer, 0.0)[2]
+        inside = jnp.asarray(answer[0])
+        v = flat(answer[1])
+        depth = answer[2] if len(answer) == 3 else 0.0
         if inside.shape or inside.dtype != bool or v.shape != x.shape:
             raise TypeError(
                 f"a separation oracle must return one boolean and {x.size} entries of v, got "
@@ -94,20 +132,6 @@ def as_constraints(given: Any) -> tuple[Constraint, ...]:
     if callable(given):
         return (Inequality(given),)
     raise TypeError(f"a constraint must be a function, a set or a SeparationOracle, got {given!r}")
-
-
-def regions(constraints: tuple[Constraint, ...]) -> list[ConvexSet]:
-    """Those that are sets of the library."""
-    return [one.region for one in constraints if isinstance(one, Member)]
-
-
-def takes(f: Callable[..., Any], count: int) -> bool:
-    """Whether `f` can be called with this many positional arguments."""
-    try:
-        inspect.signature(f).bind(*range(count))
-    except TypeError:
-        return False
-    return True
 
 
 def call(f: Callable[..., Any], w: PyTree, args: tuple[Any, ...]) -> Any:

@@ -7,18 +7,26 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxconvex.core import arguments
+from jaxconvex.core.control import standard_modes
 from jaxconvex.maths.kinks import direction
 
 __all__ = ["noisy", "separable"]
 
 
+@standard_modes()
 def separable(key: Array, n: int, d: int, margin: Any) -> tuple[Array, Array]:
     """n unit rows in d dimensions and labels -1 and +1, whose sample margin is `margin`.
 
     Some unit vector u has y <u, x> >= margin on every row. None does better, because for two of
     the rows the mean of y x is margin * u.
 
-    >>> x, y = separable(jax.random.key(0), 100, 5, 0.1)
+    Args:
+        key: For the rows.
+        n: At least 2.
+        d: At least 2.
+        margin: Above 0, and at most 1.
+
+    >>> x, y = jc.datasets.separable(jax.random.key(0), 100, 5, 0.1)
     >>> x.shape, sorted(set(y.tolist()))
     ((100, 5), [-1.0, 1.0])
     """
@@ -28,10 +36,21 @@ def separable(key: Array, n: int, d: int, margin: Any) -> tuple[Array, Array]:
     return _separable(key, n, d, _at_most_one("margin", arguments.positive("margin", margin)))
 
 
+@standard_modes()
 def noisy(key: Array, n: int, d: int, flip: Any) -> tuple[Array, Array]:
     """n uniform unit rows, labelled by a hyperplane, each label flipped with probability `flip`.
 
     The rows and the hyperplane depend only on the key, so `flip=0` gives the clean labels.
+
+    Args:
+        key: For the rows, the hyperplane and the flips.
+        n: The number of rows.
+        d: The dimension.
+        flip: A probability.
+
+    >>> x, y = jc.datasets.noisy(jax.random.key(0), 100, 5, 0.1)
+    >>> x.shape, y.shape
+    ((100, 5), (100,))
     """
     n, d = arguments.count("n", n), arguments.count("d", d)
     return _noisy(key, n, d, _at_most_one("flip", arguments.positive("flip", flip, or_zero=True)))

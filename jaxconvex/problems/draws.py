@@ -2,14 +2,28 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxconvex.core import arguments
+from jaxconvex.core.trees import PyTree
 
 ORDERS = ("independent", "shuffled", "cyclic")
+
+FOR_RISK, FOR_METHOD = 2**32 - 1, 2**32 - 2
+"""Numbers that no step has. Folded into a run's key, they give streams apart from its rows'."""
+
+
+class Drawn(NamedTuple):
+    """A step's batch: row indices, or a sampler's values. `scale` weights rows taken in turn."""
+
+    items: PyTree
+    scale: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,12 +37,18 @@ class Sampling:
         arguments.choice("order", self.order, ORDERS)
         object.__setattr__(self, "batch", arguments.count("batch", self.batch))
 
+    def options(self) -> dict[str, int | str]:
+        """The keywords that ask for it, where they are not the defaults."""
+        given = dataclasses.asdict(self).items()
+        return {name: value for name, value in given if value != getattr(Sampling, name)}
+
     def indices(self, key: Array, t: Array, n: int, thresholds: Array | None = None) -> Array:
         """The rows, of shape (len(t), batch), for the steps `t`, which count from 0.
 
         `thresholds` are the cumulative probabilities of all rows but the last, times 2**32.
         """
-        t, slot = t.astype(jnp.uint32)[:, None], jnp.arange(self.batch, dtype=jnp.uint32)
+        t = t.astype(jnp.uint32)[:, None]
+        slot = jnp.arange(self.batch, dtype=jnp.uint32)
         if self.order == "independent":
             high, low = _threefry(_words(key), t, slot)
             if thresholds is not None:
@@ -38,10 +58,33 @@ class Sampling:
             raise ValueError(f"batches of {self.batch} are too large for passes over {n} rows")
         # t * batch + slot = lap * n + place, in pieces that cannot overflow.
         rest = t % n * self.batch + slot
-        lap, place = t // n * self.batch + rest // n, rest % n
+        lap = t // n * self.batch + rest // n
+        place = rest % n
         if self.order == "shuffled":
             place = _permute(_threefry(_words(key), lap, jnp.uint32(0)), place, n)
         return place.astype(jnp.int32)
+
+
+def distribution(weights: ArrayLike | None, n: int) -> tuple[Array | None, Array | None]:
+    """Probabilities, and their running sums as 32-bit integers, which float32 would blur."""
+    if weights is None:
+        return None, None
+    if np.shape(weights) != (n,) or not n:
+        raise ValueError(f"weights must have one entry for each of {n} rows: {np.shape(weights)}")
+    if arguments.is_traced(weights):
+        weights = jnp.asarray(weights)
+        traced = jnp.where(weights >= 0, weights, jnp.nan) / jnp.sum(weights)
+        sums = jnp.cumsum(lax.stop_gradient(traced))[:-1] * 2.0**32
+        return traced, sums.astype(jnp.uint32)
+    given = np.asarray(weights, float)
+    arguments.finite("weights", given)
+    if given.min() < 0 or not given.any():
+        raise ValueError("weights must be non-negative and not all zero")
+    chances = given / given.sum()
+    last = np.flatnonzero(chances)[-1]
+    ends = np.full(n - 1, 2**32 - 1, np.uint32)
+    ends[:last] = np.minimum(np.cumsum(chances)[:last] * 2.0**32, 2**32 - 1)
+    return arguments.arrays("weights", chances), arguments.owned(ends)
 
 
 def _words(key: Array) -> Array:
@@ -68,7 +111,8 @@ def _below(high: Array, low: Array, n: int) -> Array:
 
 def _high_product(a: Array, n: int) -> Array:
     """The upper half of a 32-bit product, without the 64-bit type that JAX may have turned off."""
-    a1, a0, n1, n0 = a >> 16, a & 0xFFFF, n >> 16, n & 0xFFFF
+    a1, a0 = a >> 16, a & 0xFFFF
+    n1, n0 = n >> 16, n & 0xFFFF
     cross = a1 * n0 + (a0 * n0 >> 16)
     return a1 * n1 + (cross >> 16) + (a0 * n1 + (cross & 0xFFFF) >> 16)
 

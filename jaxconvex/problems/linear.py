@@ -7,168 +7,257 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxconvex import analysis
 from jaxconvex.core import arguments
-from jaxconvex.core.struct import static
+from jaxconvex.core.compiling import compiled
+from jaxconvex.core.control import at, take
+from jaxconvex.core.precision import as_written
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.traced import Traced, trace
 from jaxconvex.core.trees import PyTree, total
-from jaxconvex.maths import sets
-from jaxconvex.maths.penalties import Penalty
-from jaxconvex.problems.losses import Loss
-from jaxconvex.problems.problem import Drawn, Evidence, Problem, over_batch
-from jaxconvex.problems.rows import DenseRows, Rows, as_rows, at, take
+from jaxconvex.maths.kinks import l2_norm
+from jaxconvex.maths.sets import ConvexSet
+from jaxconvex.problems import losses
+from jaxconvex.problems.constants import Evidence, LossConstants
+from jaxconvex.problems.draws import Drawn
+from jaxconvex.problems.rows import DenseRows, Rows, as_rows
+from jaxconvex.problems.sources import Finite
 
 
-class LinearProblem(Problem):
-    """The loss link(<w, x>, y) + l2 / 2 * norm(w)^2. Build one with `linear_problem`."""
+class Link(Struct):
+    """A `Loss` inside a problem. A user's formula is fixed as it was when that was built."""
 
-    link: Loss = static()
-    intercept: bool = static()
+    loss: losses.Loss = static()
+    own: Traced | None
+
+    @classmethod
+    def of(cls, loss: losses.Loss, dtype: Any) -> Self:
+        number = jax.ShapeDtypeStruct((), dtype)
+        return cls(loss, None if loss._proved else trace(loss.formula, number, number))
+
+    def __call__(self, score: Array, y: Array) -> Array:
+        if self.own is None:
+            return self.loss.formula(score, y)
+        return jnp.vectorize(self.own)(score, y)
+
+    def slope(self, score: Array, y: Array) -> Array:
+        """The subgradient in the score, elementwise."""
+        formula = self.loss.formula if self.own is None else analysis.safe(self.__call__)
+        return jax.grad(lambda score: jnp.sum(formula(score, y)))(score)
+
+    def kink(self, y: Array) -> Array:
+        """The score at which a loss of two lines is 0."""
+        assert self.loss.kink is not None
+        return as_written(self.loss.kink)(y)
+
+
+class Linear(Finite):
+    """The losses link(<w, x>, y) + l2 / 2 * norm(w)^2. `data` is (rows, y); `l2` may be None."""
+
+    link: Link
     l2: Any
-    squares: Array
+    intercept: bool = static()
+
+    @classmethod
+    def of(cls, loss: losses.Loss, x: Any, y: Any, *, intercept: bool, l2: Any) -> Self:
+        rows, y = _checked(loss, x, y, intercept)
+        l2 = arguments.positive("l2", l2, or_zero=True)
+        return cls(
+            data=(rows, y),
+            weights=None,
+            thresholds=None,
+            link=Link.of(loss, y.dtype),
+            l2=l2 if arguments.is_traced(l2) or l2 else None,
+            intercept=bool(intercept),
+        )
+
+    @property
+    def linear(self) -> Self:
+        return self
+
+    @property
+    def loss(self) -> losses.Loss:
+        return self.link.loss
 
     @property
     def rows(self) -> Rows:
         return self.data[0]
 
     @property
-    def x(self) -> Any:
-        """The features, with the intercept's column: an array, unless they are sparse."""
-        return self.rows.values if isinstance(self.rows, DenseRows) else self.rows
-
-    @property
     def y(self) -> Array:
         return self.data[1]
 
-    def _derive(self) -> None:
-        link = self.link
-        stated = dict(
-            convex=link.convex,
-            lipschitz=link.lipschitz < np.inf,
-            smoothness=link.smoothness < np.inf,
-            loss_range=True,
-        )
-        declared = frozenset(name for name in stated if stated[name] and not link._proved)
-        obstacle = None if link.convex else f"the {link.name} loss is not convex"
-        self._set(evidence=Evidence(link.convex and link._proved, declared, obstacle))
-        self._set(**_constants(link, self.rows, self.y, self.domain, self.l2))
+    @property
+    def ridge(self) -> Any:
+        """`l2` as a number."""
+        return 0.0 if self.l2 is None else self.l2
 
-    def _with_rows(self, data: Any) -> Self:
-        x, y = data
-        rows, y = _checked(self.link, x, y, self.intercept)
-        if rows.shape[1] != self.w0.size:
-            sizes = rows.shape[1] - self.intercept, self.w0.size - self.intercept
-            raise ValueError("x has {} features, but the problem has {}".format(*sizes))
-        rows, y = _cast((rows, y), self.w0.dtype)
-        return self._replace(data=(rows, y), squares=_squares(rows), weights=None, thresholds=None)
+    def describe(self) -> str:
+        kind = "sparse " * self.rows.is_sparse + "row" + "s" * (self.size > 1)
+        extras = ", an intercept" * self.intercept + f", l2={self.l2}" * (self.l2 is not None)
+        return f"linear {self.loss.name} loss on {self.size:,} {kind}{extras}"
 
-    def _ridge(self, w: Array) -> Any:
-        return 0.0 if self.l2 is None else self.l2 / 2 * jnp.sum(w * w)
+    def risk_entries(self, d: int) -> int:
+        return max(self.rows.values.size, d) if self.rows.is_sparse else max(self.size, d)
+
+    def _penalised(self, values: Array, w: Array) -> Array:
+        return values if self.l2 is None else values + self.l2 / 2 * jnp.sum(w * w)
 
     def pointwise(self, w: Array, z: PyTree) -> Array:
-        return self.link.formula(total(z[0] * w), z[1]) + self._ridge(w)
+        x, y = z
+        return self._penalised(self.link(total(x * w), y), w)
 
     def example(self, item: Array) -> PyTree:
-        if isinstance(self.rows, DenseRows):
-            return take((self.x, self.y), item)
-        return self.rows.dense(item), at(self.y, item)
-
-    def mean_loss(self, w: Array, drawn: Drawn | None = None) -> Array:
-        if jnp.shape(w) != self.w0.shape:
-            raise ValueError(f"w must have shape {self.w0.shape}, got {jnp.shape(w)}")
-        if drawn is not None:
-            return self.value_and_grad(w, drawn)[0]
-        return self.average(self.link.formula(self.rows @ w, self.y)) + self._ridge(w)
+        if self.rows.is_sparse:
+            return self.rows.dense(item), at(self.y, item)
+        return take((self.rows.values, self.y), item)
 
     def losses(self, w: Array) -> Array:
-        return self.link.formula(self.rows @ w, self.y) + self._ridge(w)
+        return self._penalised(self.link(self.rows @ w, self.y), w)
+
+    def mean_loss(self, w: Array, drawn: Drawn | None = None) -> Array:
+        if jnp.shape(w) != self.rows.shape[1:]:
+            raise ValueError(f"w must have shape {self.rows.shape[1:]}, got {jnp.shape(w)}")
+        if drawn is not None:
+            return self.value_and_grad(w, drawn)[0]
+        return self._penalised(self.average(self.link(self.rows @ w, self.y)), w)
 
     def value_and_grad(self, w: Array, drawn: Drawn | None = None) -> tuple[Array, Array]:
         if drawn is None:
-            rows, y = self.data
-            scores, share = rows @ w, 1 / self.size if self.weights is None else self.weights
+            value, grad = self._over_rows(w, self.rows, self.y, self.shares)
+        elif len(drawn.items) == 1 and not self.rows.is_sparse:
+            value, grad = self._at_one_row(w, drawn)
         else:
-            x, y = over_batch(self.example, drawn.items)
-            rows = DenseRows(x)
-            scores = total(x[0] * w)[None] if len(y) == 1 else rows @ w
-            share = (1 if drawn.scale is None else drawn.scale) / len(y)
-        slopes = (share * self.link.slope(scores, y)).astype(w.dtype)
-        grad = slopes[0] * x[0] if drawn and len(y) == 1 else rows.combine(slopes)
-        value = jnp.sum(share * self.link.formula(scores, y)) + self._ridge(w)
-        return value, grad if self.l2 is None else grad + self.l2 * w
+            x, y = self.over(self.example, drawn.items)
+            shares = (1 if drawn.scale is None else drawn.scale) / len(y)
+            value, grad = self._over_rows(w, DenseRows(x), y, shares)
+        return self._penalised(value, w), grad if self.l2 is None else grad + self.l2 * w
+
+    def _over_rows(self, w: Array, rows: Rows, y: Array, shares: Any) -> tuple[Array, Array]:
+        scores = rows @ w
+        slopes = (shares * self.link.slope(scores, y)).astype(w.dtype)
+        return jnp.sum(shares * self.link(scores, y)), rows.combine(slopes)
+
+    def _at_one_row(self, w: Array, drawn: Drawn) -> tuple[Array, Array]:
+        row, y = self.rows.fetch(drawn.items[0], self.y)
+        share = 1 if drawn.scale is None else drawn.scale[0]
+        score = row.dot(w)
+        slope = (share * self.link.slope(score, y)).astype(w.dtype)
+        return share * self.link(score, y), slope * row.read(1)
+
+    def with_rows(self, data: Any, w0: PyTree) -> Self:
+        x, y = data
+        rows, y = _checked(self.loss, x, y, self.intercept)
+        if rows.shape[1] != w0.size:
+            given, wanted = rows.shape[1] - self.intercept, w0.size - self.intercept
+            raise ValueError(f"x has {given} features, but the problem has {wanted}")
+        return self._holding(rows, y, w0.dtype)
+
+    def subset(self, index: np.ndarray) -> Self:
+        rows = as_rows(self.rows.to_host()[index], intercept=False)  # They hold its column.
+        return self._holding(rows, arguments.owned(np.asarray(self.y)[index]), self.y.dtype)
+
+    def _holding(self, rows: Rows, y: Array, dtype: Any) -> Self:
+        data = rows._replace(values=rows.values.astype(dtype)), y.astype(dtype)
+        return self._replace(data=data, weights=None, thresholds=None)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        loss = self.loss
+        stated = {
+            "convex": loss.convex,
+            "lipschitz": loss.lipschitz < np.inf,
+            "smoothness": loss.smoothness < np.inf,
+            "loss_range": True,
+        }
+        evidence = Evidence(
+            convex=loss.convex and loss._proved,
+            declared=frozenset(name for name in stated if stated[name] and not loss._proved),
+            obstacle=None if loss.convex else f"the {loss.name} loss is not convex",
+        )
+        return self._closed_forms(domain)._replace(evidence=evidence)
+
+    @compiled
+    def _closed_forms(self, domain: ConvexSet) -> LossConstants:
+        norms, farthest = self._norms(), self._farthest(domain)
+        steepest, highest = self._extremes(norms * farthest)
+        pull = _times(self.ridge, farthest)
+        return LossConstants(
+            lipschitz=_times(steepest, norms).max() + pull,
+            smoothness=_times(self.loss.smoothness, norms**2).max() + self.ridge,
+            strong_convexity=self.ridge if self.loss.convex else 0.0,
+            loss_range=(0.0, highest + _times(pull, farthest) / 2),
+        )
+
+    def _norms(self) -> Array:
+        """The norm of each row, rounded up where its square underflows."""
+        tiny = jnp.finfo(self.y.dtype).tiny
+        underflow = self.rows.shape[1] * tiny * jnp.any(self.rows.values != 0)
+        return jnp.sqrt(self.rows.squares() + underflow)
+
+    def _farthest(self, domain: ConvexSet) -> Array:
+        return domain.farthest(jnp.zeros(self.rows.shape[1], self.y.dtype))
+
+    def _extremes(self, reach: Array) -> tuple[Array, Array]:
+        """Each row's steepest slope, and the highest loss, for scores no larger than `reach`.
+
+        A convex link has both at an end of the interval of scores.
+        """
+        ends = jnp.where(jnp.isnan(reach), 0, reach) * jnp.array([[-1], [1]], self.y.dtype)
+        values = self.link(ends, self.y)
+        known = jnp.isfinite(values).all() & jnp.isfinite(ends).all() & self.loss.convex
+        slopes = jnp.abs(self.link.slope(ends, self.y)).max(0)
+        steepest = jnp.where(known & (self.loss.lipschitz == np.inf), slopes, self.loss.lipschitz)
+        return steepest, jnp.where(known, values.max(), jnp.inf)
+
+    def rounding(self, w: Array) -> Array:
+        """About the rounding error of the mean loss at `w`, from that of its scores and sums."""
+        eps = jnp.finfo(w.dtype).eps
+        scores = self.rows @ w
+        drift = eps * (self._unsigned() @ jnp.abs(w) + jnp.abs(self.y))
+        values = self.link(scores, self.y)
+        changes = [jnp.abs(self.link(scores + sign * drift, self.y) - values) for sign in (-1, 1)]
+        summing = eps * self.size**0.5 * self._penalised(self.average(values), w)
+        return self.average(jnp.maximum(*changes)) + summing
+
+    def slope_rounding(self, w: Array) -> Array:
+        """The same for the norm of the gradient.
+
+        The slope at a rounded score is that of a true tangent, so only the sum of rows errs.
+        """
+        slopes = self.shares * jnp.abs(self.link.slope(self.rows @ w, self.y))
+        terms = self._unsigned().combine(slopes) + self.ridge * jnp.abs(w)
+        return jnp.finfo(w.dtype).eps * self.size**0.25 * l2_norm(terms)
+
+    def _unsigned(self) -> Rows:
+        return self.rows._replace(values=jnp.abs(self.rows.values))
+
+    @compiled
+    def largest_entry(self, domain: ConvexSet) -> Array:
+        """A bound on the absolute value of every entry of every loss's subgradients."""
+        farthest = self._farthest(domain)
+        steepest, _ = self._extremes(self._norms() * farthest)
+        return _times(steepest, self.rows.largest()).max() + _times(self.ridge, farthest)
+
+    @compiled
+    def risk_curvature(self) -> tuple[Array, Array]:
+        """Bounds on the strong convexity and on the smoothness of the mean loss."""
+        least, most = self.rows.spectrum(self.shares * jnp.ones_like(self.y))
+        flattest = 2.0 if self.loss is losses.squared else 0.0
+        ridge = self.ridge if self.loss.convex else 0.0
+        return flattest * least + ridge, _times(self.loss.smoothness, most) + self.ridge
 
 
-def linear_problem(
-    loss: Loss,
-    x: Any,
-    y: Any,
-    *,
-    domain: sets.ConvexSet | None = None,
-    intercept: bool = False,
-    l2: Any = 0.0,
-    penalty: Penalty | None = None,
-    weights: Any = None,
-    w0: Any = None,
-) -> LinearProblem:
-    """The problem of minimising the mean of loss(<w, x>, y) + l2 / 2 * norm(w)^2 + penalty(w).
-
-    `x` is an array or a SciPy sparse matrix, which stays sparse. An intercept is the last entry of
-    w: it belongs to a column of ones, so the domain, `l2` and the penalty all act on it.
-
-    >>> from jaxconvex.problems.losses import hinge
-    >>> problem = linear_problem(hinge, [[3.0, 4.0]], [1], domain=sets.Ball(2.0))
-    >>> float(problem.lipschitz), float(problem.radius)
-    (5.0, 2.0)
-    """
-    if not isinstance(loss, Loss):
-        raise TypeError(f"loss must be a jaxconvex.losses.Loss, got {loss!r}; or use Problem")
-    rows, y = _checked(loss, x, y, intercept)
-    dtype = rows.values.dtype
-    w0 = np.zeros(rows.shape[1], dtype) if w0 is None else arguments.arrays("w0", w0).astype(dtype)
-    if w0.shape != rows.shape[1:]:
-        raise ValueError(f"w0 must have shape {rows.shape[1:]}, got {w0.shape}")
-    l2 = arguments.positive("l2", l2, or_zero=True)
-    problem = object.__new__(LinearProblem)
-    problem._assemble(loss, (rows, y), w0, domain, penalty, weights)
-    problem._set(link=loss, intercept=bool(intercept), squares=_squares(rows))
-    problem._set(l2=l2 if arguments.is_traced(l2) or l2 else None)
-    problem._derive()
-    return problem
+def _times(a: Any, b: Any) -> Array:
+    """A product of bounds, in which zero times infinity is zero."""
+    return jnp.where((a == 0) | (b == 0), 0, a * b)
 
 
-def _checked(link: Loss, x: Any, y: Any, intercept: bool) -> tuple[Rows, Array]:
+def _checked(loss: losses.Loss, x: Any, y: Any, intercept: bool) -> tuple[Rows, Array]:
     rows = as_rows(x, intercept)
-    y = arguments.arrays("y", y if isinstance(y, jax.Array) else np.asarray(y))
+    y = arguments.arrays("y", y if isinstance(y, jax.Array) else np.asarray(y), floating=True)
     if y.shape != rows.shape[:1]:
         raise ValueError(f"y must have shape {rows.shape[:1]}, one for each row, got {y.shape}")
-    link.check_labels(y)
-    if link.margin and arguments.is_traced(y):
+    loss.check_labels(y)
+    if loss.margin and arguments.is_traced(y):
         y = jnp.where(jnp.abs(y) == 1, y, jnp.nan)
     return rows, y.astype(rows.values.dtype)
-
-
-def _cast(tree: PyTree, dtype: Any) -> PyTree:
-    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, tree)
-
-
-@jax.jit
-def _squares(rows: Rows) -> Array:
-    return rows.squares()
-
-
-@jax.jit(static_argnums=0)
-def _constants(link: Loss, rows: Rows, y: Array, domain: sets.ConvexSet, l2: Any) -> dict[str, Any]:
-    underflow = rows.shape[1] * jnp.finfo(y.dtype).tiny * jnp.any(rows.values != 0)
-    norms = jnp.sqrt(rows.squares() + underflow)
-    largest = domain.farthest(jnp.zeros(rows.shape[1], y.dtype))
-    # A convex link has its largest value and slope at an end of the interval of scores.
-    ends = jnp.where(norms == 0, 0, largest * norms) * jnp.array([[-1], [1]], y.dtype)
-    slopes, values = jnp.abs(link.slope(ends, y)).max(0), link.formula(ends, y)
-    known = jnp.isfinite(values).all() & jnp.isfinite(largest) & link.convex
-    slopes = jnp.where(known & (link.lipschitz == np.inf), slopes, link.lipschitz)
-    high = jnp.where(known, values.max(), jnp.inf)
-    l2, pull = (0.0, 0.0) if l2 is None else (l2, jnp.where(l2 == 0, 0, l2 * largest))
-    return dict(
-        lipschitz=jnp.where(norms == 0, 0, slopes * norms).max() + pull,
-        smoothness=jnp.where(norms == 0, 0, link.smoothness * norms**2).max() + l2,
-        strong_convexity=l2 if link.convex else 0.0,
-        loss_range=(0.0, high + jnp.where(pull == 0, 0, pull * largest / 2)),
-    )

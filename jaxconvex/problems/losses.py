@@ -14,6 +14,9 @@ from jax.typing import ArrayLike
 
 from jaxconvex.analysis import safe
 from jaxconvex.core import arguments
+from jaxconvex.core.control import standard_modes
+from jaxconvex.core.struct import documented
+from jaxconvex.core.trees import floating
 from jaxconvex.maths import kinks
 
 __all__ = [
@@ -35,7 +38,10 @@ __all__ = [
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """A non-negative function of (score, y) with its constants as a function of the score.
+    """A non-negative function of a score s and a label y, with its constants as a function of s.
+
+    Call it as `loss(score, y)`. The constants of a loss of your own count as declared, so `verify`
+    searches for a counterexample to each.
 
     Attributes:
         name: What reports call it.
@@ -46,6 +52,12 @@ class Loss:
         convex: Whether it is convex.
         kink: For a loss made of two lines that meet at height 0, a function from the label to the
             score where they meet.
+
+    >>> def formula(s, y):
+    ...     return jnp.maximum(y - s, (s - y) / 4)
+    >>> pinball = jc.losses.Loss("pinball", formula, lipschitz=1.0)
+    >>> float(pinball(3.0, 1.0))
+    0.5
     """
 
     name: str
@@ -56,6 +68,7 @@ class Loss:
     convex: bool = True
     kink: Callable[[Array], Array] | None = dataclasses.field(default=None, repr=False)
 
+    @standard_modes()
     def __call__(self, score: ArrayLike, y: ArrayLike) -> Array:
         shapes = np.shape(score), np.shape(y)
         if np.broadcast_shapes(*shapes) not in shapes:
@@ -63,8 +76,7 @@ class Loss:
                 f"scores of shape {shapes[0]} do not match labels of shape {shapes[1]}"
             )
         self.check_labels(y)
-        score = jnp.asarray(score, jnp.result_type(score, 0.0))
-        return self.formula(score, jnp.asarray(y))
+        return self.formula(floating(score), jnp.asarray(y))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The library's losses are pickled and copied by name, since their formulas cannot be."""
@@ -119,7 +131,14 @@ _HUBERS: set[Loss] = set()
 
 @functools.cache
 def huber_with(delta: float) -> Loss:
-    """The Huber loss of r = s - y: r^2 / 2 up to |r| = delta, then delta (|r| - delta / 2)."""
+    """The Huber loss of r = s - y: r^2 / 2 up to abs(r) = delta, then delta (abs(r) - delta / 2).
+
+    Args:
+        delta: Where the loss turns linear, and so its greatest slope. It is 1 for `huber`.
+
+    >>> float(jc.losses.huber_with(1.0)(3.0, 0.0))
+    2.5
+    """
     delta = arguments.positive("delta", delta)
 
     @jax.custom_jvp
@@ -130,51 +149,117 @@ def huber_with(delta: float) -> Loss:
     of_residual.defjvps(lambda dr, _, r: jnp.clip(r, -delta, delta) * dr)
     loss = Loss("huber", lambda s, y: of_residual(s - y), lipschitz=delta, smoothness=1.0)
     _HUBERS.add(loss)
-    return loss
+    return documented(loss, huber_with.__doc__)
+
+
+def _loss(**constants: Any) -> Callable[[Callable[[Array, Array], Array]], Loss]:
+    """Turns a formula into a `Loss` with the same name and docstring."""
+    return lambda formula: documented(Loss(formula.__name__, formula, **constants), formula.__doc__)
 
 
 _LN2 = math.log(2)
 
-zero_one = Loss(
-    "zero_one",
-    lambda s, y: jnp.where(jnp.isnan(s), s, (y * s <= 0).astype(s.dtype)),
-    margin=True,
-    convex=False,
-)
-"""1 if y s <= 0, else 0: a score of 0 is a mistake."""
 
-hinge = Loss("hinge", lambda s, y: kinks.positive_part(1 - y * s), True, 1.0, kink=jnp.asarray)
-"""max(0, 1 - y s)."""
+@_loss(margin=True, convex=False)
+def zero_one(s: Array, y: Array) -> Array:
+    """1 if y s <= 0, else 0: a score of 0 is a mistake. It is not convex.
 
-squared_hinge = Loss(
-    "squared_hinge", lambda s, y: kinks.positive_part(1 - y * s) ** 2, True, smoothness=2.0
-)
-"""max(0, 1 - y s)^2."""
+    >>> float(jc.losses.zero_one(0.0, 1))
+    1.0
+    """
+    return jnp.where(jnp.isnan(s), s, (y * s <= 0).astype(s.dtype))
 
-perceptron = Loss(
-    "perceptron", lambda s, y: kinks.positive_part(-y * s), True, 1.0, kink=jnp.zeros_like
-)
-"""max(0, -y s), with slope -y at 0."""
 
-logistic = Loss("logistic", lambda s, y: _softplus(-y * s), True, 1.0, 0.25)
-"""ln(1 + exp(-y s)). It dips below the zero-one loss; `logistic2` does not."""
+@_loss(margin=True, lipschitz=1.0, kink=jnp.asarray)
+def hinge(s: Array, y: Array) -> Array:
+    """max(0, 1 - y s), the loss of a support vector machine.
 
-logistic2 = Loss("logistic2", lambda s, y: _softplus(-y * s) / _LN2, True, 1 / _LN2, 0.25 / _LN2)
-"""log2(1 + exp(-y s))."""
+    >>> float(jc.losses.hinge(0.25, 1))
+    0.75
+    """
+    return kinks.positive_part(1 - y * s)
 
-exponential = Loss("exponential", lambda s, y: _saturating_exp(-y * s), True)
-"""exp(-y s)."""
 
-deviance = Loss("deviance", lambda s, y: _softplus(-2 * y * s) / _LN2, True, 2 / _LN2, 1 / _LN2)
-"""The binomial deviance, log2(1 + exp(-2 y s))."""
+@_loss(margin=True, smoothness=2.0)
+def squared_hinge(s: Array, y: Array) -> Array:
+    """max(0, 1 - y s)^2.
 
-squared = Loss("squared", lambda s, y: (s - y) ** 2, smoothness=2.0)
-"""(s - y)^2."""
+    >>> float(jc.losses.squared_hinge(-1.0, 1))
+    4.0
+    """
+    return kinks.positive_part(1 - y * s) ** 2
 
-absolute = Loss("absolute", lambda s, y: kinks.absolute(s - y), lipschitz=1.0, kink=jnp.asarray)
-"""|s - y|."""
+
+@_loss(margin=True, lipschitz=1.0, kink=jnp.zeros_like)
+def perceptron(s: Array, y: Array) -> Array:
+    """max(0, -y s), with slope -y at 0, so that SGD from 0 takes a whole step.
+
+    >>> float(jc.losses.perceptron(2.0, -1))
+    2.0
+    """
+    return kinks.positive_part(-y * s)
+
+
+@_loss(margin=True, lipschitz=1.0, smoothness=0.25)
+def logistic(s: Array, y: Array) -> Array:
+    """ln(1 + exp(-y s)). It dips below the zero-one loss; `logistic2` does not.
+
+    >>> round(float(jc.losses.logistic(0.0, 1)), 3)
+    0.693
+    """
+    return _softplus(-y * s)
+
+
+@_loss(margin=True, lipschitz=1 / _LN2, smoothness=0.25 / _LN2)
+def logistic2(s: Array, y: Array) -> Array:
+    """log2(1 + exp(-y s)), which lies above the zero-one loss.
+
+    >>> round(float(jc.losses.logistic2(0.0, 1)), 3)
+    1.0
+    """
+    return _softplus(-y * s) / _LN2
+
+
+@_loss(margin=True)
+def exponential(s: Array, y: Array) -> Array:
+    """exp(-y s), the loss of boosting.
+
+    >>> float(jc.losses.exponential(0.0, 1))
+    1.0
+    """
+    return _saturating_exp(-y * s)
+
+
+@_loss(margin=True, lipschitz=2 / _LN2, smoothness=1 / _LN2)
+def deviance(s: Array, y: Array) -> Array:
+    """The binomial deviance, log2(1 + exp(-2 y s)).
+
+    >>> round(float(jc.losses.deviance(0.0, 1)), 3)
+    1.0
+    """
+    return _softplus(-2 * y * s) / _LN2
+
+
+@_loss(smoothness=2.0)
+def squared(s: Array, y: Array) -> Array:
+    """(s - y)^2, the loss of least squares.
+
+    >>> float(jc.losses.squared(3.0, 1.0))
+    4.0
+    """
+    return (s - y) ** 2
+
+
+@_loss(lipschitz=1.0, kink=jnp.asarray)
+def absolute(s: Array, y: Array) -> Array:
+    """abs(s - y).
+
+    >>> float(jc.losses.absolute(3.0, 1.0))
+    2.0
+    """
+    return kinks.absolute(s - y)
+
 
 huber = huber_with(1.0)
-"""The Huber loss with delta = 1."""
 
 BY_NAME = {loss.name: loss for loss in list(globals().values()) if isinstance(loss, Loss)}

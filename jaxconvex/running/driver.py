@@ -1,206 +1,256 @@
 """The one loop. It runs blocks of steps, with each block's rows drawn ahead of it."""
 
-import dataclasses
-import operator
-from functools import partial
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxconvex.core.control import differentiated_as, full_precision, on_cpu
+from jaxconvex.core import arguments
+from jaxconvex.core.control import differentiated_as, take
+from jaxconvex.core.devices import LANES, on_cpu, target, tracing_for
 from jaxconvex.core.kernel import as_one_kernel
-from jaxconvex.core.trees import all_finite, entries, select
-from jaxconvex.maths import sets
-from jaxconvex.methods.base import Context, Method, Status
-from jaxconvex.problems.problem import Drawn, Problem
-from jaxconvex.problems.rows import SparseRows, take
-from jaxconvex.running.solution import History, Solution, State
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.trees import PyTree, all_finite, entries, select
+from jaxconvex.methods.base import Blocks, Method, Status
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.problems.draws import Drawn
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.solution import Solution, State
 
 _BLOCK = 1024
-"""Entries drawn ahead, and so the most terms in a partial sum, unless rows are sparse."""
+"""The most steps in a block, and so the most terms in a partial sum, unless rows are sparse."""
 
 _SHORT = 2048
+"""Opening and closing a longer vector would keep the steps between from being one kernel."""
 
 _EXPLOSION = 1e6
 """A risk this many times that of the start, plus one, has diverged though it is still finite."""
 
+Carry = tuple[PyTree, Array]
+"""A block's working form, and the steps taken so far."""
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """The part of a call that is compiled in.
+
+class Run(Struct):
+    """What stays fixed while a method runs. Build one with `of`.
 
     Attributes:
-        steps: None for a method that stops, whose budget is traced instead.
-        record_every: Steps between checkpoints.
-        in_lanes: Whether seeds are vmapped side by side.
-        afresh: Whether rows taken in order start at the first, however many steps came before.
+        method: With its constants bound.
+        seed: The run's key, or None. In lanes it has one for each lane, as has the method's state.
+        origin: The step from which rows are counted, if they are taken in order.
     """
-
-    steps: int | None
-    record_every: int | None = None
-    in_lanes: bool = False
-    afresh: bool = False
-
-
-def begin(problem: Problem, method: Method, horizon: Any) -> State:
-    """The state before the first step."""
-    horizon = jnp.asarray(horizon, jnp.int32)
-    state = State(method.bind(problem, horizon).init(problem), jnp.int32(0), horizon)
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
-
-
-@full_precision()
-def resume(problem: Problem, method: Method, state: State) -> State:
-    """A caller's state, less any verdict that this problem and method do not bear out."""
-    inner = method.bind(problem, state.horizon).resume(state.method, problem, state.t)
-    return state._replace(method=inner)
-
-
-@full_precision()
-def advance(
-    plan: Plan, problem: Problem, method: Method, state: State, key: Array, budget: Any = None
-) -> tuple[State, History | None]:
-    """The state after `plan.steps` more steps, or after `budget` if the plan has no length."""
-    method = method.bind(problem, state.horizon)
-    origin = state.t if plan.afresh else jnp.int32(0)
-
-    def run(state: State, steps: Any) -> State:
-        return _run(_Loop(problem, method, key, origin), state, steps, plan.in_lanes)
-
-    if plan.record_every is None:
-        return run(state, plan.steps or budget), None
-
-    def checkpoint(state: State, _: None) -> tuple[State, History]:
-        state = run(state, plan.record_every)
-        found = finish(problem, method, state, key)
-        return state, History(state.t, found.w, found.value, state.method)
-
-    assert plan.steps is not None
-    count, rest = divmod(plan.steps, plan.record_every)
-    state, history = lax.scan(checkpoint, state, length=count)
-    return run(state, rest) if rest else state, history
-
-
-@full_precision()
-def finish(
-    problem: Problem, method: Method, state: State, key: Array, history: History | None = None
-) -> Solution:
-    """The answer that a state stands for, with its risk and status."""
-    found = method.bind(problem, state.horizon).outcome(state.method, problem, state.t)
-    value, sound = found.value, all_finite(found.w)
-    if value is None:
-        value = problem.risk(found.w, key)
-        sound &= jnp.isfinite(value) & all_finite(getattr(state.method, "w", ()))
-        if isinstance(problem.domain, sets.Whole) and not method.stops:
-            sound &= ~(value > _EXPLOSION * (1 + jnp.abs(problem.risk(problem.w0, key))))
-    status = jnp.where(sound, found.status, Status.DIVERGED).astype(jnp.int32)
-    lower = jnp.asarray(found.lower_bound, value.dtype)
-    return Solution(found.w, value, lower, state.t, status, found.mistakes, history, state)
-
-
-class _Loop(NamedTuple):
-    """What stays fixed while a method runs. Rows taken in order start at step `origin`."""
 
     problem: Problem
     method: Method
-    key: Array
+    horizon: Array
+    seed: Array | None
     origin: Array
+    in_lanes: bool = static(default=False)
 
-    def draw(self, t: Array, size: int) -> Drawn | None:
-        problem, sampling = self.problem, self.method.sampling
-        if not (sampling and (problem.size or problem.sampler)):
-            return None
-        return problem.draw(sampling, self.key, t - self.origin + jnp.arange(size, dtype="int32"))
+    @classmethod
+    def of(cls, problem: Problem, method: Method, horizon: Any, seed: Array | None) -> "Run":
+        horizon = jnp.asarray(horizon, jnp.int32)
+        return cls(problem, method.bind(problem, horizon), horizon, seed, origin=jnp.int32(0))
 
+    def oracle(self, t: Array, drawn: Drawn | None = None) -> Oracle:
+        return Oracle(
+            problem=self.problem,
+            t=t,
+            horizon=self.horizon,
+            params=self.method.parameters,
+            seed=self.seed,
+            drawn=drawn,
+        )
 
-def _run(loop: _Loop, state: State, steps: Any, in_lanes: bool) -> State:
-    if loop.method.stops:
-        return _until_done(steps, loop, state)
-    if loop.method.fast(loop.problem, in_lanes) is loop.method:
-        return _counted(steps, loop, state)
+    def begin(self) -> State:
+        """The state before the first step."""
+        zero = jnp.int32(0)
+        inner = self.method.init(self.problem.start, self.oracle(zero))
+        return State(jax.tree.map(_strongly_typed, inner), zero, self.horizon)
 
-    def fast(loop: _Loop, state: State) -> State:
-        quick = loop._replace(method=loop.method.fast(loop.problem, in_lanes))
-        return _until_done(steps, quick, state)
+    def resume(self, state: State) -> State:
+        """A caller's state, less any verdict that this problem and method do not bear out."""
+        if (stopping := self.method.stopping) is None:
+            return state
+        return state._replace(method=stopping.resume(state.method, self.oracle(state.t)))
 
-    # The fast path skips work by branching, so derivatives are taken through the plain one.
-    return differentiated_as(partial(_counted, steps), fast)(loop, state)
+    def finish(self, state: State, first: State, by_value: Array | bool = False) -> Solution:
+        """The answer that a state stands for, with its risk and status.
 
+        Args:
+            first: The state from `begin`, in which an entry that is not finite is a placeholder.
+            by_value: Whether a risk that has exploded, but is under infinity, is to count as sound.
+        """
+        problem = self.problem
+        found = self.method.outcome(state.method, self.oracle(state.t))
+        sound = all_finite(found.w) & (state.t >= 0)  # A traced counter can wrap.
+        value = found.value
+        if value is None:
+            value = problem.risk(found.w, self.seed)
+            intact = ~_has_broken(state.method, first.method, found.w)
+            value = jnp.where(intact | ~jnp.isfinite(value), value, jnp.nan)
+            tame = jnp.isfinite(value)
+            if problem.domain._is_whole and not self.method.stopping:
+                tame &= ~(value > _EXPLOSION * (1 + jnp.abs(problem.risk(problem.w0, self.seed))))
+            sound &= intact & jnp.where(by_value, value < jnp.inf, tame)
+        return Solution(
+            w=found.w,
+            value=value,
+            lower_bound=jnp.asarray(found.lower_bound, value.dtype),
+            steps=state.t,
+            status=jnp.where(sound, found.status, Status.DIVERGED).astype(jnp.int32),
+            mistakes=found.mistakes,
+            history=None,
+            state=state,
+        )
 
-def _counted(steps: int, loop: _Loop, state: State) -> State:
-    """Exactly `steps` steps, in scans, which `grad` can pass through."""
+    def advance(self, state: State, steps: Any) -> State:
+        """At most `steps` more steps, which may be traced. `grad` cannot pass through."""
+        fast = self.method.fast_blocks(self.problem, self.in_lanes)
+        blocks = fast or self.method.blocks()
+        size = self._block_size()
+        if isinstance(steps, int):
+            size = min(size, steps)
+        end = state.t + jnp.asarray(steps, jnp.int32)
+        if self.method.stopping:
+            end = jnp.where(end < state.t, 2**31 - 1, end)
 
-    def block(size: int, state: State) -> State:
-        def scan(problem: Problem, method: Method, inner: Any, t: Array, drawn: Any) -> Any:
-            step = partial(_step, problem, method)
-            work, t = lax.scan(step, (method.open(inner, problem), t), drawn, length=size)[0]
-            return method.close(work, problem, t), t
+        def next_block(state: State) -> State:
+            count = jnp.minimum(size, end - state.t)
+            operands = self, blocks, state, self._draw(state.t, size), count
+            block = functools.partial(Run._block, size=size)
+            return as_one_kernel(block, *operands) if self._is_short else block(*operands)
 
-        inner, t = as_one_kernel(scan, *loop[:2], *state[:2], loop.draw(state.t, size))
-        return State(inner, t, state.horizon)
+        return lax.while_loop(functools.partial(self._unfinished, end), next_block, state)
 
-    # A size that divides the steps spares compiling a second, shorter block.
-    most = min(_block_size(loop), steps)
-    size = next((k for k in range(most, most // 4, -1) if steps % k == 0), most)
-    state = lax.scan(lambda s, _: (block(size, s), None), state, length=steps // size)[0]
-    return block(steps % size, state) if steps % size else state
+    def advance_differentiably(self, state: State, steps: int, fast: bool) -> State:
+        """Exactly `steps` more steps. Only with `fast` may a quicker form be used for the value."""
+        if not (fast and self.method.fast_blocks(self.problem, in_lanes=False)):
+            return self._scan(state, steps)
+        # The fast form skips work by branching, so derivatives are taken through the plain one.
+        return differentiated_as(
+            plain=lambda run, state: run._scan(state, steps),
+            fast=lambda run, state: run.advance(state, steps),
+        )(self, state)
 
+    def _scan(self, state: State, steps: int) -> State:
+        def whole_block(run: Run, state: State, drawn: Drawn | None, size: int) -> State:
+            blocks = run.method.blocks()
+            carry = blocks.open(state.method, run.oracle(state.t)), state.t
+            (work, t), _ = lax.scan(
+                lambda carry, drawn: (run._step(blocks, carry, drawn), None), carry, drawn, size
+            )
+            return State(blocks.close(work, run.oracle(t)), t, state.horizon)
 
-def _until_done(steps: Any, loop: _Loop, state: State) -> State:
-    """At most `steps` steps. Under `vmap`, a lane that has finished stays as it is."""
-    size = min(_block_size(loop), steps) if isinstance(steps, int) else _block_size(loop)
-    end = state.t + jnp.minimum(steps, 2**31 - 1 - state.t).astype(jnp.int32)
-    # Opening and closing a long vector would keep the steps between from being one kernel.
-    short = entries(loop.problem.w0) <= _SHORT
-    inside, outside = (operator.call, as_one_kernel) if short else (as_one_kernel, operator.call)
+        def next_block(state: State, size: int) -> State:
+            block = functools.partial(whole_block, size=size)
+            return as_one_kernel(block, self, state, self._draw(state.t, size))
 
-    def stretch(
-        problem: Problem, method: Method, carry: Any, drawn: Any, first: Array, last: Array
-    ) -> Any:
-        def going(carry: tuple[Any, Array]) -> Array:
-            return method.proceeds(*carry) & (carry[1] < last)
+        # A size that divides the steps spares compiling a second, shorter block.
+        most = min(self._block_size(), steps)
+        size = next((k for k in range(most, most // 4, -1) if steps % k == 0), most)
+        state, _ = lax.scan(lambda s, _: (next_block(s, size), None), state, length=steps // size)
+        return next_block(state, steps % size) if steps % size else state
 
-        def step(carry: tuple[Any, Array]) -> tuple[Any, Array]:
-            return _step(problem, method, carry, take(drawn, carry[1] - first))[0]
+    def _block(
+        self, blocks: Blocks, state: State, drawn: Drawn | None, count: Array, *, size: int
+    ) -> State:
+        """`count` steps of a block of `size`, closing and opening it whenever it asks for that."""
+        first = state.t
+        last = first + count
+
+        def stretch(state: State) -> State:
+            work = self._each(lambda run, s: blocks.open(s, run.oracle(state.t)), state.method)
+            operands = self, blocks, (work, state.t), drawn, first, last
+            loop = functools.partial(Run._stretch, size=size)
+            work, t = loop(*operands) if self._is_short else as_one_kernel(loop, *operands)
+            inner = self._each(lambda run, work: blocks.close(work, run.oracle(t)), work)
+            return State(inner, t, state.horizon)
+
+        return lax.while_loop(functools.partial(self._unfinished, last), stretch, state)
+
+    def _stretch(
+        self, blocks: Blocks, carry: Carry, drawn: Any, first: Array, last: Array, *, size: int
+    ) -> Carry:
+        def going(carry: Carry) -> Array:
+            work, t = carry
+            return jnp.all(blocks.proceeds(work, t)) & (t != last)
+
+        def step(carry: Carry) -> Carry:
+            return self._step(blocks, carry, take(drawn, carry[1] - first))
 
         if on_cpu():
             return lax.while_loop(going, step, carry)
         # A GPU would wait for the host to test each step, so a finished run idles instead.
-        return lax.scan(lambda c, _: (select(going(c), step(c), c), None), carry, length=size)[0]
+        return lax.fori_loop(0, size, lambda _, c: select(going(c), step(c), c), carry)
 
-    def block(problem: Problem, method: Method, state: State, drawn: Any, last: Array) -> State:
-        def resume(now: State) -> State:
-            carry = method.open(now.method, problem), now.t
-            work, t = inside(stretch, problem, method, carry, drawn, state.t, last)
-            return State(method.close(work, problem, t), t, now.horizon)
+    def _step(self, blocks: Blocks, carry: Carry, drawn: Drawn | None) -> Carry:
+        work, t = carry
 
-        return lax.while_loop(partial(_unfinished, method, last), resume, state)
+        def step(run: Run, work: PyTree, drawn: Drawn | None) -> PyTree:
+            return blocks.step(work, run.oracle(t + 1, drawn))
 
-    def next_block(state: State) -> State:
-        last = state.t + jnp.minimum(size, end - state.t)
-        return outside(block, *loop[:2], state, loop.draw(state.t, size), last)
+        return self._each(step, work, drawn), t + 1
 
-    return lax.while_loop(partial(_unfinished, loop.method, end), next_block, state)
+    def _each(self, f: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """`f(run, *args)`, for each lane if there are lanes."""
+        if not self.in_lanes:
+            return f(self, *args)
+
+        def in_one_lane(seed: Array | None, *args: PyTree) -> PyTree:
+            return f(self._replace(seed=seed, in_lanes=False), *args)
+
+        with tracing_for(target(), in_lanes=True):
+            return jax.vmap(in_one_lane, axis_name=LANES)(self.seed, *args)
+
+    def _unfinished(self, end: Array, state: State) -> Array:
+        stopping = self.method.stopping
+        return (state.t != end) & (stopping is None or stopping.running(state.method, state.t))
+
+    def _draw(self, t: Array, size: int) -> Drawn | None:
+        """The batches of the next steps, along a leading axis."""
+        if (sampling := self.method.sampling) is None or not self.problem.source.is_random:
+            return None
+        steps = t - self.origin + jnp.arange(size, dtype=jnp.int32)
+
+        def draw(seed: Array | None) -> Drawn | None:
+            return self.problem.draw(sampling, jax.random.key(0) if seed is None else seed, steps)
+
+        return jax.vmap(draw, out_axes=1)(self.seed) if self.in_lanes else draw(self.seed)
+
+    @property
+    def _is_short(self) -> bool:
+        return entries(self.problem.w0) <= _SHORT
+
+    def _block_size(self) -> int:
+        problem, sampling = self.problem, self.method.sampling
+        most = 128 if not on_cpu() else 256 if self.in_lanes else _BLOCK
+        if sampling is None:
+            return most
+        linear = problem.source.linear
+        if linear and linear.rows.is_sparse and on_cpu():
+            # Opening and closing a block visit every column.
+            return (
+                max(_BLOCK, 8 * linear.rows.shape[1] // linear.rows.typical) // sampling.batch + 1
+            )
+        drawn = sampling.batch * problem.source.drawn_entries
+        return max(min(most, (2 if self.in_lanes else 16) * _BLOCK // drawn), 1)
 
 
-def _step(problem: Problem, method: Method, carry: tuple[Any, Array], drawn: Any) -> Any:
-    work, t = carry
-    return (method.step(work, Context(problem, drawn, t + 1)), t + 1), None
+def _strongly_typed(leaf: Any) -> Array:
+    """A loop's carry must keep its type, which a Python number would not."""
+    return leaf if arguments.is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf))
 
 
-def _unfinished(method: Method, end: Array, state: State) -> Array:
-    return method.running(state.method, state.t) & (state.t < end)
-
-
-def _block_size(loop: _Loop) -> int:
-    problem, sampling = loop.problem, loop.method.sampling
-    if sampling is None:
-        return _BLOCK if on_cpu() else 128
-    rows = getattr(problem, "rows", None)
-    if isinstance(rows, SparseRows):  # Opening and closing a block visit every column.
-        return max(_BLOCK, 8 * rows.shape[1] // rows.typical) // sampling.batch + 1
-    z = jax.eval_shape(problem.draw_one, loop.key) if problem.sampler else ()
-    drawn = sampling.batch * max(entries(z), 1)
-    return max(min(_BLOCK if on_cpu() else 256, 16 * _BLOCK // drawn), 1)
+def _has_broken(state: PyTree, first: PyTree, w: PyTree) -> Array:
+    """Whether a state has gained a NaN anywhere, or an infinity in a part shaped like w."""
+    shapes = {leaf.shape for leaf in jax.tree.leaves(w)}
+    broken = jnp.array(False)
+    for now, before in zip(jax.tree.leaves(state), jax.tree.leaves(first), strict=True):
+        if jnp.issubdtype(now.dtype, jnp.floating):
+            broken |= jnp.any(jnp.isnan(now) & ~jnp.isnan(before))
+            if now.shape in shapes:
+                broken |= jnp.any(jnp.isinf(now) & jnp.isfinite(before))
+    return broken

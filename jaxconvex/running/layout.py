@@ -1,81 +1,139 @@
-"""How trials are laid out on a device, from the backend and the problem's shape."""
+"""How trials are laid out on the devices, from the platform and the cost of a step."""
 
-import os
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Sequence
 
 import jax
 
-from jaxconvex.core.control import on_cpu
-from jaxconvex.core.trees import PyTree, entries
-from jaxconvex.methods.base import Method
-from jaxconvex.problems.linear import LinearProblem
+from jaxconvex.core.devices import cores, memory
+from jaxconvex.core.trees import entries, nbytes
 from jaxconvex.problems.problem import Problem
-from jaxconvex.problems.rows import SparseRows
+from jaxconvex.running.inspection import Inspection
 
-_CHUNK_WORK = 2**27
-"""Entries that a CPU touches in one call: about a tenth of a second, so Ctrl-C is prompt."""
+_CALL_WORK = 2**31
+"""Entries that a CPU touches in one call: some tenths of a second, so that Ctrl-C is prompt."""
+
+_MOST_LANES, _FEWEST_LANES = 128, 16
+
+_LANE_ENTRIES = 2**15
+"""Entries of w in all lanes together, up to which a step's arrays stay in a core's cache."""
+
+_CHUNK_BYTES = 2**26
+"""The most that the states of one call on a CPU may take."""
 
 _RISK_ENTRIES = 2**18
 """Losses that a CPU evaluates at once, for several trials together, and still keeps in cache."""
 
 
-class Layout(NamedTuple):
-    """One call runs `chunk` trials on each device, `lanes` at a time, for at most `leg` steps.
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The shape of one compiled call on one device.
 
-    Their risks are evaluated `risk_lanes` at a time, and `workers` calls run at once.
+    Attributes:
+        trials: How many it runs.
+        in_lanes: Whether they run side by side, or one after another.
+        stops: How many solutions it returns for each.
+        risks_at_once: For how many trials the risk is evaluated together.
+        steps_per_call: The most steps that it should be asked for. This is not compiled in.
+        workers: How many calls run at once. Nor is this.
     """
 
-    chunk: int
-    lanes: int
-    leg: int
-    risk_lanes: int
-    workers: int
+    trials: int
+    in_lanes: bool
+    stops: int
+    risks_at_once: int
+    steps_per_call: int = dataclasses.field(compare=False)
+    workers: int = dataclasses.field(compare=False)
 
 
-def choose(problem: Problem, method: Method, state: PyTree, steps: int, n: int) -> Layout:
-    """The layout for `n` trials from this state."""
-    devices, d = jax.device_count(), entries(problem.w0)
-    rows = problem.rows if isinstance(problem, LinearProblem) else None
-    sparse = isinstance(rows, SparseRows)
-    whole, losses = _whole(problem), risk_entries(problem)
-    width = rows.typical if isinstance(rows, SparseRows) and problem.penalty is None else d
-    step = 32 + (method.sampling.batch * width if method.sampling else whole + entries(state))
-    if not on_cpu():
-        # A trial holds its state, a block of drawn rows and a step's temporaries, several times.
-        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**32) // 4
-        each = 4 * (8 * (entries(state) + step) + 4096 * (method.sampling is not None))
-        chunk = min(_power_above(-(-n // devices)), _power_below(memory // each), 2**17)
-        leg = max(2**38 // (chunk * step), 256)
-        return Layout(chunk, chunk, leg, min(chunk, _power_below(memory // (16 * losses))), 1)
-    lanes = _lanes(problem, method, d, sparse) if n >= 16 else 1
-    workers = 1 if devices > 1 else _cores()
-    each = steps * step + whole // 4 + 16 * entries(state)
-    share = _power_above(-(-n // (devices * workers)))
-    chunk = max(min(share, _power_below(_CHUNK_WORK // each), 2**14), lanes)
-    leg = max(4 * _CHUNK_WORK // (lanes * step), 64 * d * sparse, 1)
-    return Layout(chunk, lanes, leg, min(chunk, _power_below(_RISK_ENTRIES // losses)), workers)
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What is to be laid out.
+
+    Attributes:
+        n: The trials expected.
+        steps: In each.
+        stops: How many solutions are wanted of each.
+        separate: Whether trials must run one after another, whatever that costs.
+    """
+
+    problem: Problem
+    found: Inspection
+    n: int
+    steps: int
+    stops: int
+    separate: bool
+
+    @property
+    def d(self) -> int:
+        return entries(self.problem.w0)
+
+    @property
+    def work(self) -> int:
+        """The entries that a step touches, with its overhead counted as a few more."""
+        return self.found.work + 128
+
+    @property
+    def kept(self) -> int:
+        """The bytes of one solution."""
+        return nbytes(self.found.state) + nbytes(self.problem.w0) + 16
+
+    @property
+    def risk_entries(self) -> int:
+        return self.problem.source.risk_entries(self.d)
 
 
-def risk_entries(problem: Problem) -> int:
-    """About how much memory the risk of one w takes, in entries."""
-    dense = isinstance(problem, LinearProblem) and not isinstance(problem.rows, SparseRows)
-    return problem.size if dense else _whole(problem)
+def choose(job: Job, devices: Sequence[jax.Device]) -> Layout:
+    """The layout of a job. On a CPU, only that of a long job depends on n or the steps."""
+    return _on_cpu(job, len(devices)) if devices[0].platform == "cpu" else _on_gpu(job, devices)
 
 
-def _whole(problem: Problem) -> int:
-    d = entries(problem.w0)
-    return max(entries(problem.data), 1024 * d * problem.estimates_risk, d)
+def _on_cpu(job: Job, device_count: int) -> Layout:
+    workers = 1 if device_count > 1 else cores()
+    linear = job.problem.source.linear
+    is_sparse = bool(linear and linear.rows.is_sparse)
+    lanes = min(_MOST_LANES, _power_below(_LANE_ENTRIES // job.d), _power_below(2**22 // job.work))
+    lanes = min(lanes, _power_below(_CHUNK_BYTES // job.kept))
+    if lanes * job.steps * job.work > _CALL_WORK:  # Idle lanes would cost more than compiling.
+        lanes = min(lanes, _power_above(-(-job.n // (device_count * workers))))
+    in_lanes = lanes >= _FEWEST_LANES and not (job.separate or job.found.branches or is_sparse)
+
+    trials = lanes
+    if not in_lanes:  # Several to a call, if a call would otherwise cost more than its trial.
+        is_light = job.kept + job.risk_entries < 2**16 and job.steps * job.work < _CALL_WORK // 64
+        trials = 16 if is_light and job.n > 1 else 1
+    # Each call visits every column, which enough steps on sparse rows must pay for.
+    steps_per_call = max(_CALL_WORK // (trials * job.work), 64 * job.d * is_sparse, 1)
+    return Layout(
+        trials=trials,
+        in_lanes=in_lanes,
+        stops=min(_power_above(job.stops), _power_below(_CHUNK_BYTES // (trials * job.kept)), 256),
+        risks_at_once=min(trials, _power_below(_RISK_ENTRIES // job.risk_entries)),
+        steps_per_call=steps_per_call,
+        workers=workers,
+    )
 
 
-def _lanes(problem: Problem, method: Method, d: int, sparse: bool) -> int:
-    """A step on a short vector waits on its own results, so a few seeds share it for free."""
-    if sparse or method.stops or method.sampling is None:
-        return 1
-    return 16 if d * method.sampling.batch <= 16 else 1
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _on_gpu(job: Job, devices: Sequence[jax.Device]) -> Layout:
+    room = memory(devices[0]) // 4
+    stops = min(_power_above(job.stops), 16)
+    # A trial holds its solutions, a block of drawn rows and a step's temporaries, several times.
+    # There a sparse row is made dense, so a step touches at least all of w.
+    step_work = max(job.work, 8 * job.d)
+    each = (8 + 2 * stops) * job.kept + 8 * step_work + 2**14
+    wanted = _power_above(-(-job.n // len(devices)))
+    trials = 1 if job.separate else min(wanted, _power_below(room // each), 2**17)
+    # A step takes some ten microseconds however little it does, so a call has at most 2**15.
+    steps_per_call = min(max(2**38 // (trials * step_work), 128), 2**15)
+    return Layout(
+        trials=trials,
+        in_lanes=trials > 1,
+        stops=stops,
+        risks_at_once=min(trials, _power_below(room // (16 * job.risk_entries))),
+        steps_per_call=steps_per_call,
+        workers=1,
+    )
 
 
 def _power_below(size: int) -> int:

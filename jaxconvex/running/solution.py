@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
+from jaxconvex.core.precision import keep_precision
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Status
@@ -12,9 +13,12 @@ from jaxconvex.methods.base import Status
 class State(NamedTuple):
     """What resumes a run: the method's own state, the steps so far, and the planned length."""
 
-    method: Any
+    method: PyTree
     t: Array
     horizon: Array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, keep_precision(tuple(self))
 
 
 class History(NamedTuple):
@@ -23,7 +27,7 @@ class History(NamedTuple):
     steps: Array
     w: PyTree
     value: Array
-    method: Any
+    method: PyTree
 
 
 class Solution(Struct):
@@ -38,6 +42,10 @@ class Solution(Struct):
         mistakes: A perceptron's count; None for other methods.
         history: A `History` if `record_every` was given.
         state: Pass it as `state=` to continue.
+
+    >>> run = jc.minimize(jnp.square, 1.0, jc.gd(0.25, output="last"), steps=2)
+    >>> run
+    Solution(status=COMPLETED, value=0.0625, lower_bound=-inf, steps=2, w=0.25)
     """
 
     w: PyTree

@@ -1,75 +1,101 @@
 """Learning from an iterator of batches, in constant memory."""
 
 import collections
-import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
+from jaxconvex.core import arguments
+from jaxconvex.core.compiling import from_host
 from jaxconvex.core.trees import PyTree
-from jaxconvex.methods import schedules
 from jaxconvex.methods.custom import as_method
 from jaxconvex.problems.problem import Problem
-from jaxconvex.problems.rows import SparseRows
-from jaxconvex.running import calls, driver
+from jaxconvex.running import calls
+from jaxconvex.running.inspection import Inspection, inspect
 from jaxconvex.running.solution import Solution, State
 
 _PIECE = 4096
 
-_finish = jax.jit(driver.finish)
 
-
+@from_host()
 def learn_stream(
-    problem: Problem, method: Any, batches: Iterable[PyTree], *, state: State | None = None
+    problem: Problem,
+    method: Any,
+    batches: Iterable[PyTree],
+    *,
+    state: State | None = None,
+    key: Array | None = None,
 ) -> Solution:
     """Take each row of each batch once, in order, as if they were one data set.
 
-    `problem` gives the loss, domain and start; its own rows are not used. A batch has the form of
-    the problem's data, which is (x, y) for a linear problem, and any number of rows. The
-    solution's `value` is the risk on the last few thousand rows.
+    The solution's `value` is the risk on the last few thousand rows.
+
+    Args:
+        problem: Gives the loss, the domain and the start. Its own rows are not used.
+        method: One that takes rows a step at a time, such as `sgd`.
+        batches: Each has the form of the problem's data, which is (x, y) for a linear problem, and
+            any number of rows.
+        state: An earlier solution's `state`, to continue that run.
+        key: For a method that uses `oracle.key`.
+
+    >>> problem = jc.Problem(lambda w, z: (w - z) ** 2 / 2, [0.0], 0.0)
+    >>> running_mean = jc.sgd(jc.schedules.power(1.0, 1.0), output="last")
+    >>> float(jc.learn_stream(problem, running_mean, [[1.0, 2.0], [6.0]]).w)
+    3.0
     """
-    method = as_method(method, problem)
-    if method.sampling is None or getattr(method, "kind", "online") != "online":
-        raise ValueError("a stream needs a method that takes rows one step at a time, such as sgd")
-    if method.sampling.order != "cyclic":
-        method = method._replace(rows=dataclasses.replace(method.sampling, order="cyclic"))
-    schedule = getattr(method, "schedule", None)
-    if isinstance(schedule, schedules.Theory) and schedule.horizon is None:
+    method = as_method(method, draws=problem.source.is_random).in_order()
+    if method.step_sizes and method.step_sizes._needs_horizon:
         raise ValueError("a stream's length is unknown: give a step, or schedules.theory(horizon)")
     assert method.sampling is not None
-    state, solution = calls.checked_state(problem, method, state), None
-    # Each piece visits every column once, which enough sparse rows must pay for.
-    sparse = isinstance(getattr(problem, "rows", None), SparseRows)
-    least, batch = max(_PIECE, problem.w0.size // 4) if sparse else _PIECE, method.sampling.batch
-    size = -(-least // batch) * batch
+    key = None if key is None else arguments.key(key)
+    batch = method.sampling.batch
+    size = _piece_size(problem, batch)
     recent: collections.deque[PyTree] = collections.deque(maxlen=3)
-    seen = 0
-    for rows in _regrouped(batches, batch, size, isinstance(problem.data, tuple)):
+    inspected: dict[int, Inspection] = {}
+    solution, seen = None, 0
+    for rows in _regrouped(batches, batch, size, paired=isinstance(problem.data, tuple)):
         try:
-            piece = problem._with_rows(rows)
+            piece = _with_rows(problem, rows)
         except ValueError as error:
             raise ValueError(f"in the stream's rows from {seen} on: {error}") from None
         recent.append(rows)
         seen += piece.size
         # The last rows may not fill a mini-batch. They make a smaller one, so none is lost.
-        sampling = dataclasses.replace(method.sampling, batch=min(batch, piece.size))
-        taker = method if sampling.batch == batch else method._replace(rows=sampling)
-        taker, plan, steps = calls.prepare(piece, taker, piece.size // sampling.batch, None)
-        plan = dataclasses.replace(plan, afresh=True)
-        solution = calls.solve(plan, piece, taker, state, jax.random.key(0), steps)
+        taken = min(batch, piece.size)
+        taker, steps, _ = calls.prepare(piece, method.in_order(taken), piece.size // taken)
+        if piece.size not in inspected:
+            inspected[piece.size] = inspect(piece, taker, key)
+        found = inspected[piece.size]
+        calls.check_state(found, taker, state, steps)
+        solution = calls.solve(piece, taker, found, steps=steps, key=key, state=state, afresh=True)
         state = jax.block_until_ready(solution.state)
-    if solution is None:
+    if solution is None or state is None:
         raise ValueError("the stream has no rows")
     if piece.size == min(seen, size):
         return solution
     # A few leftover rows would say little about the risk, or about divergence.
-    last = problem._with_rows(_between(jax.tree.map(_joined, *recent), -size, None))
-    return _finish(last, method, state, jax.random.key(0))
+    last = _with_rows(problem, _between(jax.tree.map(_joined, *recent), -size, None))
+    return calls.solution_of(last, found.keyed(taker), key, state)
 
 
-def _regrouped(batches: Iterable[PyTree], unit: int, size: int, paired: bool) -> Iterator[PyTree]:
+def _with_rows(problem: Problem, rows: PyTree) -> Problem:
+    """Other rows under the constants that it has, which is enough to take steps."""
+    return problem._replace(source=problem.source.with_rows(rows, problem.w0))
+
+
+def _piece_size(problem: Problem, batch: int) -> int:
+    """Each piece visits every column once, which enough sparse rows must pay for."""
+    linear = problem.source.linear
+    least = max(_PIECE, problem.w0.size // 4) if linear and linear.rows.is_sparse else _PIECE
+    return -(-least // batch) * batch
+
+
+def _regrouped(
+    batches: Iterable[PyTree], unit: int, size: int, *, paired: bool
+) -> Iterator[PyTree]:
     """The same rows in pieces of one size, so that ragged batches do not each compile a loop."""
     held, count = [], 0
     for number, batch in enumerate(batches):
@@ -81,11 +107,13 @@ def _regrouped(batches: Iterable[PyTree], unit: int, size: int, paired: bool) ->
         held.append(batch)
         count += lengths.pop()[0]
         if count >= size:
-            rows, full = jax.tree.map(_joined, *held), count - count % size
+            rows = jax.tree.map(_joined, *held)
+            full = count - count % size
             yield from (_between(rows, start, start + size) for start in range(0, full, size))
             held, count = [_between(rows, full, count)], count - full
     if count:
-        rows, full = jax.tree.map(_joined, *held), count - count % unit
+        rows = jax.tree.map(_joined, *held)
+        full = count - count % unit
         yield from (_between(rows, a, b) for a, b in ((0, full), (full, count)) if a < b)
 
 

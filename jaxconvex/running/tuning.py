@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxconvex.core import arguments
+from jaxconvex.core.compiling import Keyed, Static, compiled, from_host
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.gradient import sgd
-from jaxconvex.problems.linear import LinearProblem
-from jaxconvex.problems.problem import Problem, distribution
-from jaxconvex.problems.rows import SparseRows
+from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.sources import Finite
 from jaxconvex.running import calls
+from jaxconvex.running.inspection import inspect
 from jaxconvex.running.solution import Solution
 
 __all__ = ["StepChoice", "choose_step"]
@@ -41,6 +42,7 @@ class StepChoice:
     solution: Solution = dataclasses.field(repr=False)
 
 
+@from_host()
 def choose_step(
     problem: Problem,
     method: Callable[[Any], Method] = sgd,
@@ -54,20 +56,28 @@ def choose_step(
     """Cross-validate step sizes on a subsample, then run the best, shrinking it while it diverges.
 
     Args:
+        problem: One with rows, dense or sparse, and any loss.
         method: A function from a step size to a method, such as `sgd` or `gd` itself.
+        steps: In each run.
+        key: For the subsample and the runs.
         candidates: By default 1e-6 to 100, two for each power of ten. They run side by side.
+        folds: Into how many parts the subsample is split.
         rows: The most rows in the subsample.
+
+    >>> problem = jc.Problem(lambda w, z: (w - z) ** 2, np.ones(6), 0.0)
+    >>> key = jax.random.key(0)
+    >>> jc.choose_step(problem, jc.gd, steps=20, key=key, candidates=[0.01, 0.5, 2.0]).step
+    0.5
     """
     if not callable(method):
         raise TypeError("method must be a function of the step size: pass sgd, not sgd()")
-    if arguments.is_traced((problem, key)):
-        raise TypeError("choose_step runs from the host, outside jit, vmap and grad")
     given = np.logspace(-6, 2, 17) if candidates is None else np.ravel(candidates)
     sizes = sorted({arguments.positive("a candidate", size) for size in given})
     if not sizes:
         raise ValueError("candidates is empty")
-    steps, key = calls.prepare(problem, method(sizes[0]), steps, None)[2], calls.as_key(key)
-    if not problem.size:
+    key = arguments.key(key)
+    example, steps, _ = calls.prepare(problem, method(sizes[0]), steps)
+    if not isinstance(problem.source, Finite):
         raise ValueError("choose_step needs a problem with rows to hold out")
     weights = np.ones(problem.size) if problem.weights is None else np.asarray(problem.weights)
     shuffler = np.random.default_rng(np.asarray(jax.random.key_data(key)))
@@ -76,11 +86,14 @@ def choose_step(
         raise ValueError(f"folds must be from 2 to the {len(index)} rows to split, got {folds}")
 
     # Folds differ in their weights alone, so they share one compiled program.
-    sample, risks = _subsample(problem, index), np.zeros(len(sizes))
+    sample = problem.source.subset(index)
+    make = Keyed(Static(method), (method, inspect(problem, example, key).meaning))
+    risks = np.zeros(len(sizes))
     for fold in range(int(folds)):
         held = np.arange(len(index)) % folds == fold
-        train, test = (distribution(weights[index] * part, len(index)) for part in (~held, held))
-        found = _held_out(method, steps, sample._replace(**train), test, jnp.array(sizes), key)
+        train = problem._replace(source=sample.reweighted(weights[index] * ~held))
+        test = problem._replace(source=sample.reweighted(weights[index] * held))
+        found = _held_out(make, Static(steps), train, test, jnp.array(sizes), key)
         risks += np.asarray(found) * weights[index][held].sum() / weights[index].sum()
 
     tried = [sizes[np.argmin(risks)] / 4**i for i in range(_SHRINKS + 1)]
@@ -92,26 +105,13 @@ def choose_step(
     raise ValueError(f"even a step of {tried[-1]:.1g} diverges: check the loss and its gradient")
 
 
-@jax.jit(static_argnums=(0, 1))
+@compiled
 def _held_out(
-    method: Any, steps: int, train: Problem, test: Any, sizes: Array, key: Array
+    make: Keyed, steps: Static, train: Problem, test: Problem, sizes: Array, key: Array
 ) -> Array:
     def risk(size: Array) -> Array:
-        run = calls.learn(train, method(size), steps=steps, key=key)
-        value = train._replace(**test).risk(run.w)
+        run = calls.learn(train, make.value.value(size), steps=steps.value, key=key)
+        value = test.risk(run.w)
         return jnp.where((run.status != Status.DIVERGED) & jnp.isfinite(value), value, jnp.inf)
 
     return jax.vmap(risk)(sizes)
-
-
-def _subsample(problem: Problem, index: np.ndarray) -> Problem:
-    if not isinstance(problem, LinearProblem):
-        return problem._with_rows(jax.tree.map(lambda a: np.asarray(a)[index], problem.data))
-    if isinstance(x := problem.x, SparseRows):
-        from scipy import sparse
-
-        x = sparse.csr_array(tuple(map(np.array, (x.values, x.columns, x.starts))), x.shape)
-    else:
-        x = np.asarray(x)
-    # The rows already hold the intercept's column.
-    return problem._replace(intercept=False)._with_rows((x[index], np.asarray(problem.y)[index]))

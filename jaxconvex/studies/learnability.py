@@ -13,10 +13,10 @@ from jax import Array
 from jaxconvex.certificates.optimum import optimum
 from jaxconvex.certificates.zero_one import least_zero_one
 from jaxconvex.core import arguments
-from jaxconvex.core.trees import widen
+from jaxconvex.core.compiling import from_host
+from jaxconvex.core.precision import float64
 from jaxconvex.counterexamples import checks
-from jaxconvex.problems.linear import LinearProblem
-from jaxconvex.problems.rows import SparseRows
+from jaxconvex.problems.problem import Problem
 
 __all__ = ["Decomposition", "Defeat", "decompose", "unlearnable"]
 
@@ -63,13 +63,23 @@ class Decomposition:
         )
 
 
-def decompose(problem: LinearProblem, w: Any, *, seconds: float = 5.0) -> Decomposition:
+@from_host()
+def decompose(problem: Problem, w: Any, *, seconds: float = 5.0) -> Decomposition:
     """Split the surrogate risk of `w`, which bounds its zero-one risk, into three terms.
 
     The least zero-one risk is NP-hard. The search for it stops after about `seconds`, and what it
     has proved by then is a bracket. A score of 0 is a mistake, and any positive score is right.
+
+    Args:
+        problem: From `linear_problem`, with a loss that lies above the zero-one loss.
+        w: A point of its domain.
+        seconds: For the search.
+
+    >>> problem = jc.linear_problem(jc.losses.hinge, np.ones((4, 1)), [1, 1, 1, -1])
+    >>> print(jc.decompose(problem, [1.0]).approximation)
+    0.25
     """
-    if not isinstance(problem, LinearProblem):
+    if not (isinstance(problem, Problem) and problem.source.linear):
         raise TypeError("decompose needs a problem made by linear_problem")
     seconds, link = arguments.positive("seconds", seconds), problem.link
     if not link.margin:
@@ -79,15 +89,17 @@ def decompose(problem: LinearProblem, w: Any, *, seconds: float = 5.0) -> Decomp
     w = arguments.arrays("w", w, floating=True)
     if jnp.shape(w) != problem.w0.shape:
         raise ValueError(f"w must have shape {problem.w0.shape}, got {jnp.shape(w)}")
-    if not _contains(problem.domain, w):
+    if not problem.domain.contains(w):
         raise ValueError("w must lie in the problem's domain: project it first")
 
-    best, z, w = optimum(problem), _signed_rows(problem), np.asarray(w, float)
+    best = optimum(problem)
+    z = _signed_rows(problem)
+    w = np.asarray(w, float)
     weights = np.ones(z.shape[0]) if problem.weights is None else np.asarray(problem.weights, float)
     weights = weights / weights.sum()
     low, high = least_zero_one(z, weights, problem.domain, [w, np.asarray(best.w, float)], seconds)
-    with jax.enable_x64():
-        risk = float(_risk(widen(problem), w))
+    with float64():
+        risk = float(problem._widened().risk(w))
     least = Bracket(max(float(best.lower), 0), min(float(best.upper), risk))
     return Decomposition(
         zero_one=float(weights[z @ w <= 0].sum()),
@@ -98,22 +110,12 @@ def decompose(problem: LinearProblem, w: Any, *, seconds: float = 5.0) -> Decomp
     )
 
 
-_contains = jax.jit(lambda domain, w: domain.contains(w))
-_risk = jax.jit(LinearProblem.risk)
-
-
-def _signed_rows(problem: LinearProblem) -> Any:
+def _signed_rows(problem: Problem) -> Any:
     """The rows y x as a float64 SciPy sparse array."""
     from scipy import sparse
 
-    rows = problem.rows
-    if isinstance(rows, SparseRows):
-        x = sparse.csr_array(
-            tuple(map(np.array, (rows.values, rows.columns, rows.starts))), rows.shape
-        )
-    else:
-        x = sparse.csr_array(np.asarray(rows.values))
-    return sparse.diags_array(np.asarray(problem.y, float)) @ x
+    rows = sparse.csr_array(problem.rows.to_host())
+    return sparse.diags_array(np.asarray(problem.y, float)) @ rows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -152,9 +154,15 @@ def unlearnable(
     With mu = ln(100/99) / (2 m), D2 always gives (x, y) = (mu, -1); D1 gives (1, 0) with
     probability mu and (mu, -1) otherwise. They yield the same sample at least 99% of the time. An
     answer below -1 / (2 mu) has excess risk at least 1 / (4 mu) - 1 on D1, and any other at least
-    1/4 on D2. `learner(x, y)` gets shapes (m, 1) and (m,), `trials` times for each distribution.
+    1/4 on D2.
 
-    >>> print(unlearnable(lambda x, y: 0.0, 10, key=jax.random.key(0)))
+    Args:
+        learner: `learner(x, y) -> w`, for arrays of shapes (m, 1) and (m,).
+        m: The sample size.
+        key: For the samples.
+        trials: How many samples of each distribution.
+
+    >>> print(jc.unlearnable(lambda x, y: 0.0, 10, key=jax.random.key(0)))
     on D2 (mu = 0.000503) the excess risk was at least 0.25 for 100 of 100 samples
     """
     m, trials = arguments.count("m", m), arguments.count("trials", trials)

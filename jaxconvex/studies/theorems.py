@@ -14,8 +14,7 @@ from jaxconvex.maths import penalties, sets
 from jaxconvex.methods.gradient import gd, sgd
 from jaxconvex.methods.perceptron import perceptron
 from jaxconvex.problems import datasets, losses
-from jaxconvex.problems.linear import LinearProblem, linear_problem
-from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.problem import Problem, linear_problem
 from jaxconvex.running.calls import learn
 from jaxconvex.verdicts.judging import decide
 from jaxconvex.verdicts.report import Check
@@ -81,7 +80,7 @@ def _exact(claim: str, measured: Array, bound: float | Array, note: str) -> Chec
     )
 
 
-def _descent_identity(problem: LinearProblem, eta: float = 0.3) -> Check:
+def _descent_identity(problem: Problem, eta: float = 0.3) -> Check:
     run = learn(problem, gd(eta, output="last"), steps=_T, record_every=1)
     assert run.history
     w, u = jnp.vstack([problem.w0, run.history.w]), jnp.ones_like(problem.w0)
@@ -94,7 +93,7 @@ def _descent_identity(problem: LinearProblem, eta: float = 0.3) -> Check:
     return _exact("descent_identity", jnp.abs(left / right - 1), 1e-12, note)
 
 
-def _surrogate_inequality(problem: LinearProblem) -> Check:
+def _surrogate_inequality(problem: Problem) -> Check:
     run = learn(problem, gd(0.3), steps=_T)
     errors = losses.zero_one(problem.rows @ run.w, problem.y).mean()
     note = "surrogate_inequality measures the zero-one risk against the hinge risk."

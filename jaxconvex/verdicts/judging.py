@@ -2,226 +2,326 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxconvex.certificates.optimum import Optimum
-from jaxconvex.certificates.ranges import risk_range
-from jaxconvex.claims.bound import Bound, first_step
-from jaxconvex.core.trees import PyTree, all_finite, widen
-from jaxconvex.maths import intervals, sets
-from jaxconvex.methods.base import Method, Status
+from jaxconvex.claims.bound import Bound
+from jaxconvex.core.compiling import compiled
+from jaxconvex.core.precision import epsilon
+from jaxconvex.core.trees import all_finite
+from jaxconvex.maths import intervals
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import is_random
-from jaxconvex.running.layout import risk_entries
-from jaxconvex.running.trials import chunks
+from jaxconvex.running.solution import Solution
+from jaxconvex.verdicts import advice, rounding
+from jaxconvex.verdicts.measuring import Experiment, Sample
 from jaxconvex.verdicts.report import Check, Verdict
 
-_ULPS = 16
-"""The rounding allowance, in units of rounding of the figures compared."""
+MOST_TRIALS = 20_000
 
-_FAIR_SHARE = 1e-3
+_FIRST_LOOK = 32
+
+FAIR_SHARE = 1e-3
 """An allowance may turn a tie into "holds" only while it is this small a part of the bound."""
+
+_NEGLIGIBLE_SHARE = 1e-6
+"""With an allowance this small a part of the bound, a tie needs no closer look."""
 
 
 def decide(bound: float, lower: float, upper: float, allowance: float) -> Verdict:
     """The verdict on a quantity that lies in [lower, upper]."""
     if lower > bound + allowance:
         return Verdict.VIOLATED
-    slack = allowance if allowance <= _FAIR_SHARE * abs(bound) else -allowance
+    slack = allowance if allowance <= FAIR_SHARE * abs(bound) else -allowance
     return Verdict.HOLDS if upper <= bound + slack else Verdict.INCONCLUSIVE
 
 
-@dataclasses.dataclass
-class Experiment:
-    """One bound, method and horizon. `error` is for each of the two confidence limits."""
+class Estimate(NamedTuple):
+    """A figure, its guaranteed limits, its standard error, and what qualifies them."""
+
+    value: float
+    lower: float
+    upper: float
+    standard_error: float | None = None
+    note: str = ""
+
+
+def _is_decided(check: Check) -> bool:
+    return check.verdict != Verdict.INCONCLUSIVE
+
+
+Allowance = Callable[[Solution, Sample], float]
+"""From the first chunk of runs, and what was read from them."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    """One bound against one experiment.
+
+    Attributes:
+        limit: The bound's value.
+        error: The chance that each of the two confidence limits is wrong.
+        n: The most trials, if the caller gave a number.
+    """
 
     bound: Bound
     limit: float
-    problem: Problem
-    method: Method
-    steps: int
-    best: Optimum | None
+    experiment: Experiment
     error: float
+    n: int | None
     approximate: bool
+    stop_early: bool
 
-    def __post_init__(self) -> None:
-        self.random, self.range = is_random(self.problem, self.method), self.bound.quantity.limits
-        self.feasible = self.method.feasible or isinstance(self.problem.domain, sets.Whole)
-        if self.best and self.random and self.bound.kind == "expectation":
-            self.range = risk_range(self.problem, self.method.reach(self.problem, self.steps))
-        if self.best and self.feasible and not self.problem.estimates_risk:
-            self.range = max(self.range[0], self.best.lower), self.range[1]
-        self.ranged = all(map(math.isfinite, self.range))
+    def check(self) -> Check:
+        """Judge the runs as they are. If rounding could have decided, repeat them in float64."""
+        if noise := self.experiment.uncontrolled_noise():
+            return self._blank(Verdict.INCONCLUSIVE, noise)
+        rough = self._judged(self.experiment, self._drift, self._settles_roughly)
+        if self._stands(rough):
+            return rough
+        wide = rounding.in_float64(self.experiment)
+        careful = self._judged(wide, self._drift_in_float64, _is_decided)
+        if careful.verdict == Verdict.VIOLATED:
+            careful = self._judged(wide, functools.partial(self._at_worst, wide), _is_decided)
+        note = careful.note
+        if rough.verdict == Verdict.VIOLATED != careful.verdict and self._eps > rounding.EPS64:
+            note = f"Rounding broke the bound in the problem's precision; this is float64. {note}"
+        diverged = max(rough.diverged, careful.diverged)
+        return dataclasses.replace(careful, diverged=diverged, note=note.strip())
 
-    def run(self, key: Array, n: int | None, early: bool) -> Check:
-        """Add trials until the verdict is decided, where that is valid, or `n` are spent."""
-        sequential = self.random and self.bound.kind == "expectation" and self.ranged
-        n = (n or 20_000) if sequential else self._fixed_size(n)
-        # The looks do not depend on the chunks, so neither does the report.
-        look, rows = min(n, 32) if sequential and early else n, np.empty((0, 4))
-        with contextlib.closing(chunks(self.problem, self.method, self.steps, n, key)) as source:
-            measured = self._measure(source)
-            while True:
-                parts = [rows]
-                while sum(map(len, parts)) < look:
-                    parts.append(next(measured))
-                rows = np.concatenate(parts)
-                check = self._judge(*rows[:look].T)
-                if check.verdict != Verdict.INCONCLUSIVE or look == n:
-                    return check
-                look = min(n, look + look // 4)
+    def _stands(self, rough: Check) -> bool:
+        """Whether no closer look at rounding could change a first verdict."""
+        if rough.verdict == Verdict.INAPPLICABLE or rough.lower is None or rough.upper is None:
+            return True
+        if rough.verdict == Verdict.HOLDS:
+            is_clear = rough.upper + rough.allowance <= self.limit
+            return is_clear or rough.allowance <= _NEGLIGIBLE_SHARE * abs(self.limit)
+        return rough.lower <= self.limit < rough.upper
 
-    def _fixed_size(self, n: int | None) -> int:
-        if not self.random:
+    def _settles_roughly(self, check: Check) -> bool:
+        """Whether more trials in the problem's own precision would be wasted."""
+        assert check.lower is not None and check.upper is not None
+        if check.verdict == Verdict.INAPPLICABLE or check.lower > self.limit:
+            return True
+        if check.upper > self.limit:
+            return False
+        room = self.limit - (check.lower if check.estimate is None else check.estimate)
+        return self._stands(check) or check.allowance > room / 2
+
+    @property
+    def _eps(self) -> float:
+        return epsilon(self.experiment.problem.w0)
+
+    def _drift(self, runs: Solution, sample: Sample) -> float:
+        """What it would do to the quantity if every step's rounding had pushed the same way."""
+        experiment = self.experiment
+        if experiment.method.stopping:
+            return self._of_figures(sample)
+        size = self._eps * (rounding.ULPS + experiment.steps)
+        floor = rounding.largest_entry(experiment.problem, runs)
+        moved = rounding.sensitivity(experiment.gauge, runs, min(size, 1.0), floor=floor)
+        return moved + self._of_figures(sample)
+
+    @property
+    def _input_error(self) -> float:
+        """How far the stored problem is from the one that the user's own figures describe."""
+        return self._eps if self.experiment.gauge.trusts_user else 0.0
+
+    def _drift_in_float64(self, runs: Solution, sample: Sample) -> float:
+        experiment = self.experiment
+        size = rounding.ULPS * self._input_error + rounding.EPS64 * (
+            rounding.ULPS + experiment.steps
+        )
+        return rounding.sensitivity(experiment.gauge, runs, size) + self._of_figures(sample)
+
+    def _at_worst(self, wide: Experiment, runs: Solution, sample: Sample) -> float:
+        """That, and whatever an unstable method makes of rounding. "Violated" must survive it."""
+        changes = rounding.instability(wide, sample.first(_FIRST_LOOK), self._input_error)
+        typical = changes.mean() if self.bound.kind == "expectation" else changes.max()
+        return typical + self._drift_in_float64(runs, sample)
+
+    def _of_figures(self, sample: Sample) -> float:
+        """For the constants in the bound, and the reading itself, each being rounded."""
+        sizes = np.abs(sample.values[np.isfinite(sample.values)])
+        typical = float(np.median(sizes)) if sizes.size else 0.0
+        return rounding.ULPS * self._eps * (typical + abs(self.limit))
+
+    @property
+    def _is_random(self) -> bool:
+        return self.experiment.runner.is_random
+
+    @property
+    def _is_mean(self) -> bool:
+        """Whether the claim is about a mean over trials that differ."""
+        return self._is_random and self.bound.kind == "expectation"
+
+    @functools.cached_property
+    def _range(self) -> tuple[float, float]:
+        experiment = self.experiment
+        return experiment.gauge.limits(experiment.method, experiment.steps, tight=self._is_mean)
+
+    @property
+    def _is_approximate(self) -> bool:
+        return self.approximate and self._is_mean and not all(map(math.isfinite, self._range))
+
+    @property
+    def _is_sequential(self) -> bool:
+        """Whether its limits stay valid while trials are added."""
+        return self._is_mean and not self._is_approximate and any(map(math.isfinite, self._range))
+
+    @property
+    def _most_trials(self) -> int:
+        if not self._is_random:
             return 1
+        if self._is_sequential:
+            return self.n or MOST_TRIALS
         if self.bound.delta:  # Four times what a run of no exceedances would need.
-            return min(n or 20_000, math.ceil(-4 * math.log(self.error) / self.bound.delta))
+            enough = math.ceil(-4 * math.log(self.error) / self.bound.delta)
+            return min(self.n or MOST_TRIALS, enough)
         if self.bound.kind == "always":
-            return n or 256
-        return (n or 1024) if self.approximate else min(n or 256, 256)
+            return self.n or 256
+        return (self.n or 1024) if self.approximate else min(self.n or 256, 256)
 
-    def _measure(self, source: Iterator) -> Iterator[np.ndarray]:
-        """For each run: the quantity, whether it may yet grow or shrink, and its rounding error."""
-        quantity = self.bound.quantity
-        for runs in source:
-            leaves = [leaf.reshape(len(runs.value), -1) for leaf in jax.tree.leaves(runs.w)]
-            eps = _ULPS * max(float(np.finfo(leaf.dtype).eps) for leaf in leaves)
-            values = np.asarray(quantity.of(runs, self.problem))
-            if self.best and values.dtype != float and not self.problem.estimates_risk:
-                # In float32, terms that cancel can hide more than the whole bound.
-                with jax.enable_x64():
-                    precise = np.asarray(_risks(self.problem, runs.w))
-                values = np.where(np.isfinite(values), precise, values)
-            if values.shape != runs.status.shape:
-                raise ValueError(f"{quantity.name} must be one number for each run: {values.shape}")
-            broken = ~np.isfinite(values) | (runs.status == Status.DIVERGED)
-            sound = np.where(broken, 0, values)
-            rounding = eps * (np.abs(sound) + abs(self.limit))
-            if self.best:
-                norms = np.sqrt(sum(np.square(leaf, dtype=float).sum(1) for leaf in leaves))
-                rounding += self._swing(eps * np.where(broken, 0, norms), sound - self.best.upper)
-            yield np.column_stack(
-                [
-                    np.where(broken, np.inf, values),
-                    runs.status
-                    != (runs.status if quantity.final_at is None else quantity.final_at),
-                    runs.status == Status.OUT_OF_PRECISION,
-                    rounding,
-                ]
-            )
-
-    def _swing(self, distance: np.ndarray, excess: np.ndarray) -> np.ndarray:
-        """How much the risk changes when w moves this far, as it does by being rounded."""
-        rho, beta = float(self.problem.lipschitz), float(self.problem.smoothness)
-        if math.isfinite(rho):
-            return rho * distance
-        if math.isfinite(beta):
-            return distance * (np.sqrt(2 * beta * np.maximum(excess, 0)) + beta * distance / 2)
-        return 0 * distance
-
-    def _judge(
-        self, values: np.ndarray, unfinished: np.ndarray, blunt: np.ndarray, rounding: np.ndarray
+    def _judged(
+        self, experiment: Experiment, allowance_of: Allowance, settles: Callable[[Check], bool]
     ) -> Check:
-        least = (self.best.lower, self.best.upper) if self.best else (0.0, 0.0)
-        allowance, diverged = float(rounding.max()), int(np.isinf(values).sum())
-        estimate, lower, upper, note = self._limits(values, diverged)
-        if unfinished.any():
+        """Add trials until the check is settled, where that is valid, or all are spent."""
+        most = self._most_trials
+        # The looks do not depend on the chunks, so neither does the report.
+        look = min(most, _FIRST_LOOK) if self._is_sequential and self.stop_early else most
+        with contextlib.closing(experiment.runs(most)) as source:  # type: ignore[type-var]
+            runs = next(source)
+            sample = Sample.of(experiment.gauge, runs)
+            allowance = allowance_of(runs, sample)
+            while True:
+                while len(sample.values) < look:
+                    sample = sample.followed_by(Sample.of(experiment.gauge, next(source)))
+                check = self._on(sample.first(look), allowance)
+                if look == most or settles(check) or self._is_hopeless(check):
+                    return check
+                look = min(most, look + look // 4)
+
+    def _is_hopeless(self, check: Check) -> bool:
+        """Whether the limit that the estimate calls for is infinite at any number of trials."""
+        if check.estimate is None or check.trials < 256:
+            return False
+        floor, ceiling = self._range
+        return math.isinf(ceiling if check.estimate <= self.limit else floor)
+
+    def _on(self, sample: Sample, allowance: float) -> Check:
+        gauge, values = self.experiment.gauge, sample.values
+        if np.isnan(values).any():
+            return self._blank(Verdict.INCONCLUSIVE, f"The {gauge.quantity.name} of a run is NaN.")
+        estimate = self._estimate(sample)
+        lower, upper, note = estimate.lower, estimate.upper, estimate.note
+        lower = lower if lower == math.inf else lower - float(sample.below.max())
+        upper = upper if upper == -math.inf else upper + float(sample.above.max())
+        if sample.unfinished.any():
             upper, note = math.inf, "A run had not finished: give it more steps."
-        if blunt.any() and self.best:
+        if sample.imprecise.any() and gauge.best:
             lower, note = -math.inf, "The method ran out of precision: use float64."
-        lower, upper = lower - least[1] if lower < math.inf else lower, upper - least[0]
         verdict = decide(self.limit, lower, upper, allowance)
         if verdict == Verdict.INCONCLUSIVE and not note:
-            note = self._why_undecided(least[1] - least[0], allowance)
-        if diverged:
+            note = self._why_undecided(sample, estimate, allowance)
+        if diverged := int(sample.diverged.sum()):
             note = f"{diverged} of the trials diverged, and count as infinite."
-        if refutation := self._refutation(values, upper, allowance):
+        if refutation := self._refutation(sample, upper, allowance):
             verdict, note = Verdict.INAPPLICABLE, refutation
-        middle = [end for end in least if math.isfinite(end)]
-        return Check(
-            self.bound.name,
-            self.steps,
-            len(values),
-            verdict,
-            self.limit,
-            estimate - sum(middle) / len(middle) if middle else None,
-            lower,
-            upper,
-            allowance,
-            first_step(self.method, self.problem, self.steps),
-            diverged,
-            self.approximate
-            and self.random
-            and not self.ranged
-            and self.bound.kind == "expectation",
-            note,
+        is_located = gauge.best is None or any(
+            map(math.isfinite, (gauge.best.lower, gauge.best.upper))
+        )
+        return dataclasses.replace(
+            self._blank(verdict, note),
+            trials=len(values),
+            estimate=estimate.value if is_located else None,
+            lower=lower,
+            upper=upper,
+            standard_error=estimate.standard_error,
+            allowance=float(allowance),
+            diverged=diverged,
+            approximate=self._is_approximate,
         )
 
-    def _limits(self, values: np.ndarray, diverged: int) -> tuple[float, float, float, str]:
-        """The estimate, its confidence limits, and a remark."""
-        kind, mean, top = self.bound.kind, float(values.mean()), float(values.max())
-        if not self.random:
-            return top, top, top, ""
-        if kind == "expectation":
-            if diverged:
-                return mean, mean, mean, ""
-            if self.ranged:
-                return mean, *intervals.mean_limits(values, *self.range, self.error), ""
-            if self.approximate:
-                note = "The interval is a normal approximation: a rare disaster can escape it."
-                return mean, *intervals.normal_limits(values, self.error), note
-            note = (
-                "No range could be proved, and a rare disaster escapes any sample. Bound the "
-                "domain, give loss_range=, or accept approximate=True."
-            )
-            return mean, -math.inf, math.inf, note
-        if self.problem.estimates_risk and self.best:
-            return mean, -math.inf, math.inf, "Judging single runs needs the exact risk=."
-        if self.bound.delta is None:
-            return top, top, top, "An 'always' claim is judged by the worst of the runs made."
-        level = float(np.quantile(values, 1 - self.bound.delta, method="inverted_cdf"))
-        return level, *intervals.quantile_limits(values, self.bound.delta, self.error), ""
+    def _blank(self, verdict: Verdict, note: str) -> Check:
+        steps = self.experiment.steps
+        return Check(self.bound.name, steps, 0, verdict, bound=self.limit, note=note)
 
-    def _why_undecided(self, gap: float, allowance: float) -> str:
-        if gap > 0.1 * abs(self.limit):
-            return "The bracket on the least risk is too wide: give the Problem its optimum=."
-        if allowance > _FAIR_SHARE * abs(self.limit):
-            return "Rounding is not small beside the bound: use float64."
-        if self.random:
-            return "The interval still holds the bound: more trials may decide."
-        return "The bound lies within the bracket's width of the measured value."
+    def _estimate(self, sample: Sample) -> Estimate:
+        values, delta = sample.values, self.bound.delta
+        worst = float(values.max())
+        if not self._is_random:
+            return Estimate(worst, worst, worst, standard_error=0.0)
+        if self._is_mean:
+            return self._mean(values)
+        if self.experiment.problem.estimates_risk and self.experiment.gauge.best:
+            note = "Judging single runs needs the exact risk=."
+            return Estimate(float(values.mean()), -math.inf, math.inf, note=note)
+        if delta is None:
+            note = "An 'always' claim is judged by the worst of the runs made."
+            return Estimate(worst, worst, worst, note=note)
+        level = float(np.quantile(values, 1 - delta, method="inverted_cdf"))
+        low, high = intervals.quantile_limits(values, delta, 0.16)  # One standard error each way.
+        limits = intervals.quantile_limits(values, delta, self.error)
+        return Estimate(
+            level, *limits, standard_error=(high - low) / 2 if high < math.inf else None
+        )
 
-    def _refutation(self, values: np.ndarray, upper: float, allowance: float) -> str:
+    def _mean(self, values: np.ndarray) -> Estimate:
+        if not np.isfinite(values).all():
+            extreme = math.inf if values.max() == math.inf else -math.inf
+            return Estimate(extreme, extreme, extreme)
+        mean, error = float(values.mean()), intervals.standard_error(values)
+        lower, upper = intervals.mean_limits(values, *self._range, self.error)
+        if not self._is_approximate:
+            return Estimate(mean, lower, upper, error)
+        if intervals.is_heavy_tailed(values):
+            return Estimate(mean, lower, upper, error, advice.HEAVY_TAIL)
+        low, high = intervals.normal_limits(values, self.error)
+        return Estimate(mean, max(lower, low), min(upper, high), error, advice.APPROXIMATE)
+
+    def _why_undecided(self, sample: Sample, estimate: Estimate, allowance: float) -> str:
+        doubt = float(sample.below.max() + sample.above.max())
+        gap = abs(self.limit - estimate.value)
+        floor, ceiling = self._range
+        end = ceiling if estimate.value <= self.limit else floor
+        if self._is_mean and math.isinf(end):
+            return advice.no_range(self.experiment)
+        if doubt > max(0.1 * abs(self.limit), allowance):
+            return advice.WIDE_BRACKET
+        if allowance > max(FAIR_SHARE * abs(self.limit), gap / 2):
+            return advice.rounding(self._eps)
+        if gap <= doubt or not self._is_random:
+            return "The bound lies within the bracket's width of the measured value."
+        if not self._is_mean:
+            return advice.too_few_for_quantile(self.bound.delta, self.error, len(sample.values))
+        reach = abs(end - estimate.value)
+        needed = intervals.trials_to_separate(sample.values, gap - doubt, reach, self.error)
+        is_tie = gap <= 2 * (estimate.standard_error or 0)
+        return advice.more_trials(max(needed, 2 * len(sample.values)), is_tie=is_tie)
+
+    def _refutation(self, sample: Sample, upper: float, allowance: float) -> str:
         """What the runs show to be false, of all that was taken for granted."""
-        problem, (low, high), finite = self.problem, self.range, values[np.isfinite(values)]
+        experiment, (low, high) = self.experiment, self._range
+        problem, best = experiment.problem, experiment.gauge.best
+        finite = sample.values[np.isfinite(sample.values)]
         outside = finite[(finite < low - allowance) | (finite > high + allowance)]
         if outside.size:
             return (
-                f"A run gave {outside[0]:.8g}, outside [{low:.8g}, {high:.8g}]: the optimum, a "
-                "range or a constant is wrong."
+                f"A run's {experiment.gauge.quantity.name} was {outside[0]:.8g}, outside "
+                f"[{low:.8g}, {high:.8g}]: the optimum, a range or a constant is wrong."
             )
-        if self.best and self.feasible and upper < -allowance:
+        feasible = experiment.method.feasible or problem.domain._is_whole
+        if best and feasible and upper < -allowance:
             return "The runs beat the declared optimum."
-        if (
-            self.best
-            and finite.size < values.size
-            and not (problem.estimates_risk or _starts(problem))
-        ):
+        if sample.diverged.any() and not (problem.estimates_risk or _starts(problem)):
             return "No finite subgradient was found at the start: see jaxconvex.subgradient there."
         return ""
 
 
-@jax.jit
-def _risks(problem: Problem, w: PyTree) -> Array:
-    lanes = min(max(2**22 // risk_entries(problem), 1), 256)
-    return lax.map(widen(problem).risk, widen(w), batch_size=lanes)
-
-
-@jax.jit
+@compiled
 def _starts(problem: Problem) -> Array:
     return all_finite(problem.value_and_grad(problem.start))

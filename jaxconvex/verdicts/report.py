@@ -2,20 +2,28 @@
 
 import dataclasses
 import enum
-import html
-import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
+from jaxconvex.core.tables import Shown, Table, figure
 from jaxconvex.counterexamples.evidence import Support
+
+ONE_PROBLEM_ONLY = (
+    "This speaks of this problem only. To check every problem that meets the hypotheses, leave it "
+    "out: jc.verify(claim, steps=8, key=key)."
+)
 
 
 class Verdict(enum.StrEnum):
-    """From the best to the worst."""
+    """What `verify` found, from the best to the worst. Each equals its name in lower case.
+
+    >>> jc.Verdict.HOLDS == "holds"
+    True
+    """
 
     HOLDS = "holds"
     INCONCLUSIVE = "inconclusive"
@@ -32,12 +40,22 @@ class Check:
     """One claim at one horizon. A figure that has no meaning is None.
 
     Attributes:
-        bound, estimate, lower, upper: In the bound's units. The limits take in both the sampling
-            error and the width of the optimum's bracket.
+        claim: The bound's name.
+        steps: The horizon.
+        trials: How many runs were judged.
+        verdict: For this horizon.
+        bound: The claim's value.
+        estimate: What was measured, in the same units.
+        lower: A guaranteed limit, which takes in the sampling error and the optimum's bracket.
+        upper: The other one.
         allowance: How far a comparison may be off through rounding.
         step_size: The first step of a gradient method.
         diverged: Trials with no finite result. They count as infinite.
+        approximate: Whether the limits are a normal approximation.
         note: Why the verdict is not "holds", or what qualifies it.
+        standard_error: That of the estimate. It guarantees nothing.
+        worst: For a class of problems, the `WorstCase`. If the claim is violated, its `problem` is
+            the instance that breaks it.
     """
 
     claim: str
@@ -53,6 +71,8 @@ class Check:
     diverged: int = 0
     approximate: bool = False
     note: str = ""
+    standard_error: float | None = None
+    worst: Any = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def ratio(self) -> float | None:
@@ -61,17 +81,28 @@ class Check:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for strict JSON, in which a figure that is not finite is None."""
-        return _plain(dataclasses.asdict(self) | {"ratio": self.ratio})
+        names = [field.name for field in dataclasses.fields(self) if field.name != "worst"]
+        return _plain({name: getattr(self, name) for name in [*names, "ratio"]})
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
-    """The checks of one bound on one problem.
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report(Shown):
+    """The checks of one bound, on one problem or on a class. It prints as a table.
 
     Attributes:
+        claim: The bound's name.
+        quantity: The name of what it limits.
+        kind: In which sense, such as "in expectation".
+        checks: One `Check` for each horizon and step size.
         hypotheses: For each, its `basis` ("proved", "declared", "sampled" or "unmet") and `detail`.
+        optimum: The bracket on the least risk, where one was needed.
         error: The chance of any wrong verdict in the whole report.
         record: The key, method, precision and versions that reproduce it.
+
+    >>> problem, key = jc.instances.huber(5), jax.random.key(0)
+    >>> report = jc.verify(jc.bounds.gd_smooth, problem, steps=5, key=key)
+    >>> print(report.verdict, round(report.checks[0].ratio, 3))
+    holds 1.0
     """
 
     claim: str
@@ -115,86 +146,66 @@ class Report:
             }
         )
 
-    def _parts(self) -> tuple[str, list[list[str]], list[str]]:
-        """The title, the table with its header first, and the lines under it."""
+    def _table(self) -> Table:
+        checks, of_class = self.checks, "class" in self.record
+        step = "first step" if self.record.get("steps vary") else "step size"
+        columns = {
+            "steps": [f"{c.steps:,}" for c in checks],
+            step: [figure(c.step_size) for c in checks],
+            "trials": [f"{c.trials:,}" for c in checks],
+            "bound": [figure(c.bound) for c in checks],
+            "worst found" if of_class else "measured": [figure(c.estimate) for c in checks],
+            "worst case" if of_class else "interval": list(map(_interval, checks)),
+            "ratio": [figure(c.ratio) for c in checks],
+            "verdict": [c.verdict + " (approximate)" * c.approximate for c in checks],
+        }
+        if all(c.step_size is None for c in checks):
+            del columns[step]
+        if of_class:
+            del columns["trials"]
+        lines = [*self._what_ran(), *self._findings(of_class)]
+        lines += dict.fromkeys(c.note for c in checks if c.note)
+        if not of_class:
+            lines.append(ONE_PROBLEM_ONLY)
         title = f"{self.claim} ({self.quantity}, {self.kind}): {self.verdict}"
-        sized = any(c.step_size is not None for c in self.checks)
-        header = ["steps", *["step size"] * sized, "trials", "bound", "measured", "interval"]
-        rows = [
-            [
-                f"{c.steps:,}",
-                *[figure(c.step_size)] * sized,
-                f"{c.trials:,}",
-                figure(c.bound),
-                figure(c.estimate),
-                "-" if c.lower is None else f"[{figure(c.lower)}, {figure(c.upper)}]",
-                figure(c.ratio),
-                c.verdict + " (approximate)" * c.approximate,
-            ]
-            for c in self.checks
-        ]
-        lines = [
-            f"Hypothesis '{name}': {s.basis}{f' ({s.detail})' * bool(s.detail)}."
-            for name, s in self.hypotheses.items()
-        ]
+        return Table(title, list(columns), list(zip(*columns.values(), strict=True)), lines)
+
+    def _what_ran(self) -> list[str]:
+        methods = list(dict.fromkeys(self.record.get("methods", ())))
+        lines = []
+        if methods:
+            others = f", and {len(methods) - 1} more like it" * (len(methods) > 1)
+            instead = ", in place of the bound's own" * bool(self.record.get("method replaced"))
+            lines.append(f"Method: {methods[0]}{others}{instead}.")
+        if "class" in self.record:
+            return [*lines, f"Class: {self.record['class']}."]
+        for name, support in self.hypotheses.items():
+            detail = f" ({support.detail})" if support.detail else ""
+            lines.append(f"Hypothesis '{name}': {support.basis}{detail}.")
+        return lines
+
+    def _findings(self, of_class: bool) -> list[str]:
+        lines = []
         if best := self.optimum:
-            lines.append(
-                f"The least risk is in [{best.lower:.8g}, {best.upper:.8g}] ({best.basis})."
-            )
+            bracket = f"[{best.lower:.8g}, {best.upper:.8g}]"
+            lines.append(f"The least risk is in {bracket} ({best.basis}).")
+        if of_class or not any(c.trials for c in self.checks):
+            return lines
         if self.rate is not None:
             lines.append(f"The measured value goes like steps^{self.rate:.2f}.")
-        if any(c.trials for c in self.checks):
-            rounding = max(c.allowance for c in self.checks)
-            chance = f"The chance of any wrong verdict here is at most {self.error:g}. "
-            lines.append(
-                chance * (self.kind != "always" and not any(c.approximate for c in self.checks))
-                + f"Ratio is measured / bound. Comparisons allow {rounding:.1g} for rounding."
-            )
-        lines += dict.fromkeys(c.note for c in self.checks if c.note)
-        return title, [[*header, "ratio", "verdict"], *rows], lines
-
-    def __rich__(self) -> Any:
-        return renderable(*self._parts())
-
-    def __repr__(self) -> str:
-        from rich.console import Console
-
-        console = Console(
-            file=(text := io.StringIO()), width=110, force_jupyter=False, color_system=None
-        )
-        console.print(self)
-        return "\n".join(map(str.rstrip, text.getvalue().splitlines()))
-
-    def _repr_html_(self) -> str:
-        def tag(name: str, texts: Iterable[str]) -> str:
-            return "".join(f"<{name}>{html.escape(text)}</{name}>" for text in texts)
-
-        title, (header, *rows), lines = self._parts()
-        body = "".join(f"<tr>{tag('td', row)}</tr>" for row in rows)
-        table = f"<table><tr>{tag('th', header)}</tr>{body}</table>"
-        return f"{tag('b', [title])}{table}<ul>{tag('li', lines)}</ul>"
+        is_guaranteed = self.kind != "always" and not any(c.approximate for c in self.checks)
+        chance = f"The chance of any wrong verdict here is at most {self.error:g}. " * is_guaranteed
+        allowance = max(c.allowance or 0 for c in self.checks)
+        return [
+            *lines,
+            f"{chance}Ratio is measured / bound. Comparisons allow {allowance:.1g} for rounding.",
+        ]
 
 
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.3g}"
-
-
-def renderable(title: str, rows: list[list[str]], lines: Sequence[str], left: int = 0) -> Any:
-    """A table for rich, whose last column is a verdict. No text is read as markup."""
-    from rich import box
-    from rich.console import Group
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for i, name in enumerate(rows[0]):
-        table.add_column(
-            name, justify="left" if i < left or name == "verdict" else "right", overflow="fold"
-        )
-    for *cells, verdict in rows[1:]:
-        colour = {"holds": "green", "violated": "bold red"}.get(verdict, "yellow")
-        table.add_row(*map(Text, cells), Text(verdict, colour))
-    return Group(Text(title, "bold"), table, *map(Text, lines))
+def _interval(check: Check) -> str:
+    if check.lower is None and check.upper is None:
+        return "-"
+    return f"[{figure(check.lower)}, {figure(check.upper)}]"
 
 
 def _plain(value: Any) -> Any:

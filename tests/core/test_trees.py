@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxconvex.core import trees
+from jaxconvex.core import precision, trees
 
 
 def test_ravel_makes_integers_floating_and_restores_the_structure():
@@ -29,5 +29,5 @@ def test_select_and_all_finite_see_every_leaf():
 
 
 def test_widen_touches_only_floating_arrays(x64):
-    wide = trees.widen((np.float32([0.1]), np.int32([1]), 0.1))
+    wide = precision.widen((np.float32([0.1]), np.int32([1]), 0.1))
     assert (wide[0].dtype, wide[1].dtype, type(wide[2])) == (np.float64, np.int32, float)

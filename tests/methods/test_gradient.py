@@ -37,7 +37,7 @@ def test_every_path_takes_the_textbook_steps(x64, key, rows, form, batch, lazy):
     for size, radius, l2 in [(0.05, 3.0, 0.01), (0.4, 0.5, 0.3), (2.0, 4.0, 0.5), (1e4, 0.7, 1e-6)]:
         problem = jc.linear_problem(jc.losses.hinge, form(x), y, domain=jc.sets.Ball(radius), l2=l2)
         method = jc.sgd(jc.schedules.power(size, 0.1), batch=batch, output="weighted")
-        assert (method.fast(problem, False) is not method) == lazy
+        assert bool(method.fast_blocks(problem, False)) == lazy
         sol = jc.learn(problem, method, steps=steps, key=key)
         order = np.asarray(method.sampling.indices(key, jnp.arange(steps), len(x)))
         sizes = size / np.arange(1, steps + 1) ** 0.1

@@ -70,7 +70,7 @@ def as_on_a_gpu():
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_every_method_lowers_for_cuda_with_no_hint_or_branch(rows, key, name):
+def test_every_method_lowers_for_cuda_with_no_hint_or_needless_branch(rows, key, name):
     problem = jc.linear_problem(jc.losses.logistic, *rows)
 
     def run(problem, key):
@@ -87,7 +87,8 @@ def test_every_method_lowers_for_cuda_with_no_hint_or_branch(rows, key, name):
     assert HINT not in lowered()
     with as_on_a_gpu():
         text = lowered()
-    assert HINT not in text and "stablehlo.case" not in text
+    # The ellipsoid must not call an objective at a point that a constraint has ruled out.
+    assert HINT not in text and ("stablehlo.case" in text) == (name == "ellipsoid")
     assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)
 
 

@@ -34,7 +34,7 @@ def test_trials_equal_vmapped_learn(x64, key, rows, columns):
 
 def test_chunks_and_legs_change_nothing(quick_compile, x64, key, rows, monkeypatch):
     whole = jc.trials(hinge(rows), jc.sgd(), steps=200, n=37, key=key)
-    monkeypatch.setattr(layout, "_CHUNK_WORK", 1400)
+    monkeypatch.setattr(layout, "_CALL_WORK", 7000)
     cut = jc.trials(hinge(rows), jc.sgd(), steps=200, n=5, key=key, record_every=50)
     np.testing.assert_allclose(cut.w, whole.w[:5], atol=1e-12)
     assert cut.history.steps.tolist() == [[50, 100, 150, 200]] * 5
@@ -122,10 +122,10 @@ def test_an_interrupt_cancels_the_remaining_work(key, rows, monkeypatch):
             time.sleep(0.01)
         raise KeyboardInterrupt
 
-    def progress(total):
+    def progress(name, total):
         return contextlib.nullcontext(lambda amount: reports.append(amount / total))
 
-    monkeypatch.setattr("jaxconvex.running.trials._progress", progress)
+    monkeypatch.setattr("jaxconvex.running.chunks.progress", progress)
     monkeypatch.setattr("concurrent.futures.Future.result", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jc.trials(hinge(rows), jc.sgd(0.1), steps=2**30, n=2, key=key)

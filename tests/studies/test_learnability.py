@@ -5,7 +5,7 @@ from scipy import sparse
 
 from jaxconvex.maths import sets
 from jaxconvex.problems import losses
-from jaxconvex.problems.linear import linear_problem
+from jaxconvex.problems.problem import linear_problem
 from jaxconvex.studies.learnability import decompose, unlearnable
 
 pytestmark = pytest.mark.usefixtures("quick_compile")

@@ -1,0 +1,315 @@
+"""A quantity made ready for one problem: how to read it from runs, and what range it has."""
+
+import abc
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxconvex.certificates.optimum import Optimum, optimum
+from jaxconvex.certificates.ranges import risk_range
+from jaxconvex.claims import paths
+from jaxconvex.claims.constants import Constants, least_risk
+from jaxconvex.core import devices
+from jaxconvex.core.compiling import Static, compiled
+from jaxconvex.core.precision import float64
+from jaxconvex.core.trees import PyTree, flat, host_flat, nbytes
+from jaxconvex.methods.base import Method
+from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.sources import Finite
+from jaxconvex.running.solution import Solution
+
+if TYPE_CHECKING:
+    from jaxconvex.claims.quantities import Quantity
+
+
+class Reading(NamedTuple):
+    """One value for each run. The truth is at most `below` under it and `above` over it."""
+
+    values: np.ndarray
+    below: Any = 0.0
+    above: Any = 0.0
+
+
+@dataclasses.dataclass
+class Gauge(abc.ABC):
+    """Reads a quantity from a batch of runs, given as NumPy arrays.
+
+    Attributes:
+        tol: How closely to bracket an optimum that the quantity is measured from.
+    """
+
+    quantity: "Quantity"
+    c: Constants
+    tol: float
+
+    is_ours: ClassVar[bool] = True
+    """Whether the library wrote it."""
+
+    reads_state: ClassVar[bool] = False
+    """Whether it may read iterates from a run's state, and not only from its answer."""
+
+    @abc.abstractmethod
+    def read(self, runs: Solution) -> Reading:
+        """The quantity for each run."""
+
+    def watch(self, method: Method, steps: int) -> Method:
+        """The method, made to keep whatever `read` needs of its path."""
+        return method
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        """A range that holds every value. Only a `tight` one is worth any work."""
+        return self.quantity.limits
+
+    @property
+    def best(self) -> Optimum | None:
+        """The bracket on the least risk, if the quantity is measured from it."""
+        return None
+
+    @property
+    def trusts_user(self) -> bool:
+        """Whether it rests on the user's figures, which describe the problem before rounding."""
+        return self.c.problem.optimum is not None or self.c.problem.minimiser is not None
+
+    @functools.cached_property
+    def _wide(self) -> Problem:
+        with float64():
+            return self.c.problem._widened()
+
+    def _each_answer(self, f: Callable[[Problem, PyTree], Array], runs: Solution) -> np.ndarray:
+        """`f` at each answer in float64, in blocks of one shape. In float32, terms can cancel."""
+        problem, count = self.c.problem, len(runs.value)
+        size = min(max(2**20 // problem.source.risk_entries(self.c.d), 1), 64)
+
+        def block(start: int) -> PyTree:
+            index = np.arange(start, start + size).clip(max=count - 1)
+            return jax.tree.map(lambda a: np.asarray(a, float)[index], runs.w)
+
+        wide = self._wide
+        with float64():
+            parts = [_mapped(Static(f), wide, block(start)) for start in range(0, count, size)]
+            return np.concatenate(parts)[:count]
+
+
+@compiled
+def _mapped(f: Static, problem: Problem, w: PyTree) -> Array:
+    return problem.source.each(lambda w: f.value(problem, w), w)
+
+
+class Own(Gauge):
+    """A user's quantity."""
+
+    is_ours = False
+    reads_state = True
+
+    def read(self, runs: Solution) -> Reading:
+        values = np.asarray(self.quantity.of(runs, self.c.problem), float)
+        if values.shape != runs.status.shape:
+            raise ValueError(
+                f"{self.quantity.name} must be one number for each run: {values.shape}"
+            )
+        return Reading(values)
+
+    @property
+    def trusts_user(self) -> bool:
+        return True
+
+
+class Excess(Gauge):
+    """The risk, less the middle of the bracket on the least risk."""
+
+    @functools.cached_property
+    def best(self) -> Optimum:
+        return least_risk(self.c.problem, self.tol)
+
+    @property
+    def _middle(self) -> float:
+        ends = [end for end in (self.best.lower, self.best.upper) if math.isfinite(end)]
+        return sum(ends) / len(ends) if ends else 0.0
+
+    def read(self, runs: Solution) -> Reading:
+        risks = np.asarray(runs.value, float)
+        if not self.c.problem.estimates_risk:
+            risks = np.where(np.isfinite(risks), self._each_answer(Problem.risk, runs), risks)
+        middle = self._middle
+        return Reading(risks - middle, self.best.upper - middle, middle - self.best.lower)
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        problem = self.c.problem
+        low, high = -math.inf, math.inf
+        if tight:
+            low, high = risk_range(problem, method.reach(problem, steps))
+        if (method.feasible or problem.domain._is_whole) and not problem.estimates_risk:
+            low = max(low, self.best.lower)
+        return low - self._middle, high - self._middle
+
+
+class SquaredDistance(Gauge):
+    """From the answer to the minimiser, which must be declared or proved unique."""
+
+    @functools.cached_property
+    def _target(self) -> tuple[np.ndarray, float]:
+        """A point, and how far from it the minimiser can be."""
+        w, gap = self.c.minimiser
+        if self.c.problem.minimiser is not None:
+            return host_flat(w), 0.0
+        if not self.c.risk_mu > 0:
+            raise ValueError(
+                "the distance to the minimiser needs a strongly convex risk, or the Problem's "
+                "minimiser="
+            )
+        # Twice, since B is measured to the same point.
+        return host_flat(w), 2 * math.sqrt(2 * gap / self.c.risk_mu)
+
+    def read(self, runs: Solution) -> Reading:
+        target, doubt = self._target
+        parts = [np.asarray(a, float).reshape(len(runs.value), -1) for a in jax.tree.leaves(runs.w)]
+        squares = np.sum((np.hstack(parts) - target) ** 2, 1)
+        slack = doubt * (2 * np.sqrt(squares) + doubt)
+        return Reading(squares, slack, slack)
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        if not tight:
+            return 0.0, math.inf
+        farthest = method.reach(self.c.problem, steps).farthest(self.c.w_star)
+        return 0.0, (1.0001 * float(farthest)) ** 2
+
+
+def _squared_gradient(problem: Problem, w: PyTree) -> Array:
+    return jnp.sum(flat(problem.value_and_grad(w)[1]) ** 2)
+
+
+class SquaredGradient(Gauge):
+    """That of the mean loss at the answer."""
+
+    def read(self, runs: Solution) -> Reading:
+        return Reading(self._each_answer(_squared_gradient, runs))
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        return 0.0, (1.0001 * self.c.rho) ** 2 if method.feasible else math.inf
+
+
+class LeastSquaredGradient(Gauge):
+    """The least of those at the iterates."""
+
+    def watch(self, method: Method, steps: int) -> Method:
+        return paths.LeastGradient(method)
+
+    def read(self, runs: Solution) -> Reading:
+        return Reading(np.asarray(_tally(runs), float))
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        """It is never above its value at the start."""
+        at_start = jax.tree.map(lambda a: np.asarray(a)[None], self.c.problem.start)
+        with float64():
+            (first,) = _mapped(Static(_squared_gradient), self._wide, at_start)
+            return 0.0, 1.001 * float(first)
+
+
+@dataclasses.dataclass
+class Regret(Gauge):
+    """The losses of the iterates on the rows in order, less those of the best fixed point."""
+
+    def __post_init__(self) -> None:
+        source = self.c.problem.source
+        if not isinstance(source, Finite) or self.c.problem.penalty is not None:
+            raise ValueError("regret needs a problem with rows of data, and no penalty")
+        self._source, self._batch = source, 1
+        self._least: dict[int, tuple[float, float]] = {}
+
+    def watch(self, method: Method, steps: int) -> Method:
+        method = method.in_order()
+        assert method.sampling is not None
+        self._batch = method.sampling.batch
+        return paths.MeanLoss(method)
+
+    def read(self, runs: Solution) -> Reading:
+        steps = int(runs.steps[0])
+        if steps not in self._least:
+            self._least[steps] = self._least_total(steps)
+        return _less(steps * np.asarray(_tally(runs).value, float), *self._least[steps])
+
+    def _least_total(self, steps: int) -> tuple[float, float]:
+        n, weights = self._source.size, self._source.weights
+        passes, rest = divmod(steps * self._batch, n)
+        visits = (passes + (np.arange(n) < rest)) / self._batch
+        shares = visits if weights is None else visits * n * np.asarray(weights, float)
+        if not shares.any():
+            return 0.0, 0.0
+        return self._best_fixed(self.c.problem, shares)
+
+    def _best_fixed(self, problem: Problem, shares: np.ndarray) -> tuple[float, float]:
+        """A bracket on the least sum of the rows' losses, each times its share."""
+        assert isinstance(problem.source, Finite)
+        seen = problem._replace(source=problem.source.reweighted(shares))
+        total = float(shares.sum())
+        best = optimum(
+            seen._assuming(optimum=None, minimiser=None), tol=max(self.tol / total, 1e-9)
+        )
+        rounding = 4 * float(jnp.finfo(seen.weights.dtype).eps) * abs(best.upper)  # Of the shares.
+        return total * (best.lower - rounding), total * (best.upper + rounding)
+
+    @property
+    def trusts_user(self) -> bool:
+        return False
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        low, high = map(float, self.c.problem.loss_range)
+        weights = self._source.weights
+        heaviest = 1.0 if weights is None else self._source.size * float(np.max(weights))
+        span = 1.001 * steps * heaviest * (high - low) if method.feasible else math.inf
+        return -span, span
+
+
+@dataclasses.dataclass
+class RegretAgainst(Regret):
+    """The same on an adversary's examples, which are kept: the best fixed point needs them all."""
+
+    adversary: Callable[[PyTree, Array], PyTree]
+
+    def watch(self, method: Method, steps: int) -> Method:
+        size = steps * nbytes(self._source.data) / self._source.size
+        devices.require_memory(f"the adversary's {steps:,} examples", size, "take fewer steps")
+        return paths.Attacked(paths.MeanLoss(method.in_order(1)), self.adversary, steps)
+
+    def read(self, runs: Solution) -> Reading:
+        steps, tallied = int(runs.steps[0]), runs.state.method
+        examples = [
+            jax.tree.map(lambda a, i=i: a[i], tallied.tally) for i in range(len(runs.value))
+        ]
+        lower, upper = np.array([self._least_on(rows, steps) for rows in examples]).T
+        return _less(steps * np.asarray(tallied.inner.tally.value, float), lower, upper)
+
+    def _least_on(self, examples: PyTree, steps: int) -> tuple[float, float]:
+        if not np.isfinite(host_flat(examples)).all():
+            return math.nan, math.nan
+        length = len(jax.tree.leaves(examples)[0])
+        seen = np.arange(length) < steps
+        faced = self.c.problem.with_data(
+            jax.tree.map(lambda a: a[np.arange(length) * seen], examples)
+        )
+        for symbol, name in (("rho", "lipschitz"), ("beta", "smoothness")):
+            found, stated = float(getattr(faced, name)), float(getattr(self.c.problem, name))
+            if found > stated * (1 + 1e-5):
+                raise ValueError(
+                    f"the adversary's examples have {symbol} = {found:.6g}, but the problem has "
+                    f"{stated:.6g}: build it on rows as large as the adversary's"
+                )
+        return self._best_fixed(faced, 1.0 * seen)
+
+
+def _less(totals: np.ndarray, lower: Any, upper: Any) -> Reading:
+    """Totals less a number that lies in a bracket."""
+    return Reading(totals - upper, 0.0, upper - lower)
+
+
+def _tally(runs: Solution) -> PyTree:
+    if not isinstance(runs.state.method, paths.Tallied):
+        raise ValueError("this quantity needs a run's whole path: give it to verify or compare")
+    return runs.state.method.tally

@@ -1,0 +1,181 @@
+"""What a bound can limit, and what `compare` can draw."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxconvex.claims import gauges
+from jaxconvex.claims.constants import Constants
+from jaxconvex.core.compiling import on_host
+from jaxconvex.core.struct import documented
+from jaxconvex.core.trees import PyTree
+from jaxconvex.methods.base import Status
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.solution import Solution
+
+__all__ = [
+    "excess_risk",
+    "least_squared_gradient",
+    "regret",
+    "regret_against",
+    "squared_distance",
+    "squared_gradient",
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantity:
+    """What a bound limits. `jaxconvex.quantities` has the usual ones.
+
+    Attributes:
+        name: What reports call it.
+        of: `of(runs, problem)`, which gives one number for each run of a batch.
+        limits: A range that always holds it. A bound in expectation needs the floor to be
+            "violated", and the ceiling to hold.
+        final_at: For a count, the status after which it cannot grow.
+
+    >>> size = jc.Quantity("size", lambda runs, problem: abs(runs.w), limits=(0, 1))
+    >>> claim = jc.Bound("halves", lambda c, T: 0.5**T, jc.gd(0.25, output="last"), quantity=size)
+    >>> problem = jc.Problem(jnp.square, None, 1.0)
+    >>> print(jc.verify(claim, problem, steps=3, key=jax.random.key(0)).verdict)
+    holds
+    """
+
+    name: str
+    of: Callable[[Solution, Problem], Any] = dataclasses.field(repr=False)
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    final_at: Status | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.of):
+            raise TypeError(f"of must be a function of (runs, problem), got {self.of!r}")
+        if len(self.limits) != 2 or not self.limits[0] <= self.limits[1]:
+            raise ValueError(f"limits must be a pair (low, high) in order, got {self.limits}")
+
+    def _may_still_grow(self, runs: Solution) -> np.ndarray:
+        """For each run, whether it ended before its count was final."""
+        if self.final_at is None:
+            return np.zeros(runs.status.shape, bool)
+        return np.asarray(runs.status) != self.final_at
+
+    def _gauge(self, c: Constants, tol: float) -> gauges.Gauge:
+        make = self.of.gauge if isinstance(self.of, _Gauged) else gauges.Own
+        return make(self, c, tol)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Gauged:
+    """The `of` of a quantity that the library knows how to bracket."""
+
+    gauge: Callable[..., gauges.Gauge]
+
+    def __call__(self, runs: Solution, problem: Problem) -> np.ndarray:
+        with on_host():
+            gauge = Quantity("this quantity", self)._gauge(Constants(problem), 1e-6)
+            batched = np.ndim(runs.value) > 0
+            picked = runs if batched else jax.tree.map(lambda a: a[None], runs)
+            values = gauge.read(picked).values
+        return values if batched else values[0]
+
+
+def _quantity(name: str, gauge: Callable[..., gauges.Gauge], floor: float, text: str) -> Quantity:
+    return documented(Quantity(name, _Gauged(gauge), (floor, math.inf)), text)
+
+
+excess_risk = _quantity(
+    "excess risk",
+    gauges.Excess,
+    -math.inf,
+    """The risk of the answer, less the least risk on the domain. It is a bound's default.
+
+    >>> problem = jc.Problem(jnp.square, None, 2.0, optimum=0.0)
+    >>> run = jc.learn(problem, jc.gd(0.25, output="last"), steps=1)
+    >>> float(jc.quantities.excess_risk.of(run, problem))
+    1.0
+    """,
+)
+
+squared_distance = _quantity(
+    "squared distance",
+    gauges.SquaredDistance,
+    0.0,
+    """norm(w - w_star)^2 for the answer w. The minimiser must be declared, or the risk strongly
+    convex.
+
+    >>> problem = jc.Problem(jnp.square, None, 6.0, minimiser=0.0)
+    >>> run = jc.learn(problem, jc.gd(0.25, output="last"), steps=1)
+    >>> float(jc.quantities.squared_distance.of(run, problem))
+    9.0
+    """,
+)
+
+squared_gradient = _quantity(
+    "squared gradient",
+    gauges.SquaredGradient,
+    0.0,
+    """The squared norm of the mean loss's gradient at the answer.
+
+    >>> problem = jc.Problem(jnp.square, None, 2.0)
+    >>> run = jc.learn(problem, jc.gd(0.25, output="last"), steps=1)
+    >>> float(jc.quantities.squared_gradient.of(run, problem))
+    4.0
+    """,
+)
+
+least_squared_gradient = _quantity(
+    "least squared gradient",
+    gauges.LeastSquaredGradient,
+    0.0,
+    """The least squared norm of the mean loss's gradient at the iterates w_1 to w_(T+1).
+
+    An iterate is the first point at which a step asks for a gradient. Each costs a full gradient.
+
+    >>> claim = jc.Bound("mine", lambda c, T: 1.0, jc.gd(0.25), kind="always",
+    ...                  quantity=jc.quantities.least_squared_gradient)
+    >>> problem = jc.Problem(jnp.square, None, 1.0)
+    >>> jc.verify(claim, problem, steps=2, key=jax.random.key(0)).checks[0].estimate
+    0.25
+    """,
+)
+
+regret = _quantity(
+    "regret",
+    gauges.Regret,
+    -math.inf,
+    """The sum of loss(w_t, z_t) over the steps, less the same sum at the best fixed point.
+
+    The method takes the problem's rows in order, again and again, whatever order it asked for.
+
+    >>> problem = jc.Problem(lambda w, z: w * z, [1.0, -1.0], 0.0, domain=jc.sets.Ball(1.0))
+    >>> report = jc.verify(jc.bounds.online_gd, problem, steps=4, key=jax.random.key(0))
+    >>> round(report.checks[0].estimate, 4)
+    1.0
+    """,
+)
+
+
+def regret_against(adversary: Callable[[PyTree, Array], PyTree]) -> Quantity:
+    """`regret`, on examples that are chosen with the iterate in view.
+
+    The problem's own rows set its constants, which the adversary's examples must respect. Those
+    are kept, since the best fixed point depends on them all.
+
+    Args:
+        adversary: `adversary(w, t) -> z`, for t = 1, 2, ... A linear problem's z is (x, y).
+
+    >>> import dataclasses
+    >>> punish = jc.quantities.regret_against(lambda w, t: jnp.where(w >= 0, 1.0, -1.0))
+    >>> claim = dataclasses.replace(jc.bounds.online_gd, quantity=punish)
+    >>> problem = jc.Problem(lambda w, z: w * z, [1.0], 0.0, domain=jc.sets.Ball(1.0))
+    >>> print(jc.verify(claim, problem, steps=4, key=jax.random.key(0)).verdict)
+    holds
+    """
+    if not callable(adversary):
+        raise TypeError(f"adversary must be a function of (w, t), got {adversary!r}")
+    return Quantity("regret", _Gauged(functools.partial(gauges.RegretAgainst, adversary=adversary)))

@@ -1,0 +1,191 @@
+"""Running a traced program on values of another type: wider floats, or one for each shard."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.extend import core, source_info_util
+
+from jaxconvex.core import devices
+from jaxconvex.core.jaxprs import bind
+
+_CALLS = {
+    "checkpoint": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+}
+"""Primitives that can be replaced by the jaxpr in this parameter."""
+
+
+class Retyping(abc.ABC):
+    """An interpreter that gives every value of a program a new type."""
+
+    @abc.abstractmethod
+    def lift(self, x: Any) -> Array:
+        """A value in the new type."""
+
+    @abc.abstractmethod
+    def original(self, x: Any) -> jax.ShapeDtypeStruct:
+        """The type in which an argument is traced."""
+
+    @abc.abstractmethod
+    def home(self) -> Any:
+        """The context in which the program is traced."""
+
+    def __call__(self, f: Callable[..., Any], *args: Any) -> Any:
+        """`f(*args)`, traced in the original types and run in the new ones."""
+        like = jax.tree.map(self.original, args)
+        with self.home(), devices.tracing_for(devices.target(), plain=True):
+            program, shapes = jax.make_jaxpr(lambda *a: f(*a), return_shape=True)(*like)
+        results = self.evaluate(program, jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    def evaluate(self, program: Any, arguments: Sequence[Any]) -> list[Array]:
+        """The outputs of an open or closed jaxpr."""
+        jaxpr = getattr(program, "jaxpr", program)
+        constants = map(_copied, getattr(program, "consts", ()))
+        values = dict(zip(jaxpr.constvars, constants, strict=True))
+        values.update(zip(jaxpr.invars, arguments, strict=True))
+
+        def read(atom: Any) -> Array:
+            is_literal = isinstance(atom, core.Literal)
+            return self.lift(np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom])
+
+        for eqn in jaxpr.eqns:
+            with source_info_util.user_context(eqn.source_info.traceback):
+                results = self.apply(eqn, list(map(read, eqn.invars)))
+            values.update(zip(eqn.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def apply(self, eqn: core.JaxprEqn, inputs: list[Array]) -> Sequence[Array]:
+        """The outputs of one equation."""
+        name = eqn.primitive.name
+        if name in _CALLS:
+            return self.evaluate(eqn.params[_CALLS[name]], inputs)
+        if name in ("custom_jvp_call", "custom_vjp_call"):
+            return self._with_its_rule(eqn)(*inputs)
+        changed = {key: self.parameter(value) for key, value in eqn.params.items()}
+        results = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(changed))
+        return results if eqn.primitive.multiple_results else [results]
+
+    def parameter(self, value: Any) -> Any:
+        """A primitive's parameter. The bodies of loops and branches are retyped in their turn."""
+        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+            avals = [v.aval for v in getattr(value, "jaxpr", value).invars]
+            lifted = jax.make_jaxpr(lambda *xs: list(map(self.lift, xs)))(*avals).out_avals
+            closed = jax.make_jaxpr(lambda *xs: self.evaluate(value, xs))(*lifted)
+            return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr
+        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
+            return getattr(type(value), "_make", tuple)(map(self.parameter, value))
+        return value
+
+    def _with_its_rule(self, eqn: core.JaxprEqn) -> Callable[..., list[Array]]:
+        """A function with a custom derivative, whose rule is retyped when it is first needed."""
+
+        def original_jvp(inputs: list[Array], moving: dict[int, Array]) -> Any:
+            inputs = [x.astype(v.aval.dtype) for x, v in zip(inputs, eqn.invars, strict=True)]  # type: ignore[attr-defined]
+            moving = {i: dx.astype(inputs[i].dtype) for i, dx in moving.items()}
+
+            def of_moving(values: dict[int, Array]) -> list[Array]:
+                return bind(eqn, [values.get(i, x) for i, x in enumerate(inputs)])
+
+            outputs, tangents = jax.jvp(of_moving, ({i: inputs[i] for i in moving},), (moving,))
+            return outputs, [None if dy.dtype == jax.float0 else dy for dy in tangents]
+
+        def rule(inputs: Sequence[Array], tangents: Sequence[Array]) -> Any:
+            moving = {i: dx for i, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero)}
+            outputs, changes = self(original_jvp, list(inputs), moving)
+            pairs = zip(outputs, changes, strict=True)
+            return outputs, [np.zeros(y.shape, jax.float0) if dy is None else dy for y, dy in pairs]
+
+        function = jax.custom_jvp(lambda *xs: self.evaluate(eqn.params["call_jaxpr"], xs))
+        function.defjvp(rule, symbolic_zeros=True)
+        return function
+
+
+class Widening(Retyping):
+    """float32 becomes float64. Use it in 64-bit mode; `x64` is the mode of the original."""
+
+    def __init__(self, x64: bool) -> None:
+        self.x64 = x64
+
+    def lift(self, x: Any) -> Array:
+        x = jnp.asarray(x)
+        return x.astype(jnp.float64) if x.dtype == jnp.float32 else x
+
+    def original(self, x: Any) -> jax.ShapeDtypeStruct:
+        aval = jax.typeof(x)
+        with self.home():
+            dtype = jax.dtypes.canonicalize_dtype(aval.dtype, allow_extended_dtype=True)
+        return jax.ShapeDtypeStruct(aval.shape, dtype, weak_type=aval.weak_type)
+
+    def home(self) -> Any:
+        return jax.enable_x64(self.x64)
+
+    def evaluate(self, program: Any, arguments: Sequence[Any]) -> list[Array]:
+        types = [v.aval.dtype for v in getattr(program, "jaxpr", program).invars]
+        cast = [
+            jnp.asarray(x, dtype) if jnp.issubdtype(dtype, jnp.integer) else x
+            for x, dtype in zip(arguments, types, strict=True)
+        ]
+        return super().evaluate(program, cast)
+
+    def apply(self, eqn: core.JaxprEqn, inputs: list[Array]) -> Sequence[Array]:
+        if not _has_fixed_width(eqn):
+            return super().apply(eqn, inputs)
+        types = [v.aval.dtype for v in eqn.invars]  # type: ignore[attr-defined]
+        return bind(eqn, [x.astype(dtype) for x, dtype in zip(inputs, types, strict=True)])
+
+    def parameter(self, value: Any) -> Any:
+        if isinstance(value, np.dtype) and value == np.float32:
+            return np.dtype(np.float64)
+        return super().parameter(value)
+
+
+class Varying(Retyping):
+    """Inside `shard_map`, every value differs between shards, so that loops' types agree."""
+
+    def __init__(self, axes: frozenset[str]) -> None:
+        self.axes = axes
+
+    def lift(self, x: Any) -> Array:
+        return lax.pcast(jnp.asarray(x), tuple(self.axes - varying_axes([x])), to="varying")
+
+    def original(self, x: Any) -> jax.ShapeDtypeStruct:
+        aval = jax.typeof(x)
+        return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+    def home(self) -> Any:
+        return without_mesh()
+
+
+def varying_axes(leaves: Sequence[Any]) -> frozenset[str]:
+    """The axes of an enclosing `shard_map` along which some leaf differs."""
+    tracers = [jax.typeof(leaf) for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+    return frozenset().union(*(aval.manual_axis_type.varying for aval in tracers))
+
+
+def without_mesh() -> Any:
+    """A context in which arrays are traced as if `jax.set_mesh` had not been called."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+def _copied(constant: Any) -> Any:
+    """JAX remembers a NumPy array's first conversion, whatever the mode, so this is a new one."""
+    is_numpy = not isinstance(constant, jax.Array)
+    return np.array(constant) if is_numpy else constant
+
+
+def _has_fixed_width(eqn: core.JaxprEqn) -> bool:
+    """Whether it reads bits, calls code outside JAX, or works on complex numbers."""
+    name = eqn.primitive.name
+    fixed = ("bitcast_convert_type", "custom_lin", "ffi_call", "pallas_call", "callback")
+    types = [getattr(v.aval, "dtype", None) for v in (*eqn.invars, *eqn.outvars)]
+    return name.endswith(fixed) or (name not in _CALLS and np.dtype(np.complex64) in types)

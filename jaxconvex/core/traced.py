@@ -1,0 +1,160 @@
+"""A user's function as a value: traced once, with its own copy of whatever it closes over."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxconvex.core import arguments, devices
+from jaxconvex.core.control import full_precision, standard_modes
+from jaxconvex.core.fingerprints import fingerprint
+from jaxconvex.core.jaxprs import has_guarded_code
+from jaxconvex.core.precision import as_written
+from jaxconvex.core.retyping import Widening, without_mesh
+from jaxconvex.core.struct import Struct, static
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A jaxpr of the closed-over arrays and then the arguments. Equal ones compute the same."""
+
+    digest: bytes
+    inputs: jax.tree_util.PyTreeDef
+    outputs: jax.tree_util.PyTreeDef
+    x64: bool
+    jaxpr: Any = dataclasses.field(compare=False)
+    like: list[jax.ShapeDtypeStruct] = dataclasses.field(compare=False)
+    function: Callable[..., Any] = dataclasses.field(compare=False)
+
+
+class Traced(Struct):
+    """What a function computed when `trace` was called on it.
+
+    A global or an array that changes later has no effect. Its arrays are leaves, so a new closure
+    over new arrays compiles nothing. Given float64 arguments, it computes in float64.
+    """
+
+    constants: list[Array]
+    program: Program = static()
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The user's own function."""
+        return self.program.function
+
+    @property
+    def results(self) -> Any:
+        """The shapes and types of what it returns."""
+        avals = self.program.jaxpr.out_avals
+        like = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+        return jax.tree.unflatten(self.program.outputs, like)
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it must not be vmapped: see `has_guarded_code`."""
+        return has_guarded_code(self.program.jaxpr)
+
+    def __call__(self, *args: Any) -> Any:
+        program = self.program
+        leaves, structure = jax.tree.flatten(args)
+        if structure != program.inputs or not all(map(_fits, leaves, program.like)):
+            return as_written(program.function)(*args)
+        values = [*self.constants, *leaves]
+        types = [aval.dtype for aval in program.jaxpr.in_avals]
+        if any(map(_is_wider, values, types)):
+            results = Widening(program.x64).evaluate(program.jaxpr, values)
+        else:
+            cast = map(jnp.asarray, values, types)
+            results = jax.core.eval_jaxpr(program.jaxpr.jaxpr, program.jaxpr.consts, *cast)
+        return jax.tree.unflatten(program.outputs, map(jnp.asarray, results))
+
+    def suited_to(self, *args: Any) -> "Traced":
+        """Itself, or the function traced again if these arguments have other shapes or types."""
+        leaves, structure = jax.tree.flatten(args)
+        same = structure == self.program.inputs and list(map(type_of, leaves)) == self.program.like
+        return self if same else trace(self.function, *args)
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        program = self.program
+        types = [(like.shape, like.dtype.name, like.weak_type) for like in program.like]
+        places = jax.tree.unflatten(program.inputs, range(len(types)))
+        return restore_traced, (program.function, places, types, program.x64)
+
+
+def trace(function: Callable[..., Any], *args: Any) -> Traced:
+    """Trace a function at the shapes and types of these arguments."""
+    leaves, inputs = jax.tree.flatten(args)
+    like = list(map(type_of, leaves))
+
+    def of_leaves(*leaves: Array) -> Any:
+        return function(*jax.tree.unflatten(inputs, leaves))
+
+    portable = devices.tracing_for(devices.target(), plain=True, in_lanes=False)
+    with standard_modes(), without_mesh(), full_precision(), portable:
+        closed, shapes = jax.make_jaxpr(of_leaves, return_shape=True)(*like)
+        constants = list(map(_own_copy, closed.consts, closed.jaxpr.constvars))
+        # Single numbers stay in the program, where an exponent can be recognised as one.
+        lifted = {i: c for i, c in enumerate(constants) if c.size > 1 or arguments.is_traced(c)}
+
+        def of_constants(given: dict[int, Array], *leaves: Array) -> list[Array]:
+            merged = [given.get(i, c) for i, c in enumerate(constants)]
+            return jax.core.eval_jaxpr(closed.jaxpr, merged, *leaves)
+
+        jaxpr = closed
+        if constants:
+            jaxpr = jax.make_jaxpr(of_constants)(jax.tree.map(type_of, lifted), *like)
+        digest = fingerprint(jaxpr)
+    outputs = jax.tree.structure(shapes)
+    program = Program(digest, inputs, outputs, jax.enable_x64.value, jaxpr, like, function)
+    return Traced(list(lifted.values()), program)
+
+
+def restore_traced(
+    function: Callable[..., Any], places: Any, types: list[Any], x64: bool
+) -> Traced:
+    """What a pickle calls to open a `Traced`."""
+
+    def at_place(place: int) -> jax.ShapeDtypeStruct:
+        shape, dtype, weak = types[place]
+        if dtype.startswith("key"):
+            return jax.eval_shape(jax.random.key, 0)
+        return jax.ShapeDtypeStruct(shape, dtype, weak_type=weak)
+
+    with jax.enable_x64(x64):
+        return trace(function, *jax.tree.map(at_place, places))
+
+
+def type_of(x: Any) -> jax.ShapeDtypeStruct:
+    """The shape and type in which a value is traced."""
+    aval = x if isinstance(x, jax.ShapeDtypeStruct) else jax.typeof(x)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def _own_copy(constant: Any, variable: Any) -> Array:
+    if not isinstance(constant, jax.Array):
+        constant = np.array(constant, variable.aval.dtype)
+    return arguments.owned(constant)
+
+
+def _fits(leaf: Any, like: jax.ShapeDtypeStruct) -> bool:
+    """Whether the traced program can take this argument, after a cast that loses nothing."""
+    aval = jax.typeof(leaf)
+    if aval.shape != like.shape:
+        return False
+    available = jax.dtypes.canonicalize_dtype(like.dtype, allow_extended_dtype=True) == like.dtype
+    if jnp.issubdtype(like.dtype, jnp.floating):
+        return available
+    both_whole = all(jnp.issubdtype(x.dtype, jnp.integer) for x in (aval, like))
+    return available and (aval.dtype == like.dtype or both_whole)
+
+
+def _is_wider(value: Any, dtype: Any) -> bool:
+    aval = jax.typeof(value)
+    return aval.dtype == jnp.float64 and dtype == jnp.float32 and not aval.weak_type

@@ -1,0 +1,76 @@
+"""An optax optimiser as the update of a gradient method."""
+
+from typing import Any, TypeAlias
+
+import jax
+import optax
+from jax import Array
+
+from jaxconvex.core import arguments
+from jaxconvex.core.precision import as_written
+from jaxconvex.core.trees import PyTree
+from jaxconvex.methods.oracle import Oracle
+
+Optimiser: TypeAlias = optax.GradientTransformation
+
+
+def as_optimiser(given: Any) -> Optimiser | None:
+    """The optimiser that `given` is, if it is one."""
+    if isinstance(given, optax.MultiSteps):
+        return given.gradient_transformation()
+    return given if isinstance(given, optax.GradientTransformation) else None
+
+
+def name_of(optimiser: Optimiser) -> str:
+    """What made it, as far as its functions tell. Any chain is called "chain"."""
+    return f"<optax {getattr(optimiser.update, '__qualname__', 'optimiser').partition('.')[0]}>"
+
+
+def init(optimiser: Optimiser, w: PyTree, oracle: Oracle) -> optax.OptState:
+    """Its first state. In a seeded run, each key in it is replaced by a stream of the trial's."""
+    state = as_written(optimiser.init)(w)
+    if _parts(state, optax.LookaheadState):
+        raise ValueError(
+            "optax.lookahead keeps two sets of parameters, so it cannot be a step: write it with "
+            "jaxconvex.method"
+        )
+    if oracle.seed is None:
+        return state
+    leaves, structure = jax.tree.flatten(state)
+    for i, leaf in enumerate(leaves):
+        if arguments.is_key(leaf):
+            own_seed = jax.random.bits(leaf.ravel()[0], dtype="uint32")
+            stream = jax.random.fold_in(jax.random.fold_in(oracle.key, i), own_seed)
+            leaves[i] = jax.random.split(stream, leaf.shape)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def update(
+    optimiser: Optimiser,
+    state: optax.OptState,
+    w: PyTree,
+    asked: tuple[Array, PyTree],
+    oracle: Oracle,
+) -> tuple[PyTree, optax.OptState]:
+    """The next parameters and state, given the value and subgradient at `w`."""
+
+    @as_written
+    def apply(state: optax.OptState, w: PyTree, asked: Any, oracle: Oracle) -> Any:
+        value, grad = asked
+        change, state = optax.with_extra_args_support(optimiser).update(
+            grad, state, w, value=value, grad=grad, value_fn=oracle.value
+        )
+        return optax.apply_updates(w, change), state
+
+    return apply(state, w, asked, oracle)
+
+
+def evaluation_point(state: optax.OptState, w: PyTree) -> PyTree | None:
+    """The point that a schedule-free optimiser is judged at. It trains at another."""
+    found = _parts(state, optax.contrib.ScheduleFreeState)
+    return optax.contrib.schedule_free_eval_params(found[0], w) if found else None
+
+
+def _parts(state: optax.OptState, kind: type) -> list[Any]:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]

@@ -1,0 +1,105 @@
+"""What a step may ask."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxconvex import analysis
+from jaxconvex.core.struct import Struct
+from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.problems.draws import FOR_METHOD, Drawn
+from jaxconvex.problems.problem import Problem
+
+IN_LOSS = "jaxconvex_loss"
+"""The name of the scope in which the oracle evaluates losses, which tells them from the method."""
+
+
+class Oracle(Struct):
+    """All that a method knows of the problem. It is the second argument of a step.
+
+    Attributes:
+        problem: For its constants, such as `lipschitz`, `distance` and `size`.
+        t: The number of this step, from 1. It is 0 in `init`.
+        horizon: The number of steps that the run's first call asked for.
+        params: Those given to `method`. They are traced, so new values compile nothing.
+
+    >>> def step(w, oracle):
+    ...     return oracle.project(w - oracle.params * oracle.grad(w))
+    >>> descent = jc.method(lambda w: w, step, params=0.25)
+    >>> float(jc.minimize(jnp.square, 1.0, descent, steps=2).w)
+    0.25
+    """
+
+    problem: Problem
+    t: Array
+    horizon: Array
+    params: PyTree = None
+    seed: Array | None = None
+    drawn: Drawn | None = None
+
+    @property
+    def key(self) -> Array:
+        """A random key that is fresh for each trial and step, and independent of the rows drawn."""
+        if self.seed is None:
+            raise ValueError("this run draws at random, so it needs key=jax.random.key(seed)")
+        return jax.random.fold_in(jax.random.fold_in(self.seed, FOR_METHOD), self.t)
+
+    @property
+    def rows(self) -> Array:
+        """The indices of this step's rows. A plain objective counts as one row."""
+        return self.problem.source.rows_of(self.drawn)
+
+    def value_and_grad(self, w: PyTree) -> tuple[Array, PyTree]:
+        """The loss on this step's rows, or on all for a full-batch method, and a subgradient."""
+        return self._ask(w, self.drawn)
+
+    def value(self, w: PyTree) -> Array:
+        """The loss on this step's rows. Its derivative is the subgradient that `grad` gives."""
+        with jax.named_scope(IN_LOSS):
+            return analysis.safe(self.problem.mean_loss)(w, self.drawn)
+
+    def grad(self, w: PyTree) -> PyTree:
+        """A subgradient of the loss on this step's rows."""
+        return self.value_and_grad(w)[1]
+
+    def row_grad(self, w: PyTree, i: Any) -> PyTree:
+        """A subgradient of the loss on row `i`, or of the mean over several rows."""
+        rows = jnp.asarray(i, jnp.int32).ravel()
+        known = jnp.all((rows >= 0) & (rows < max(self.problem.size, 1)))
+        grad = self._ask(w, self.problem.source.at_rows(jnp.where(known, rows, 0)))[1]
+        return jax.tree.map(lambda g: jnp.where(known, g, jnp.nan), grad)
+
+    def full_grad(self, w: PyTree) -> PyTree:
+        """A subgradient of the mean loss over the whole distribution."""
+        return self._ask(w, None)[1]
+
+    def _ask(self, w: PyTree, drawn: Drawn | None) -> tuple[Array, PyTree]:
+        with jax.named_scope(IN_LOSS):
+            return self.problem.value_and_grad(w, drawn)
+
+    def project(self, w: PyTree) -> PyTree:
+        """The nearest point of the domain, or NaN from infinity, which clipping would hide."""
+        domain = self.problem.domain
+        return w if domain._is_whole else domain.project(jax.tree.map(lambda x: x + 0 * x, w))
+
+    def prox(self, w: PyTree, step: Any) -> PyTree:
+        """The proximal step of the penalty, if there is one. Follow it with `project`."""
+        penalty = self.problem.penalty
+        return w if penalty is None else penalty._before(self.problem.domain, w, step)
+
+    def penalised(self, value: Array, w: PyTree) -> Array:
+        """`value` plus the penalty at `w`."""
+        return self.problem.penalised(value, w)
+
+    def lmo(self, g: PyTree) -> PyTree:
+        """A point of the domain that minimises <g, .>, or NaN if none does."""
+        domain = self.problem.domain
+        if not domain._knows_support:
+            raise ValueError(f"lmo needs {type(domain).__name__} to have a _support method")
+        slope, restore = ravel(g)
+        # The subgradients of a support function are the members that attain it.
+        height, member = jax.value_and_grad(analysis.safe(lambda v: domain._support(v)))(-slope)
+        member = flat(domain.project(member))
+        return restore(jnp.where(jnp.isfinite(height), member, jnp.nan))

@@ -1,0 +1,438 @@
+"""Where a problem's losses come from: one objective, rows of data, or a sampler."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxconvex import analysis
+from jaxconvex.core import arguments
+from jaxconvex.core.compiling import on_host
+from jaxconvex.core.control import at, rereading, take
+from jaxconvex.core.precision import widen
+from jaxconvex.core.struct import Struct
+from jaxconvex.core.traced import Traced, trace
+from jaxconvex.core.trees import PyTree, entries, flat, floating
+from jaxconvex.maths.sets import ConvexSet
+from jaxconvex.problems.constants import Evidence, LossConstants
+from jaxconvex.problems.draws import Drawn, Sampling, distribution
+
+if TYPE_CHECKING:
+    from jaxconvex.problems.linear import Linear
+
+RISK_DRAWS = 1024
+"""How many fresh draws estimate the risk of a sampler whose risk is not known."""
+
+_MOST_ANALYSED = 2**22
+"""Rows times entries of w, up to which the mean loss is analysed as well as each row's."""
+
+
+class Source(Struct):
+    """A distribution over losses. The defaults are those of a single loss with no rows."""
+
+    @abc.abstractmethod
+    def pointwise(self, w: PyTree, z: PyTree) -> Array:
+        """The loss at one example."""
+
+    @property
+    @abc.abstractmethod
+    def loss(self) -> Callable[..., Array] | None:
+        """The function that the user gave."""
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        """What can be proved of every loss on the domain."""
+        return LossConstants()
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return 0
+
+    @property
+    def is_random(self) -> bool:
+        """Whether there is anything to draw."""
+        return False
+
+    @property
+    def estimates_risk(self) -> bool:
+        """Whether the risk can only be estimated from draws."""
+        return False
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether its code must not be vmapped."""
+        return False
+
+    @property
+    def linear(self) -> "Linear | None":
+        """Itself, if its losses are those of a linear model."""
+        return None
+
+    def parts(self) -> dict[str, Any]:
+        """Those that it has of a problem's data, weights, thresholds, sampler, risk and args."""
+        return {}
+
+    def describe(self) -> str:
+        """A few words for a problem's repr."""
+        return "one objective"
+
+    def risk_entries(self, d: int) -> int:
+        """About how many entries the risk of one w holds in memory at once."""
+        return d
+
+    @property
+    def drawn_entries(self) -> int:
+        """The entries that stand for one drawn example."""
+        return 1
+
+    def draw(self, sampling: Sampling, key: Array, t: Array) -> Drawn | None:
+        """The batches of the steps `t`, which count from 0, along a leading axis."""
+        return None
+
+    def draw_one(self, key: Array) -> PyTree:
+        """One example z."""
+        return None
+
+    def example(self, item: PyTree) -> PyTree:
+        """The z that a drawn item stands for."""
+        return item
+
+    def rows_of(self, drawn: Drawn | None) -> Array:
+        """The indices of a step's rows. A single loss counts as one row."""
+        return jnp.zeros(1, jnp.int32)
+
+    def at_rows(self, rows: Array) -> Drawn | None:
+        """These rows as a batch."""
+        return None
+
+    def losses(self, w: PyTree) -> Array:
+        """The loss of each row."""
+        return self.pointwise(w, None)[None]
+
+    def average(self, values: Array) -> Array:
+        """The mean of one value for each row, under the weights."""
+        return jnp.mean(values)
+
+    def expected_loss(self, w: PyTree) -> Array:
+        """The loss averaged over the whole distribution."""
+        return self.pointwise(w, None)
+
+    def mean_loss(self, w: PyTree, drawn: Drawn | None = None) -> Array:
+        """The loss averaged over a batch, or over the whole distribution."""
+        if drawn is None:
+            return self.expected_loss(w)
+        values = self.over(lambda item: self.pointwise(w, self.example(item)), drawn.items)
+        return jnp.mean(values if drawn.scale is None else values * drawn.scale)
+
+    def value_and_grad(self, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, PyTree]:
+        """`mean_loss` and a subgradient, which is NaN wherever the value is not finite."""
+        loss = analysis.safe(lambda w: self.mean_loss(w, drawn))
+        value, grad = jax.value_and_grad(loss if drawn is None else rereading(loss))(w)
+        poison = jnp.where(jnp.isfinite(value), 0, jnp.nan)
+        return value, jax.tree.map(lambda g: g + poison.astype(g.dtype), grad)
+
+    def over(self, f: Callable[[PyTree], PyTree], items: PyTree) -> PyTree:
+        """`f` of each item. A batch of one is unpacked, so that its row is sliced, not gathered."""
+        if jax.tree.leaves(items)[0].shape[0] == 1:
+            result = f(jax.tree.map(lambda a: a[0], items))
+            return jax.tree.map(lambda a: a[None], result)
+        return self.each(f, items)
+
+    def each(self, f: Callable[[PyTree], PyTree], items: PyTree) -> PyTree:
+        """`vmap`, or a loop where that would run guarded code."""
+        return lax.map(lambda item: f(item), items) if self.is_guarded else jax.vmap(f)(items)
+
+    def with_rows(self, data: Any, w0: PyTree) -> "Source":
+        """The same loss on other data, of equal weight."""
+        assert self.loss is not None
+        return source_of(self.loss, data, w0)
+
+    def widened(self) -> Self:
+        """In float64."""
+        return widen(self)
+
+
+class NoLoss(Source):
+    """For a run that only seeks a feasible point, or whose examples come from elsewhere."""
+
+    args: tuple[Any, ...] = ()
+
+    def parts(self) -> dict[str, Any]:
+        return {"args": self.args}
+
+    @property
+    def loss(self) -> None:
+        return None
+
+    def pointwise(self, w: PyTree, z: PyTree) -> Array:
+        return jnp.zeros((), jax.tree.leaves(w)[0].dtype)
+
+    def describe(self) -> str:
+        return "no loss"
+
+
+class _OfFunction(Source):
+    """A source whose loss is a function that the user wrote."""
+
+    function: Traced
+
+    @property
+    def loss(self) -> Callable[..., Array]:
+        return self.function.function
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.function.is_guarded
+
+    def pointwise(self, w: PyTree, z: PyTree) -> Array:
+        return floating(self.function(w, z))
+
+    def _analysed(
+        self, w0: PyTree, domain: ConvexSet, *, with_risk: bool, **examples: Any
+    ) -> LossConstants:
+        if arguments.is_traced((self, w0, domain)):
+            return LossConstants()
+        with on_host():
+            found = analysis.analyze(self.function, w0, domain=domain, **examples)
+            risk_smoothness = math.inf
+            if with_risk and (found.smoothness < math.inf or not self.size):
+                risk_smoothness = analysis.analyze(self.mean_loss, w0, domain=domain).smoothness
+            # The closer bound on a gradient's entries matters to mirror descent alone.
+            on_simplex = domain._simplex_total is not None
+            largest_entry = self._largest_entry(w0, domain, examples) if on_simplex else math.inf
+        convex = found.curvature in ("constant", "affine", "convex")
+        return LossConstants(
+            lipschitz=found.lipschitz,
+            smoothness=found.smoothness,
+            loss_range=(found.lower, found.upper),
+            risk_smoothness=risk_smoothness,
+            largest_entry=largest_entry,
+            evidence=Evidence(convex=convex, obstacle=found.reason),
+        )
+
+    def _largest_entry(self, w0: PyTree, domain: ConvexSet, examples: dict[str, Any]) -> float:
+        def largest(w: PyTree, *rest: Any) -> Array:
+            return jnp.max(jnp.abs(flat(analysis.subgradient(self.function)(w, *rest))))
+
+        return analysis.analyze(largest, w0, domain=domain, **examples).upper
+
+
+class Objective(_OfFunction):
+    """One function `f(w, *args)`."""
+
+    args: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, f: Callable[..., Array], w0: PyTree, args: tuple[Any, ...] = ()) -> Self:
+        args = jax.tree.map(arguments.owned, tuple(args))
+        return cls(_scalar(trace(f, w0, *args)), args)
+
+    def pointwise(self, w: PyTree, z: PyTree) -> Array:
+        return floating(self.function(w, *self.args))
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        return self._analysed(w0, domain, with_risk=False, args=self.args)
+
+    def parts(self) -> dict[str, Any]:
+        return {"args": self.args}
+
+    def describe(self) -> str:
+        return f"objective {self.function!r}"
+
+
+class Finite(Source):
+    """Rows of data, drawn uniformly or in proportion to `weights`."""
+
+    data: PyTree
+    weights: Array | None
+    thresholds: Array | None
+
+    @property
+    def size(self) -> int:
+        return jax.tree.leaves(self.data)[-1].shape[0]
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
+    def shares(self) -> Any:
+        """The probability of each row: an array, or one number for all."""
+        return 1 / self.size if self.weights is None else self.weights
+
+    def parts(self) -> dict[str, Any]:
+        return {"data": self.data, "weights": self.weights, "thresholds": self.thresholds}
+
+    def draw(self, sampling: Sampling, key: Array, t: Array) -> Drawn:
+        index = sampling.indices(key, t, self.size, self.thresholds)
+        if self.weights is None or sampling.order == "independent":
+            return Drawn(index)
+        return Drawn(index, self.size * at(self.weights, index))
+
+    def draw_one(self, key: Array) -> PyTree:
+        return self.example(self.draw(Sampling(), key, jnp.zeros(1, int)).items[0, 0])
+
+    def rows_of(self, drawn: Drawn | None) -> Array:
+        return jnp.arange(self.size, dtype=jnp.int32) if drawn is None else drawn.items
+
+    def at_rows(self, rows: Array) -> Drawn:
+        return Drawn(rows)
+
+    def average(self, values: Array) -> Array:
+        return jnp.mean(values) if self.weights is None else jnp.sum(self.weights * values)
+
+    def expected_loss(self, w: PyTree) -> Array:
+        return self.average(self.losses(w))
+
+    def reweighted(self, weights: Any) -> Self:
+        """The same rows under other weights."""
+        chances, thresholds = distribution(weights, self.size)
+        return self._replace(weights=chances, thresholds=thresholds)
+
+    @abc.abstractmethod
+    def subset(self, index: np.ndarray) -> Self:
+        """These rows alone, of equal weight."""
+
+    def widened(self) -> Self:
+        wide = widen(self)
+        if wide.weights is None:
+            return wide
+        chances = np.asarray(wide.weights)  # Rounded, they no longer sum to 1.
+        return wide._replace(weights=arguments.owned(chances / chances.sum()))
+
+
+class Data(Finite, _OfFunction):
+    """A function `loss(w, z)` over the rows z of a pytree of arrays."""
+
+    def example(self, item: Array) -> PyTree:
+        return take(self.data, item)
+
+    def losses(self, w: PyTree) -> Array:
+        return self.over(lambda z: self.pointwise(w, z), self.data)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        small = self.size * entries(w0) <= _MOST_ANALYSED
+        return self._analysed(w0, domain, with_risk=small and not self.is_guarded, rows=self.data)
+
+    def describe(self) -> str:
+        return f"loss {self.function!r} on {self.size:,} row{'s' * (self.size > 1)}"
+
+    def risk_entries(self, d: int) -> int:
+        return max(entries(self.data), d)
+
+    def with_rows(self, data: Any, w0: PyTree) -> Source:
+        if data is None or callable(data):
+            return super().with_rows(data, w0)
+        rows = _checked_rows(data)
+        function = _scalar(self.function.suited_to(w0, _like_a_row(rows)))
+        return Data(function=function, data=rows, weights=None, thresholds=None)
+
+    def subset(self, index: np.ndarray) -> Self:
+        rows = jax.tree.map(lambda a: arguments.owned(np.asarray(a)[index]), self.data)
+        return self._replace(data=rows, weights=None, thresholds=None)
+
+
+class Sampler(_OfFunction):
+    """A function `loss(w, z)` over the values of `sample(key)`, with its exact risk if known."""
+
+    sample: Traced
+    risk: Traced | None
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
+    def estimates_risk(self) -> bool:
+        return self.risk is None
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.function.is_guarded or self.sample.is_guarded
+
+    def parts(self) -> dict[str, Any]:
+        return {"sampler": self.sample.function, "exact_risk": self.risk and self.risk.function}
+
+    def describe(self) -> str:
+        return f"loss {self.function!r} on a sampler"
+
+    def risk_entries(self, d: int) -> int:
+        return d * (RISK_DRAWS if self.estimates_risk else 1)
+
+    @property
+    def drawn_entries(self) -> int:
+        return max(entries(self.sample.results), 1)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        like = jax.tree.map(lambda z: np.zeros(z.shape, z.dtype), self.sample.results)
+        return self._analysed(w0, domain, with_risk=self.risk is not None, like=like)
+
+    def draw(self, sampling: Sampling, key: Array, t: Array) -> Drawn:
+        def batch(t: Array) -> PyTree:
+            keys = jax.random.split(jax.random.fold_in(key, t), sampling.batch)
+            return self.each(self.sample, keys)
+
+        return Drawn(self.each(batch, t))
+
+    def draw_one(self, key: Array) -> PyTree:
+        return self.sample(key)
+
+    def rows_of(self, drawn: Drawn | None) -> Array:
+        raise ValueError("a sampler has no rows: give the problem a finite data set")
+
+    def at_rows(self, rows: Array) -> Drawn:
+        return Drawn(self.rows_of(None))
+
+    def expected_loss(self, w: PyTree) -> Array:
+        if self.risk is None:
+            raise ValueError("the risk of a sampler is unknown: give Problem a risk=")
+        return floating(self.risk(w))
+
+
+def source_of(
+    loss: Callable[..., Array],
+    data: Any,
+    w0: PyTree,
+    *,
+    weights: Any = None,
+    risk: Callable[[PyTree], Array] | None = None,
+) -> Source:
+    """The source that the arguments of `Problem` describe."""
+    if not callable(loss):
+        raise TypeError(f"loss must be a function, got {loss!r}")
+    if data is not None and not callable(data):
+        rows = _checked_rows(data)
+        function = _scalar(trace(loss, w0, _like_a_row(rows)))
+        return Data(function=function, data=rows, weights=None, thresholds=None).reweighted(weights)
+    distribution(weights, 0)
+    if data is None:
+        return Objective.of(loss, w0, () if arguments.takes(loss, 1) else (None,))
+    sample = trace(data, jax.eval_shape(jax.random.key, 0))
+    function = _scalar(trace(loss, w0, sample.results))
+    return Sampler(function, sample, None if risk is None else _scalar(trace(risk, w0)))
+
+
+def _scalar(function: Traced) -> Traced:
+    shapes = jax.tree.map(lambda result: result.shape, function.results)
+    if shapes != () or function.program.outputs.num_leaves != 1:
+        raise ValueError(f"the objective must return a scalar, got shape {shapes}")
+    return function
+
+
+def _like_a_row(rows: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows)
+
+
+def _checked_rows(data: Any) -> PyTree:
+    rows = arguments.arrays("data", data)
+    shapes = [leaf.shape for leaf in jax.tree.leaves(rows)]
+    if len({shape[:1] for shape in shapes}) != 1 or () in shapes:
+        raise ValueError(f"the arrays of data must have the same number of rows, got {shapes}")
+    if not shapes[0][0]:
+        raise ValueError("data has no rows")
+    return rows

@@ -1,0 +1,55 @@
+"""What a report says when it cannot decide: the cause, and what would help."""
+
+import math
+
+from jaxconvex.verdicts.measuring import Experiment
+
+APPROXIMATE = "The interval is a normal approximation: a rare disaster can escape it."
+
+HEAVY_TAIL = (
+    "A few runs carry nearly all of the spread, so the mean may be far from their average, and no "
+    "normal interval is given."
+)
+
+WIDE_BRACKET = (
+    "The bracket on the optimum is too wide: give the Problem its optimum= or minimiser=."
+)
+
+
+def rounding(eps: float) -> str:
+    """`eps` is that of the problem's own precision."""
+    remedy = "use float64" if eps > 1e-10 else "take fewer steps, or centre the problem near 0"
+    return f"Rounding is not small beside the bound: {remedy}."
+
+
+def no_range(experiment: Experiment) -> str:
+    """Why no range was proved for the quantity."""
+    gauge, problem = experiment.gauge, experiment.problem
+    if not gauge.is_ours:
+        remedy = "Give the Quantity its limits="
+    elif not math.isfinite(problem.radius):
+        remedy = "Bound the domain"
+    elif not experiment.method.feasible:
+        remedy = "The method can leave the domain: project its steps"
+    else:
+        remedy = "The loss has no known limit on the domain: give the Problem its loss_range="
+    return (
+        f"No range could be proved, and a rare disaster escapes any sample. {remedy}, or accept "
+        "approximate=True."
+    )
+
+
+def more_trials(needed: float, *, is_tie: bool) -> str:
+    """`is_tie` says that the estimate is within two standard errors of the bound."""
+    count = f"{float(f'{needed:.1g}'):,.0f}" if needed < 1e15 else f"{needed:.0e}"
+    if is_tie:
+        return f"The estimate is too close to the bound to tell. It would take n={count} or more."
+    return f"The interval still holds the bound. About n={count} trials would decide."
+
+
+def too_few_for_quantile(delta: float | None, error: float, trials: int) -> str:
+    """A limit on the 1 - delta quantile needs ln(1 / error) / delta trials to exist at all."""
+    least = math.ceil(-math.log(error) / (delta or 1))
+    if trials < least:
+        return f"A claim with this probability needs at least n={least:,} trials."
+    return "The bound lies within the interval for that quantile."

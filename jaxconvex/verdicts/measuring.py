@@ -1,0 +1,130 @@
+"""Running a method and reading a quantity from its runs. Nothing here judges them."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxconvex.claims.gauges import Gauge
+from jaxconvex.core.precision import float64
+from jaxconvex.methods.base import Method, Status
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.calls import prepare
+from jaxconvex.running.chunks import Runner
+from jaxconvex.running.inspection import inspect
+from jaxconvex.running.solution import Solution
+
+_FIRST_TRIALS = 2048
+"""How many trials a device is asked for at once, since fewer than that usually decide."""
+
+
+class Sample(NamedTuple):
+    """What was read from some trials, with one entry for each.
+
+    Attributes:
+        values: The quantity. That of a diverged trial is infinite.
+        below, above: How far under and over its value the truth can be.
+        diverged: Whether it gave no finite result.
+        unfinished: Whether its count may still grow.
+        imprecise: Whether the method ran out of precision.
+    """
+
+    values: np.ndarray
+    below: np.ndarray
+    above: np.ndarray
+    diverged: np.ndarray
+    unfinished: np.ndarray
+    imprecise: np.ndarray
+
+    @classmethod
+    def of(cls, gauge: Gauge, runs: Solution) -> "Sample":
+        with np.errstate(all="ignore"):
+            values, below, above = np.broadcast_arrays(*gauge.read(runs))
+        status = np.asarray(runs.status)
+        diverged = status == Status.DIVERGED
+        return cls(
+            values=np.where(diverged, np.inf, values),
+            below=np.where(diverged, 0, below),
+            above=np.where(diverged, 0, above),
+            diverged=diverged,
+            unfinished=gauge.quantity._may_still_grow(runs),
+            imprecise=status == Status.OUT_OF_PRECISION,
+        )
+
+    def first(self, count: int) -> "Sample":
+        return Sample(*(part[:count] for part in self))
+
+    def followed_by(self, other: "Sample") -> "Sample":
+        return Sample(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """One method at one horizon, and the gauge that reads its runs.
+
+    Attributes:
+        method: Before the gauge has made it keep a tally.
+        in_float64: Whether `problem` and `method` have been widened.
+    """
+
+    gauge: Gauge
+    problem: Problem
+    method: Method
+    steps: int
+    key: Array
+    in_float64: bool = False
+
+    def _mode(self) -> contextlib.AbstractContextManager[None]:
+        return float64() if self.in_float64 else contextlib.nullcontext()
+
+    @functools.cached_property
+    def runner(self) -> Runner:
+        with self._mode():
+            watched = self.gauge.watch(self.method, self.steps)
+            method, _, _ = prepare(self.problem, watched, self.steps)
+            return Runner(self.problem, method, self.key, by_value=True)
+
+    def runs(self, n: int) -> Iterator[Solution]:
+        """The first `n` trials, a chunk at a time. The user's code reads them in its own mode."""
+        source = self.runner.chunks(self.steps, n, expected=_FIRST_TRIALS)
+        with contextlib.closing(source):
+            while True:
+                with self._mode():
+                    runs = next(source, None)
+                if runs is None:
+                    return
+                yield runs
+
+    def sample(self, n: int) -> Sample:
+        """What the gauge reads from exactly `n` trials."""
+        return functools.reduce(
+            Sample.followed_by, (Sample.of(self.gauge, r) for r in self.runs(n))
+        )
+
+    def uncontrolled_noise(self) -> str | None:
+        """A sentence on any randomness of the method's that the trials' keys do not control."""
+        runner, found = self.runner, self.runner.found
+        if found.meaning is None:
+            return None
+        if found.noise.fixed:
+            cause = f"draws from a key of its own at {found.noise.fixed}"
+        elif inspect(self.problem, runner.method, self.key).meaning != found.meaning:
+            cause = "changes each time that it is traced, as one that uses NumPy's generator does"
+        elif found.noise.calls_back and not _repeats(runner):
+            cause = "calls code outside JAX that gives other results each time"
+        else:
+            return None
+        return (
+            f"The method {cause}, so trials would not be independent samples of its noise. Draw "
+            "from oracle.key instead."
+        )
+
+
+def _repeats(runner: Runner) -> bool:
+    first, second = (jax.tree.leaves(runner.one(3).state) for _ in range(2))
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True))
