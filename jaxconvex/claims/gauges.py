@@ -59,6 +59,10 @@ class Gauge(abc.ABC):
     def read(self, runs: Solution) -> Reading:
         """The quantity for each run."""
 
+    def at_answer(self, runs: Solution) -> np.ndarray:
+        """A function of the answers that rounding moves about as much as it moves the quantity."""
+        return self.read(runs).values
+
     def watch(self, method: Method, steps: int) -> Method:
         """The method, made to keep whatever `read` needs of its path."""
         return method
@@ -204,6 +208,9 @@ class LeastSquaredGradient(Gauge):
     def read(self, runs: Solution) -> Reading:
         return Reading(np.asarray(_tally(runs), float))
 
+    def at_answer(self, runs: Solution) -> np.ndarray:
+        return self._each_answer(_squared_gradient, runs)
+
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         """It is never above its value at the start."""
         at_start = jax.tree.map(lambda a: np.asarray(a)[None], self.c.problem.start)
@@ -234,6 +241,9 @@ class Regret(Gauge):
         if steps not in self._least:
             self._least[steps] = self._least_total(steps)
         return _less(steps * np.asarray(_tally(runs).value, float), *self._least[steps])
+
+    def at_answer(self, runs: Solution) -> np.ndarray:
+        return runs.steps * self._each_answer(Problem.risk, runs)
 
     def _least_total(self, steps: int) -> tuple[float, float]:
         n, weights = self._source.size, self._source.weights

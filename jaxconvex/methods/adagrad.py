@@ -51,7 +51,7 @@ class AdagradNorm(Stepped):
         return call_text("adagrad_norm", self.schedule, batch=self.rows and self.rows.batch)
 
 
-class ByDiameter(schedules.Schedule):
+class ByDiameter(schedules.OfProblem):
     """D / sqrt 2."""
 
     _is_constant = True

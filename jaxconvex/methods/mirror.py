@@ -55,7 +55,7 @@ class MirrorDescent(Stepped):
         return call_text("mirror_descent", self.schedule, batch=self.rows and self.rows.batch)
 
 
-class Entropic(schedules.Schedule):
+class Entropic(schedules.OfProblem):
     """sqrt(2 ln d / T) / G."""
 
     _is_constant = True

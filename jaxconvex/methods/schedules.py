@@ -52,7 +52,7 @@ class Schedule(Struct):
 
     def __init_subclass__(cls) -> None:
         if cls.__call__ is Schedule.__call__ and cls.bind is not Schedule.bind:
-            cls.__call__ = _unbound  # type: ignore[method-assign]
+            cls.__call__ = OfProblem.__call__  # type: ignore[assignment, method-assign]
         super().__init_subclass__()
 
     def check(self, problem: Problem) -> None:
@@ -98,8 +98,11 @@ class Schedule(Struct):
         return lax.fori_loop(0, blocks, add_block, (jnp.zeros(()), jnp.zeros(())))[0] * (1 + 1e-5)
 
 
-def _unbound(self: Schedule, t: Array) -> Any:
-    raise TypeError(f"{self!r} depends on the problem: call its bind(problem, steps) first")
+class OfProblem(Schedule):
+    """A schedule that depends on the problem's constants, and so must be bound."""
+
+    def __call__(self, t: Array) -> Any:
+        raise TypeError(f"{self!r} depends on the problem: call its bind(problem, steps) first")
 
 
 @compiled
@@ -173,7 +176,7 @@ class FromOptax(Schedule):
         return f"<{getattr(self.rule, '__qualname__', 'schedule').partition('.')[0]}>"
 
 
-class _ByDistanceAndSlope(Schedule):
+class _ByDistanceAndSlope(OfProblem):
     """A schedule in units of B / rho, for a run whose length is known."""
 
     horizon: Any
@@ -225,7 +228,7 @@ class Ramp(Schedule):
         return self.slope * jnp.maximum(self.end - t, 0)
 
 
-class InverseSmoothness(Schedule):
+class InverseSmoothness(OfProblem):
     fraction: Any
     _is_constant = True
 
@@ -267,7 +270,7 @@ class Silver(Schedule):
         return f"silver({self.unit!r})"
 
 
-class StronglyConvex(Schedule):
+class StronglyConvex(OfProblem):
     def check(self, problem: Problem) -> None:
         need(problem.strong_convexity, "strong convexity (l2= or strong_convexity=)", zero=False)
 

@@ -58,7 +58,7 @@ def sensitivity(gauge: Gauge, runs: Solution, size: float, *, floor: float = 0.0
             state=jax.tree.map(nudged, copies.state) if gauge.reads_state else copies.state,
             value=copies.value * (1 + size * rng.choice([-1, 1], len(index))),
         )
-        values = gauge.read(moved).values.reshape(-1, count)
+        values = np.asarray(gauge.at_answer(moved)).reshape(-1, count)
         changes = np.abs(values - values[0])
     return float(changes[np.isfinite(changes)].max(initial=0))
 
