@@ -1,5 +1,6 @@
 """Prove the curvature of a function, and bound its constants, from its jaxpr."""
 
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
+from jax import Array
 
-from jaxconvex.analysis.facts import Facts, Unproved, affine
+from jaxconvex.analysis import batching
+from jaxconvex.analysis.facts import Facts, Unproved, join
 from jaxconvex.analysis.prover import Prover
 from jaxconvex.analysis.region import region
 from jaxconvex.analysis.subgradients import require_scalar
@@ -24,7 +26,24 @@ _CHUNK = 2**22
 
 
 class Curvature(enum.StrEnum):
-    """The strongest of these that was proved."""
+    """The strongest curvature that was proved. Each member equals its name in lower case.
+
+    A function is convex if ``f(t u + (1 - t) w) <= t f(u) + (1 - t) f(w)`` for all u and w in the
+    domain and all t in [0, 1].
+
+    Attributes:
+        CONSTANT: It does not depend on w.
+        AFFINE: It is both convex and concave.
+        CONVEX: It is convex.
+        CONCAVE: Its negative is convex.
+        UNKNOWN: No proof was found. It may still be convex.
+
+    Examples:
+        >>> jc.analyze(jnp.sum, jnp.zeros(2)).curvature is jc.Curvature.AFFINE
+        True
+        >>> jc.Curvature.AFFINE == "affine"
+        True
+    """
 
     CONSTANT = "constant"
     AFFINE = "affine"
@@ -35,13 +54,22 @@ class Curvature(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Analysis:
-    """What was proved of a function over a domain. A bound that was not found is infinite.
+    """What was proved of a function f, for all u and w in a domain.
+
+    A bound that was not found is infinite. The bounds hold even if the curvature is unknown.
 
     Attributes:
-        lipschitz: A bound on the norm of every subgradient.
-        smoothness: A bound on the Lipschitz constant of the gradient.
-        lower, upper: Bounds on the value.
+        curvature: The strongest curvature that was proved.
+        lipschitz: A number with ``norm(g) <= lipschitz`` for each g that `subgradient` returns.
+        smoothness: A number with ``norm(grad f(u) - grad f(w)) <= smoothness * norm(u - w)``.
+        lower: A number with ``lower <= f(w)``.
+        upper: A number with ``f(w) <= upper``.
         reason: For an unknown curvature, the operation and source line where the proof stopped.
+
+    Examples:
+        >>> found = jc.analyze(lambda w: jnp.sin(2 * w), 0.0)
+        >>> str(found.curvature), found.lipschitz, found.smoothness, found.lower, found.upper
+        ('unknown', 2.0, 4.0, -1.0, 1.0)
     """
 
     curvature: Curvature
@@ -61,19 +89,29 @@ def analyze(
     like: PyTree = None,
     args: Sequence[Any] = (),
 ) -> Analysis:
-    """Prove what can be proved of `f(w, *args)` for all w in a domain, on the host.
+    """Prove the curvature of ``f(w, *args)``, and bound its constants, for all w in a domain.
+
+    It applies the rules of disciplined convex programming to the jaxpr of f: for instance
+    ``h(g(w))`` is convex if g is convex, and h is convex and rising. It runs on the host, so the
+    data and whatever f closes over must be concrete.
 
     Args:
-        f: A function that returns one number. With `rows` or `like` it is `f(w, z, *args)`.
+        f: A function that returns one number. With `rows` or `like` it is ``f(w, z, *args)``.
         w0: Gives the structure and shapes of w. Its values do not matter.
-        domain: By default the whole space.
+        domain: A set from `jaxconvex.sets`. By default the whole space.
         rows: A pytree of arrays with a leading row axis. The result holds for every row z.
         like: One example. The result holds for every z of its shape at which f is defined.
         args: Further arguments, taken at their values.
 
-    >>> found = analyze(lambda w: jnp.linalg.norm(w) ** 2, jnp.zeros(3), domain=sets.Ball(2.0))
-    >>> str(found.curvature), found.lipschitz, found.smoothness, found.upper
-    ('convex', 4.0, 2.0, 4.0)
+    Returns:
+        What was proved, as an `Analysis`.
+
+    Examples:
+        >>> def squared_norm(w):
+        ...     return jnp.linalg.norm(w) ** 2
+        >>> found = jc.analyze(squared_norm, jnp.zeros(3), domain=jc.sets.Ball(2.0))
+        >>> str(found.curvature), found.lipschitz, found.smoothness, found.upper
+        ('convex', 4.0, 2.0, 4.0)
     """
     domain = sets.Whole() if domain is None else domain
     if not isinstance(domain, sets.ConvexSet):
@@ -82,35 +120,38 @@ def analyze(
         raise ValueError("give rows or like, not both")
     _require_concrete((domain, rows))
     w0 = arguments.arrays("w0", w0, floating=True)
-    sizes = [leaf.size for leaf in jax.tree.leaves(w0)]
-    if not sum(sizes):
+    size = sum(leaf.size for leaf in jax.tree.leaves(w0))
+    if not size:
         raise ValueError("w0 must have at least one entry")
 
-    def loss(w: PyTree, z: PyTree) -> Any:
+    def loss(w: PyTree, z: PyTree) -> Array:
         value = f(w, *args) if z is None else f(w, z, *args)
         require_scalar(value)
         return value
 
-    def results() -> Iterator[Facts]:
-        for z in [like] if rows is None else _chunks(rows, max(1, _CHUNK // sum(sizes))):
-            program = jax.make_jaxpr(loss if rows is None else jax.vmap(loss, (None, 0)))(w0, z)
-            _require_concrete(program.consts)
-            avals = iter(program.in_avals)
-            terms = [Term(w[index], next(avals), varies=True) for index in places]
-            for leaf, aval in zip(jax.tree.leaves(z), avals, strict=True):
-                terms.append(
-                    prover.unknown(aval) if rows is None else Term(jnp.asarray(leaf), aval)
-                )
-            yield prover.prove(program, terms)
-
-    with jax.core.eval_context(), np.errstate(all="ignore"):
-        prover = Prover(region(domain, sum(sizes)))
-        w = affine(prover.region, sparse.eye_array(sum(sizes), format="csr"), np.zeros(sum(sizes)))
-        places = np.split(np.arange(len(w)), np.cumsum(sizes)[:-1])
+    with _on_the_host():
+        prover = Prover(region(domain, size))
         try:
-            return _summary([x.but(along=None) for x in results()])
+            if rows is None:
+                return _summary([_prove(prover, loss, w0, like, z_is_known=False)])
+            chunks = batching.chunks(rows, size=max(1, _CHUNK // size))
+            losses = batching.over_rows(loss)
+            return _summary([_prove(prover, losses, w0, z, z_is_known=True) for z in chunks])
         except Unproved as stop:
             return Analysis(Curvature.UNKNOWN, reason=str(stop))
+
+
+@contextlib.contextmanager
+def _on_the_host() -> Iterator[None]:
+    """Outside any trace, and in JAX's default modes, so that the proof does not depend on them."""
+    with (
+        jax.core.eval_context(),
+        jax.disable_jit(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        np.errstate(all="ignore"),
+    ):
+        yield
 
 
 def _require_concrete(tree: PyTree) -> None:
@@ -118,34 +159,47 @@ def _require_concrete(tree: PyTree) -> None:
         raise TypeError("analyze needs concrete values; call it outside jit, vmap and grad")
 
 
-def _chunks(rows: PyTree, size: int) -> Iterator[PyTree]:
-    lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(rows)}
-    if len(lengths) != 1 or lengths & {(), (0,)}:
-        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(rows)]
-        raise ValueError(f"rows must share a leading axis that is not empty, got shapes {shapes}")
-    ((length,),) = lengths
-    for start in range(0, length, size):
-        part = slice(start, start + size)
-        yield rows if length <= size else jax.tree.map(lambda x, part=part: x[part], rows)
+def _prove(
+    prover: Prover, loss: batching.Loss, w0: PyTree, z: PyTree, *, z_is_known: bool
+) -> Facts:
+    program = jax.make_jaxpr(loss)(w0, z)
+    _require_concrete(program.consts)
+    count = len(jax.tree.leaves(w0))
+    terms = prover.variables(program.in_avals[:count])
+    for leaf, aval in zip(jax.tree.leaves(z), program.in_avals[count:], strict=True):
+        terms.append(Term(jnp.asarray(leaf), aval) if z_is_known else prover.unknown(aval))
+    return prover.prove(program, terms).but(along=None)  # The largest field is no longer needed.
 
 
 def _summary(parts: list[Facts]) -> Analysis:
-    def gathered(name: str) -> np.ndarray:
-        return np.concatenate([getattr(x, name) for x in parts])
-
-    convex, concave = gathered("convex").all(), gathered("concave").all()
-    lipschitz, smoothness, upper = (
-        float(np.fmin(gathered(name).max(), np.inf)) + 0.0
-        for name in ("lipschitz", "smoothness", "upper")
-    )
-    lower = float(np.fmax(gathered("lower").min(), -np.inf)) + 0.0
+    """What holds for every entry of every part."""
+    whole = join(parts)
+    lipschitz = _largest(whole.lipschitz)
+    curvature = _curvature(whole, lipschitz)
     reason = None
-    if convex and concave:
-        curvature = Curvature.AFFINE if lipschitz else Curvature.CONSTANT
-    elif convex or concave:
-        curvature = Curvature.CONVEX if convex else Curvature.CONCAVE
-    else:
-        curvature = Curvature.UNKNOWN
-        reasons = (x.reason for x in parts if x.reason)
+    if curvature is Curvature.UNKNOWN:
+        reasons = (part.reason for part in parts if part.reason)
         reason = next(reasons, "it is convex for some rows and concave for others")
-    return Analysis(curvature, lipschitz, smoothness, lower, upper, reason)
+    return Analysis(
+        curvature,
+        lipschitz=lipschitz,
+        smoothness=_largest(whole.smoothness),
+        lower=0.0 - _largest(-whole.lower),
+        upper=_largest(whole.upper),
+        reason=reason,
+    )
+
+
+def _largest(bounds: np.ndarray) -> float:
+    """The largest of some upper bounds, of which a NaN is no bound. It is never -0.0."""
+    return float(np.fmin(bounds.max(), np.inf)) + 0.0
+
+
+def _curvature(x: Facts, lipschitz: float) -> Curvature:
+    if x.affine.all():
+        return Curvature.AFFINE if lipschitz else Curvature.CONSTANT
+    if x.convex.all():
+        return Curvature.CONVEX
+    if x.concave.all():
+        return Curvature.CONCAVE
+    return Curvature.UNKNOWN

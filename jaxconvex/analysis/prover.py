@@ -1,68 +1,83 @@
 """Carry facts through a jaxpr: fold what is known, apply the rules, note where a proof stops."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend import core
+from jax.typing import ArrayLike
+from scipy import sparse
 
-from jaxconvex.analysis import layout
-from jaxconvex.analysis.facts import Facts, Stopped, Unproved, constant, join
+from jaxconvex.analysis import calls, layout
+from jaxconvex.analysis.calls import ALL_CALLS, Program
+from jaxconvex.analysis.facts import Facts, Stopped, Unproved, affine, constant, join
 from jaxconvex.analysis.rules import RULES, Rules
-from jaxconvex.core.jaxprs import CALLS, Term, bind, carried, source_line, walk
+from jaxconvex.core.jaxprs import Term, bind, carried, source_line, walk
 
-_INLINED = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
+Value: TypeAlias = ArrayLike | Facts | Unproved
+"""A term's value in a proof: an array if it is known, else its facts, or why it has none."""
 
 _LONGEST_SCAN = 1024
 
 
 class Prover(Rules):
-    """A walk in which a term's value is an array if it is known, else `Facts` or `Unproved`."""
+    """Walks a jaxpr, and finds the `Value` of each term."""
 
-    def prove(self, program: Any, arguments: Sequence[Term]) -> Facts:
+    def prove(self, program: Program, arguments: Sequence[Term]) -> Facts:
         """The facts of a jaxpr's one output."""
-        result = self.facts(self._walk(program, arguments)[0])
+        (output,) = self._walk(program, arguments)
+        result = self.facts(output)
         if not result.finite:
             raise Unproved("its value is infinite or NaN")
         return result
 
-    def unknown(self, aval: Any) -> Term:
+    def variables(self, avals: Sequence[ShapedArray]) -> list[Term]:
+        """The terms that stand for the leaves of w."""
+        sizes = [aval.size for aval in avals]
+        identity = sparse.eye_array(sum(sizes), format="csr")
+        w = affine(self.region, identity, offset=np.zeros(sum(sizes)))
+        places = np.split(np.arange(len(w)), np.cumsum(sizes)[:-1])
+        return [Term(w[i], aval, varies=True) for i, aval in zip(places, avals, strict=True)]
+
+    def unknown(self, aval: ShapedArray) -> Term:
         """A term that does not depend on w, and may have any value of its type."""
         limits = (0, 1) if aval.dtype == bool else (-np.inf, np.inf)
         return Term(self.between(Term(None, aval), *limits), aval)
 
-    def _walk(self, program: Any, arguments: Sequence[Term]) -> list[Term]:
-        return walk(program, arguments, self._apply, _INLINED)
+    def _walk(self, program: Program, arguments: Sequence[Term]) -> list[Term]:
+        return walk(calls.labelled(program, ALL_CALLS), arguments, self._apply, ALL_CALLS)
 
-    def _apply(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Any]:
+    def _apply(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Value]:
         if not eqn.outvars:
             return []
         if all(x.known for x in inputs):
             return bind(eqn, [x.value for x in inputs])
-        term = Term(None, eqn.outvars[0].aval, any(x.varies for x in inputs), eqn, inputs)
+        varies = any(x.varies for x in inputs)
+        term = Term(None, eqn.outvars[0].aval, varies=varies, eqn=eqn, inputs=inputs)
         try:
-            return [self._annotated(term, x) for x in self._outputs(term)]
+            return [self._annotated(term, output) for output in self._outputs(term)]
         except Unproved as stop:
-            if not term.varies:
-                return [self.unknown(v.aval).value for v in eqn.outvars]
-            where = "" if isinstance(stop, Stopped) else f"{term.op} at {source_line(eqn)} "
-            return [Stopped(f"{where}{stop}")] * len(eqn.outvars)
+            if not varies:
+                return [self.unknown(aval).value for aval in _output_avals(term)]
+            message = str(stop) if isinstance(stop, Stopped) else f"{_place(term)} {stop}"
+            return [Stopped(message)] * len(eqn.outvars)
 
-    def _outputs(self, term: Term) -> Sequence[Any]:
-        assert term.eqn
-        first = term.inputs[0]
-        if term.op == "cond" and first.known:
-            branch = term.params["branches"][int(first.value)]
+    def _outputs(self, term: Term) -> Sequence[Value]:
+        if term.op == "cond" and term.inputs[0].known:
+            branch = term.params["branches"][int(term.inputs[0].value)]
             return [x.value for x in self._walk(branch, term.inputs[1:])]
+        if term.op == "custom_vmap_call":
+            return [x.value for x in self._walk(term.params["call"], term.inputs)]
         if term.op == "scan":
             return self._unrolled(term)
         for x in term.inputs:
             if isinstance(x.value, Unproved):
                 raise x.value
-        if term.op == "ne" and first is term.inputs[1] and first.varies and first.value.finite:
-            return [np.zeros(term.aval.shape, bool)]  # A test for NaN.
-        avals: list[Any] = [v.aval for v in term.eqn.outvars]
+        if _is_false_test_for_nan(term):
+            return [np.zeros(term.aval.shape, bool)]
+        avals = _output_avals(term)
         if all(aval.dtype == bool or not aval.size for aval in avals):
             return [self.between(Term(None, aval, term.varies), 0, 1) for aval in avals]
         if term.op not in RULES or not jnp.issubdtype(term.aval.dtype, jnp.floating):
@@ -70,34 +85,55 @@ class Prover(Rules):
         result = RULES[term.op](self, term)
         return result if isinstance(result, list) else [result]
 
-    def _annotated(self, term: Term, x: Any) -> Any:
-        if not isinstance(x, Facts):
-            return x
+    def _annotated(self, term: Term, output: Value) -> Value:
+        """An output, with the first place at which the curvature of any of its entries was lost."""
+        if not isinstance(output, Facts):
+            return output
         if not term.varies:
-            return constant(self.region, x.lower, x.upper)
-        if (x.convex | x.concave).all():
-            return x.but(reason=None)
-        assert term.eqn
-        earlier = [x, *(i.value for i in term.inputs if isinstance(i.value, Facts))]
-        reason = next((y.reason for y in earlier if y.reason), None)
-        return x.but(
-            reason=reason or f"{term.op} at {source_line(term.eqn)} is not proved convex or concave"
-        )
+            return constant(self.region, output.lower, output.upper)
+        if (output.convex | output.concave).all():
+            return output.but(reason=None)
+        earlier = [output, *(x.value for x in term.inputs if isinstance(x.value, Facts))]
+        reason = next((x.reason for x in earlier if x.reason), None)
+        return output.but(reason=reason or f"{_place(term)} is not proved convex or concave")
 
-    def _unrolled(self, scan: Term) -> list[Any]:
+    def _unrolled(self, scan: Term) -> list[Value]:
         assert scan.eqn
-        body, length = scan.params["jaxpr"], scan.params["length"]
+        length = scan.params["length"]
         if not 0 < length <= _LONGEST_SCAN:
             raise Unproved(f"is not unrolled, since it has {length} steps")
-        passed = carried(scan.eqn)
-        fixed, carry = scan.inputs[: passed.start], [scan.inputs[i] for i in passed]
-        steps = {}
-        for step in range(length)[:: -1 if scan.params["reverse"] else 1]:
-            slices = [_sliced(x, step) for x in scan.inputs[passed.stop :]]
-            results = self._walk(body, [*fixed, *carry, *slices])
-            carry, steps[step] = results[: len(carry)], results[len(carry) :]
-        columns = zip(*(steps[step] for step in range(length)), strict=True)
-        return [x.value for x in carry] + [join(list(map(self.facts, ys))) for ys in columns]
+        body = calls.labelled(scan.params["jaxpr"], ALL_CALLS)
+        positions = carried(scan.eqn)
+        constants = scan.inputs[: positions.start]
+        carry = [scan.inputs[i] for i in positions]
+        steps = reversed(range(length)) if scan.params["reverse"] else range(length)
+        emitted = {}
+        for step in steps:
+            slices = [_sliced(x, step) for x in scan.inputs[positions.stop :]]
+            results = walk(body, [*constants, *carry, *slices], self._apply, ALL_CALLS)
+            carry = results[: len(positions)]
+            emitted[step] = results[len(positions) :]
+        columns = zip(*(emitted[step] for step in range(length)), strict=True)
+        stacked = [join([self.facts(x) for x in column]) for column in columns]
+        return [*(x.value for x in carry), *stacked]
+
+
+def _output_avals(term: Term) -> list[ShapedArray]:
+    assert term.eqn
+    return [v.aval for v in term.eqn.outvars if isinstance(v.aval, ShapedArray)]
+
+
+def _place(term: Term) -> str:
+    assert term.eqn
+    return f"{term.op} at {source_line(term.eqn)}"
+
+
+def _is_false_test_for_nan(term: Term) -> bool:
+    """Whether it is x != x, for an x that is proved to be a number."""
+    if term.op != "ne":
+        return False
+    a, b = term.inputs
+    return a is b and a.varies and a.value.finite
 
 
 def _sliced(x: Term, step: int) -> Term:

@@ -110,6 +110,7 @@ def test_the_reason_has_the_users_line(wrap, outer):
     jax.make_jaxpr(outer)(W0)  # JAX now holds a trace that was made from another line.
     line = inspect.getsourcelines(f)[1] + 2
     assert f"{__file__}:{line}:" in analyze(wrap(f), W0).reason
+    assert f"{__file__}:{line}:" in analyze(lambda w, z: wrap(f)(w - z), W0, rows=X).reason
 
 
 @pytest.mark.parametrize(
