@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
+from jax.typing import ArrayLike
 
 from jaxconvex.core.jaxprs import CALLS, Term, bind, carried, equations, walk
 from jaxconvex.maths import kinks
@@ -136,7 +137,7 @@ def carry_of(eqn: core.JaxprEqn) -> range:
     return range(0)
 
 
-def in_result_shape(call: Term, position: int, value: Array) -> Array:
+def in_result_shape(call: Term, position: int, value: ArrayLike) -> Array:
     """An array shaped like one argument of a call, broadcast and summed as that argument is.
 
     Under `vmap` only the body of a call tells which of its axes correspond.
@@ -153,7 +154,7 @@ def in_result_shape(call: Term, position: int, value: Array) -> Array:
             (value,) = bind(eqn, [value])
         elif jnp.shape(value) != shape:
             value = jnp.broadcast_to(value, shape)
-    return value
+    return jnp.asarray(value)
 
 
 def _no_values(eqn: core.JaxprEqn, _: tuple[Term, ...]) -> list[None]:

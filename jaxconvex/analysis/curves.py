@@ -2,151 +2,257 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
 from jaxconvex.analysis.facts import Facts, Unproved, derive, times
+from jaxconvex.analysis.patterns import Spline
 from jaxconvex.analysis.region import Vector
 
 
 class Curve(NamedTuple):
-    """A function of one number and its first two derivatives.
+    """A function of one number.
 
     Attributes:
+        value, slope, bend: The function and its first two derivatives.
         turns: Points between which all three are monotone.
         start: The least argument at which it is defined.
         periodic: Whether the turns cover a whole period.
+        tie: A point at which the derivative mixes the slopes of both sides.
     """
 
-    value: Callable[[Any], Vector]
-    slope: Callable[[Any], Vector]
-    bend: Callable[[Any], Vector]
+    value: Callable[[Vector], Vector]
+    slope: Callable[[Vector], Vector]
+    bend: Callable[[Vector], Vector]
     turns: Sequence[float] = ()
     start: float = -math.inf
     periodic: bool = False
+    tie: float | None = None
 
 
-def compose(curve: Curve, x: Facts, unfolded: Facts | None = None) -> Facts:
-    """curve(x). If x is |u| or max(u, 0), give u too: a curve that is flat at 0 hides that kink."""
+def compose(curve: Curve, x: Facts, before_kink: Facts | None = None) -> Facts:
+    """curve(x).
+
+    Args:
+        before_kink: u, if x is abs(u) or max(u, 0). A curve that is flat at 0 hides that kink.
+    """
     x.require_finite()
     if (x.lower < curve.start).any():
         raise Unproved(f"may meet a number below {curve.start:g} on this domain")
-    if curve.periodic:
-        points = np.outer(curve.turns, np.ones(len(x)))
-    else:
-        turns = (np.where(x.reaches(turn), turn, x.lower) for turn in curve.turns)
-        points = np.array([x.lower, x.upper, *turns]) + 0.0  # Not -0.0, whose inverse is -inf.
-    values, slopes, bends = curve.value(points), curve.slope(points), curve.bend(points)
-    rises, falls, steepest = (slopes >= 0).all(0), (slopes <= 0).all(0), abs(slopes).max(0)
-    inner = unfolded if unfolded is not None and curve.slope(np.zeros(1)) == 0 else x
+    points = _extreme_points(curve, x)
+    values = curve.value(points)
+    slopes = curve.slope(points)
+    bends = curve.bend(points)
+
+    rises = (slopes >= 0).all(0)
+    falls = (slopes <= 0).all(0)
+    keeps_convex = x.affine | (rises & x.convex) | (falls & x.concave)
+    keeps_concave = x.affine | (rises & x.concave) | (falls & x.convex)
+
+    steepest = abs(slopes).max(0)
+    sharpest = abs(bends).max(0)
+    inner_smoothness = x.smoothness
+    if before_kink is not None and curve.slope(np.zeros(1)) == 0:
+        inner_smoothness = before_kink.smoothness
     return derive(
         x.region,
-        values.min(0),
-        values.max(0),
+        lower=values.min(0),
+        upper=values.max(0),
         lipschitz=np.where(steepest < np.inf, times(steepest, x.lipschitz), np.inf),
-        smoothness=times(abs(bends).max(0), x.lipschitz**2) + times(steepest, inner.smoothness),
-        convex=(bends >= 0).all(0) & (x.affine | rises & x.convex | falls & x.concave),
-        concave=(bends <= 0).all(0) & (x.affine | rises & x.concave | falls & x.convex),
+        smoothness=times(sharpest, x.lipschitz**2) + times(steepest, inner_smoothness),
+        convex=(bends >= 0).all(0) & keeps_convex,
+        concave=(bends <= 0).all(0) & keeps_concave,
         anchor=curve.value(x.anchor),
         along=x.along,
     )
 
 
-def power(x: Facts, p: float, unfolded: Facts | None = None, rounding: float = 0) -> Facts:
+def _extreme_points(curve: Curve, x: Facts) -> Vector:
+    """A column for each entry: the points where the curve or a derivative may be extreme."""
+    if curve.periodic:
+        return np.outer(curve.turns, np.ones(len(x)))
+    turns = [np.where(x.reaches(turn), turn, x.lower) for turn in curve.turns]
+    if curve.tie is not None:
+        turns += [np.where(x.reaches(curve.tie), side, x.lower) for side in _beside(curve.tie)]
+    return np.array([x.lower, x.upper, *turns]) + 0.0  # Not -0.0, whose inverse is -inf.
+
+
+def _beside(point: float) -> Vector:
+    """The two floats next to a point."""
+    return np.nextafter(point, [-np.inf, np.inf])
+
+
+def softplus(x: Facts) -> Facts:
+    """log(1 + exp(x))."""
+    return compose(_SOFTPLUS, x)
+
+
+def power(x: Facts, p: float, *, before_kink: Facts | None = None, rounding: float = 0) -> Facts:
     """x ** p. Within `rounding`, p may be the inverse of the degree of a sum of powers."""
     if p < 0 and x.reaches(0).any():
         raise Unproved("may divide by 0 on this domain")
+    power_of_norm = p * x.degree
+    if 0 < p < 1 and 1 - rounding <= power_of_norm < np.inf and x.has_convex_root:
+        norm = _norm(x)
+        return norm if power_of_norm <= 1 + rounding else power(norm, power_of_norm)
     curve = Curve(
-        lambda t: t**p,
-        lambda t: times(p, t ** (p - 1)),
-        lambda t: times(p * (p - 1), t ** (p - 2)),
+        value=lambda t: t**p,
+        slope=lambda t: times(p, t ** (p - 1)),
+        bend=lambda t: times(p * (p - 1), t ** (p - 2)),
         turns=[0],
         start=0 if p % 1 else -math.inf,
     )
-    if 0 < p < 1 and 1 - rounding <= p * x.degree < np.inf and not np.isnan(x.root).any():
-        y = _norm(x)
-        return y if p * x.degree <= 1 + rounding else power(y, p * x.degree)
-    y = compose(curve, x, unfolded)
+    y = compose(curve, x, before_kink)
     if p <= 1:
         return y
-    size = compose(ABSOLUTE, x)
-    root = np.where(size.convex & (y.lower >= 0), x.lipschitz, np.nan)
-    return y.but(root=root, degree=p)
+    root_is_convex = compose(CURVES["abs"], x).convex & (y.lower >= 0)
+    return y.but(root=np.where(root_is_convex, x.lipschitz, np.nan), degree=p)
 
 
 def _norm(x: Facts) -> Facts:
     """The p-th root of a sum of p-th powers."""
     p = x.degree
     lower = x.lower.clip(0) ** (1 / p)
+    # The chain rule's other term is negative, and the Hessian is not.
+    smoothness = x.smoothness / (p * lower ** (p - 1))
     return derive(
         x.region,
-        lower,
-        x.upper ** (1 / p),
+        lower=lower,
+        upper=x.upper ** (1 / p),
         lipschitz=x.root,
-        # The chain rule's other term is negative, and the Hessian is not.
-        smoothness=np.fmin(x.smoothness / (p * lower ** (p - 1)), np.inf),
-        convex=np.ones(len(x), bool),
+        smoothness=np.fmin(smoothness, np.inf),
+        convex=True,
         anchor=x.anchor ** (1 / p),
         along=x.along,
     )
 
 
-def spliced(
-    knot: float, inclusive: bool, below: Polynomial, above: Polynomial, eps: float
-) -> Curve | None:
-    """Two quadratics that meet at a knot, to a relative precision `eps`, or None if they do not."""
-    sizes = Polynomial(np.abs(below.coef)) + Polynomial(np.abs(above.coef))
-
-    def jump(order: int) -> float:
-        gap = (above - below).deriv(order)(knot)
-        size = sizes.deriv(order)(abs(knot))
-        return 0 if abs(gap) <= eps * size else gap
-
-    def derivative(order: int) -> Callable[[Any], Vector]:
-        def at(piece: Polynomial, t: Vector) -> Vector:
-            c = [*piece.deriv(order).coef, 0, 0]
-            return c[0] + times(t, c[1] + times(t, c[2]))
-
-        return lambda t: np.where(t <= knot if inclusive else t < knot, at(below, t), at(above, t))
+def spliced(spline: Spline, precision: float) -> Curve | None:
+    """The curve of two quadratics that meet at their knot to a relative precision, or None."""
+    if _jump(spline, order=0, precision=precision):
+        return None
+    kink = times(_jump(spline, order=1, precision=precision), np.inf)
 
     def bend(t: Vector) -> Vector:
-        return derivative(2)(t) + np.where(t == knot, times(jump(1), np.inf), 0)
+        return _derivative(spline, 2, t) + np.where(t == spline.knot, kink, 0)
 
-    vertices = [*below.deriv().roots(), *above.deriv().roots()]
-    turns = [knot, *np.nextafter(knot, [-np.inf, np.inf]), *vertices]
-    return None if jump(0) else Curve(derivative(0), derivative(1), bend, turns)
+    vertices = [*spline.below.deriv().roots(), *spline.above.deriv().roots()]
+    return Curve(
+        value=partial(_derivative, spline, 0),
+        slope=partial(_derivative, spline, 1),
+        bend=bend,
+        turns=[spline.knot, *_beside(spline.knot), *vertices],
+        tie=spline.knot if spline.knot_side == "both" else None,
+    )
 
 
-def _bell(t: Vector) -> Vector:
+def _jump(spline: Spline, *, order: int, precision: float) -> float:
+    """How much a derivative rises across the knot, or 0 if rounding explains it."""
+    jump = (spline.above - spline.below).deriv(order)(spline.knot)
+    sizes = Polynomial(np.abs(spline.below.coef)) + Polynomial(np.abs(spline.above.coef))
+    size = sizes.deriv(order)(abs(spline.knot))
+    return 0 if abs(jump) <= precision * size else jump
+
+
+def _derivative(spline: Spline, order: int, t: Vector) -> Vector:
+    is_below = t <= spline.knot if spline.knot_side == "below" else t < spline.knot
+    below = _quadratic_at(spline.below.deriv(order), t)
+    above = _quadratic_at(spline.above.deriv(order), t)
+    return np.where(is_below, below, above)
+
+
+def _quadratic_at(quadratic: Polynomial, t: Vector) -> Vector:
+    """Its value, also where t is infinite."""
+    constant, linear, square, *_ = *quadratic.coef.tolist(), 0, 0
+    return constant + times(t, linear + times(t, square))
+
+
+def _sigmoid_slope(t: Vector) -> Vector:
     return expit(t) * expit(-t)
 
 
-_LN2, _TURN = math.log(2), math.log(2 + math.sqrt(3))
+_LN2 = math.log(2)
+
+_SHARPEST = math.log(2 + math.sqrt(3))
+"""Where the sigmoid bends most."""
+
 _QUARTERS = [k * math.pi / 2 for k in range(4)]
 
-ABSOLUTE = Curve(abs, np.sign, lambda t: np.where(t == 0, np.inf, 0), [0])
-SOFTPLUS = Curve(lambda t: np.logaddexp(t, 0), expit, _bell, [0])
+_SOFTPLUS = Curve(value=lambda t: np.logaddexp(t, 0), slope=expit, bend=_sigmoid_slope, turns=[0])
+
+X_LOG_X = Curve(
+    value=lambda t: xlogy(t, t),
+    slope=lambda t: np.log(t) + 1,
+    bend=lambda t: 1 / t,
+    turns=[0, 1 / math.e],
+    start=0,
+)
 
 CURVES = {
-    "abs": ABSOLUTE,
-    "exp": Curve(np.exp, np.exp, np.exp),
-    "expm1": Curve(np.expm1, np.exp, np.exp),
-    "exp2": Curve(np.exp2, lambda t: _LN2 * np.exp2(t), lambda t: _LN2**2 * np.exp2(t)),
-    "log": Curve(np.log, lambda t: 1 / t, lambda t: -1 / t**2, [0], start=0),
-    "log2": Curve(np.log2, lambda t: 1 / t / _LN2, lambda t: -1 / t**2 / _LN2, [0], start=0),
-    "log1p": Curve(np.log1p, lambda t: 1 / (1 + t), lambda t: -1 / (1 + t) ** 2, [-1], start=-1),
-    "cosh": Curve(np.cosh, np.sinh, np.cosh, [0]),
-    "logistic": Curve(expit, _bell, lambda t: -np.tanh(t / 2) * _bell(t), [-_TURN, 0, _TURN]),
-    "tanh": Curve(
-        np.tanh,
-        lambda t: 4 * _bell(2 * t),
-        lambda t: -8 * np.tanh(t) * _bell(2 * t),
-        [-_TURN / 2, 0, _TURN / 2],
+    "abs": Curve(
+        value=np.abs,
+        slope=np.sign,
+        bend=lambda t: np.where(t == 0, np.inf, 0),
+        turns=[0],
     ),
-    "sin": Curve(np.sin, np.cos, lambda t: -np.sin(t), _QUARTERS, periodic=True),
-    "cos": Curve(np.cos, lambda t: -np.sin(t), lambda t: -np.cos(t), _QUARTERS, periodic=True),
+    "exp": Curve(value=np.exp, slope=np.exp, bend=np.exp),
+    "expm1": Curve(value=np.expm1, slope=np.exp, bend=np.exp),
+    "exp2": Curve(
+        value=np.exp2,
+        slope=lambda t: _LN2 * np.exp2(t),
+        bend=lambda t: _LN2**2 * np.exp2(t),
+    ),
+    "log": Curve(
+        value=np.log,
+        slope=lambda t: 1 / t,
+        bend=lambda t: -1 / t**2,
+        turns=[0],
+        start=0,
+    ),
+    "log2": Curve(
+        value=np.log2,
+        slope=lambda t: 1 / t / _LN2,
+        bend=lambda t: -1 / t**2 / _LN2,
+        turns=[0],
+        start=0,
+    ),
+    "log1p": Curve(
+        value=np.log1p,
+        slope=lambda t: 1 / (1 + t),
+        bend=lambda t: -1 / (1 + t) ** 2,
+        turns=[-1],
+        start=-1,
+    ),
+    "cosh": Curve(value=np.cosh, slope=np.sinh, bend=np.cosh, turns=[0]),
+    "logistic": Curve(
+        value=expit,
+        slope=_sigmoid_slope,
+        bend=lambda t: -np.tanh(t / 2) * _sigmoid_slope(t),
+        turns=[-_SHARPEST, 0, _SHARPEST],
+    ),
+    "tanh": Curve(
+        value=np.tanh,
+        slope=lambda t: 4 * _sigmoid_slope(2 * t),
+        bend=lambda t: -8 * np.tanh(t) * _sigmoid_slope(2 * t),
+        turns=[-_SHARPEST / 2, 0, _SHARPEST / 2],
+    ),
+    "sin": Curve(
+        value=np.sin,
+        slope=np.cos,
+        bend=lambda t: -np.sin(t),
+        turns=_QUARTERS,
+        periodic=True,
+    ),
+    "cos": Curve(
+        value=np.cos,
+        slope=lambda t: -np.sin(t),
+        bend=lambda t: -np.cos(t),
+        turns=_QUARTERS,
+        periodic=True,
+    ),
 }
 """The primitives that are curves."""

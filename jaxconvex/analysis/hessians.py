@@ -60,9 +60,11 @@ def smooth_square(term: Term) -> SmoothSquare | None:
 
 
 def _square_of(norm: Term) -> SmoothSquare | None:
-    if not norm.varies or not is_real(norm):
+    if not norm.varies or not _has_type(norm, jnp.floating):
         return None
     match norm.op, norm.inputs:
+        case "abs", (z,) if _has_type(z, jnp.complexfloating):
+            return SmoothSquare((z,), lambda: z.value.real**2 + z.value.imag**2)
         case "abs", (x,):
             return _square_of(x) or SmoothSquare((x,), lambda: x.value**2)
         case "hypot", operands:
@@ -209,9 +211,11 @@ class _Search:
 
 def _may_be_a_norm(term: Term) -> bool:
     """Whether its value may be a norm, with its kink at 0."""
+    if not _has_type(term, jnp.floating):
+        return False
     if power := patterns.power(term):
         return 0 < power.exponent < 1
-    return term.op in ("abs", "hypot", "kinks.mark_kink", "pow")
+    return term.op in ("abs", "hypot", "kinks.mark_kink", "pow", "svd")
 
 
 def _is_piecewise_linear(term: Term) -> bool:

@@ -10,10 +10,10 @@ from jax.extend import core
 from jax.typing import ArrayLike
 from scipy import sparse
 
-from jaxconvex.analysis import calls, layout
+from jaxconvex.analysis import calls, layout, patterns
 from jaxconvex.analysis.calls import ALL_CALLS, Program
 from jaxconvex.analysis.facts import Facts, Stopped, Unproved, affine, constant, join
-from jaxconvex.analysis.rules import RULES, Rules
+from jaxconvex.analysis.rules import RULES, Reader, logarithms
 from jaxconvex.core.jaxprs import Term, bind, carried, source_line, walk
 
 Value: TypeAlias = ArrayLike | Facts | Unproved
@@ -22,7 +22,7 @@ Value: TypeAlias = ArrayLike | Facts | Unproved
 _LONGEST_SCAN = 1024
 
 
-class Prover(Rules):
+class Prover(Reader):
     """Walks a jaxpr, and finds the `Value` of each term."""
 
     def prove(self, program: Program, arguments: Sequence[Term]) -> Facts:
@@ -75,9 +75,11 @@ class Prover(Rules):
         for x in term.inputs:
             if isinstance(x.value, Unproved):
                 raise x.value
+        avals = _output_avals(term)
+        if any(aval.dtype == bool for aval in avals) and _any_may_be_nan(term.inputs):
+            raise Unproved("tests a value that is NaN where it takes 0 * log(0)")
         if _is_false_test_for_nan(term):
             return [np.zeros(term.aval.shape, bool)]
-        avals = _output_avals(term)
         if all(aval.dtype == bool or not aval.size for aval in avals):
             return [self.between(Term(None, aval, term.varies), 0, 1) for aval in avals]
         if term.op not in RULES or not jnp.issubdtype(term.aval.dtype, jnp.floating):
@@ -90,12 +92,18 @@ class Prover(Rules):
         if not isinstance(output, Facts):
             return output
         if not term.varies:
-            return constant(self.region, output.lower, output.upper)
-        if (output.convex | output.concave).all():
+            return constant(self.region, lower=output.lower, upper=output.upper)
+        output = output.but(may_be_nan=output.may_be_nan or self._may_be_nan(term))
+        if output.has_curvature:
             return output.but(reason=None)
         earlier = [output, *(x.value for x in term.inputs if isinstance(x.value, Facts))]
         reason = next((x.reason for x in earlier if x.reason), None)
         return output.but(reason=reason or f"{_place(term)} is not proved convex or concave")
+
+    def _may_be_nan(self, term: Term) -> bool:
+        if guard := patterns.guarded_x_log_x(term):
+            return _any_may_be_nan([guard.x])
+        return _any_may_be_nan(term.inputs) or logarithms.takes_zero_log_zero(self, term)
 
     def _unrolled(self, scan: Term) -> list[Value]:
         assert scan.eqn
@@ -126,6 +134,10 @@ def _output_avals(term: Term) -> list[ShapedArray]:
 def _place(term: Term) -> str:
     assert term.eqn
     return f"{term.op} at {source_line(term.eqn)}"
+
+
+def _any_may_be_nan(terms: Sequence[Term]) -> bool:
+    return any(isinstance(x.value, Facts) and x.value.may_be_nan for x in terms)
 
 
 def _is_false_test_for_nan(term: Term) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend import core
 
 from jaxconvex.analysis import calls, hessians, patterns, shortcuts, slopes
@@ -78,9 +78,10 @@ def require_scalar(value: Any) -> None:
 
 def _may_change(program: Program) -> bool:
     """Whether any rule may apply. If none does, the program keeps its own `jit` calls."""
-    return any(
-        calls.operation(eqn) in _RULES or shortcuts.is_vector_sum(eqn) for eqn in equations(program)
-    )
+    names = set(map(calls.operation, equations(program)))
+    may_hold_a_sigmoid = {"div", "exp"} <= names
+    has_vector_sum = any(map(shortcuts.is_vector_sum, equations(program)))
+    return bool(names & _RULES.keys()) or may_hold_a_sigmoid or has_vector_sum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,9 +105,10 @@ class _Evaluator:
             return bind(eqn, values)
         term = Term(None, eqn.outvars[0].aval, varies=True, eqn=eqn, inputs=inputs)
         result = _by_rule(term, values)
+        is_no_norm = result is None and term.op in ("pow", "sqrt")
         if result is None:
-            return bind(eqn, values)
-        if eqn.outvars[0] in self.marked:
+            (result,) = bind(eqn, values)
+        if eqn.outvars[0] in self.marked and not is_no_norm:
             return [hessians.marked(term, result)]
         return [result]
 
@@ -141,6 +143,9 @@ def _by_rule(term: Term, values: list[Array]) -> Array | None:
         return square.compute()
     if shortcuts.is_vector_sum(term.eqn):
         return shortcuts.vector_sum(*values)
+    if term.op == "div" and (sigmoid := patterns.sigmoid(term)):
+        # The quotient's own derivative underflows to 0 where its logarithm still has slope 1.
+        return lax.logistic(-sigmoid.x.value if sigmoid.negated else sigmoid.x.value)
     if term.op in _RULES:
         return _RULES[term.op](term, *values)
     return None
@@ -189,6 +194,7 @@ _RULES: dict[str, Callable[..., Array | None]] = {
     "reduce_min": _smallest,
     "sqrt": _root,
     "pow": _root,
+    "svd": lambda *_: None,  # JAX's derivative is a subgradient, but the kink may need a mark.
     "hypot": lambda term, *_: slopes.hypot(*calls.hypot_operands(term)),
     "kinks.maximum": _kinks_maximum,
     "kinks.mark_kink": lambda _, norm: norm,  # It is put back only where it is needed.

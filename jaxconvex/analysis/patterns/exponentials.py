@@ -95,3 +95,25 @@ def log_add_exp(addition: Term) -> tuple[Term, ...]:
     pair = larger.of("max")
     difference = beneath(rest, "log1p", "exp", "neg", "abs")
     return pair if difference and difference.of("sub") == pair else ()
+
+
+class Sigmoid(NamedTuple):
+    """1 / (1 + exp(-x)), or the same function of -x if it is negated."""
+
+    x: Term
+    negated: bool
+
+
+def sigmoid(term: Term) -> Sigmoid | None:
+    """sigmoid(x), 1 / (1 + exp(x)) or exp(x) / (1 + exp(x))."""
+    if term.op == "logistic":
+        return Sigmoid(term.inputs[0], negated=False)
+    if term.op != "div" or term.inputs[1].op != "add":
+        return None
+    numerator, denominator = term.inputs
+    for one, exp in (denominator.inputs, denominator.inputs[::-1]):
+        if exp.op != "exp" or exp.aval.shape != term.aval.shape or one.number() != 1:
+            continue
+        if numerator is exp or numerator.number() == 1:
+            return Sigmoid(exp.inputs[0], negated=numerator is not exp)
+    return None

@@ -98,16 +98,26 @@ def multiplies_entrywise(term: Term) -> bool:
     return all(x.aval.ndim == paired_axes for x in term.inputs)
 
 
+class CommonBase(NamedTuple):
+    """A term of which two others are constant multiples, and the factors of each."""
+
+    base: Term
+    left: list[Factor]
+    right: list[Factor]
+
+
+def common_base(left: Term, right: Term) -> CommonBase | None:
+    of_right = multiples(right)
+    for base, factors in multiples(left).items():
+        if base in of_right:
+            return CommonBase(base, left=factors, right=of_right[base])
+    return None
+
+
 def weighted_square(term: Term) -> Multiple | None:
     """x and the factors, in (a x) * (x / b) or the like dot product."""
-    if not multiplies_entrywise(term):
-        return None
-    left = multiples(term.inputs[0])
-    right = multiples(term.inputs[1])
-    for base in left:
-        if base in right:
-            return Multiple(base, left[base] + right[base])
-    return None
+    shared = common_base(*term.inputs) if multiplies_entrywise(term) else None
+    return Multiple(shared.base, shared.left + shared.right) if shared else None
 
 
 class SumOfPowers(NamedTuple):

@@ -1,7 +1,8 @@
 """Functions of one term that are made of two quadratic pieces, as Huber's loss is."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ _DEEPEST = 8
 _IDENTITY = Polynomial([0, 1])
 
 Substitution = dict[Term, Polynomial]
+Side = Literal["below", "above", "both"]
 
 
 class Comparison(NamedTuple):
@@ -37,13 +39,17 @@ def comparison(test: Term) -> Comparison | None:
 
 
 class Spline(NamedTuple):
-    """One quadratic in x below a knot, and another above it."""
+    """One quadratic in x below a knot, and another above it.
+
+    Attributes:
+        knot_side: Which piece gives the derivative at the knot.
+    """
 
     x: Term
     knot: float
     below: Polynomial
     above: Polynomial
-    knot_is_below: bool
+    knot_side: Side
 
 
 def selected_spline(selection: Term) -> Spline | None:
@@ -52,21 +58,47 @@ def selected_spline(selection: Term) -> Spline | None:
     if not test:
         return None
     _, if_false, if_true = selection.inputs
+    knot_side: Side
     if test.smaller.varies:
         x = test.smaller
         knot = test.larger.number()
         below = _piece(if_true, x, {})
         above = _piece(if_false, x, {})
-        knot_is_below = not test.strict
+        knot_side = "above" if test.strict else "below"
     else:
         x = test.larger
         knot = test.smaller.number()
         below = _piece(if_false, x, {})
         above = _piece(if_true, x, {})
-        knot_is_below = test.strict
+        knot_side = "below" if test.strict else "above"
     if knot is None or below is None or above is None or not _is_like(x, selection):
         return None
-    return Spline(x, knot, below=below, above=above, knot_is_below=knot_is_below)
+    return Spline(x, knot, below=below, above=above, knot_side=knot_side)
+
+
+def capped_splines(term: Term) -> Iterator[Spline]:
+    """The ways to read a term as a quadratic in x and in min(x, c) or max(x, c), for a number c."""
+    for extreme in dict.fromkeys(_extremes_in(term, _DEEPEST)):
+        x, bound = extreme.inputs if extreme.inputs[0].varies else extreme.inputs[::-1]
+        knot = bound.number()
+        if knot is None or not math.isfinite(knot) or not _is_like(x, term):
+            continue
+        free = _piece(term, x, {extreme: _IDENTITY})
+        capped = _piece(term, x, {extreme: Polynomial([knot])})
+        if free is None or capped is None:
+            continue
+        if extreme.op == "min":
+            yield Spline(x, knot, below=free, above=capped, knot_side="both")
+        else:
+            yield Spline(x, knot, below=capped, above=free, knot_side="both")
+
+
+def _extremes_in(term: Term, depth: int) -> Iterator[Term]:
+    if term.op in ("min", "max"):
+        yield term
+    elif depth and term.varies and _is_arithmetic(term):
+        for x in term.inputs:
+            yield from _extremes_in(x, depth - 1)
 
 
 def _is_like(x: Term, result: Term) -> bool:
