@@ -1,7 +1,7 @@
 """The domain as the analysis sees it: the ranges of linear functions, and a ball around it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,13 @@ _BLOCK = 2**16
 
 
 class Region(NamedTuple):
-    """A member, the largest distance from it to another, and the supremum of each row times w."""
+    """A convex set of vectors w.
+
+    Attributes:
+        center: A member.
+        radius: The largest distance from it to another member.
+        support: For each row of a matrix, the supremum of that row times w.
+    """
 
     center: Vector
     radius: float
@@ -29,35 +35,50 @@ class Region(NamedTuple):
 
 def row_norms(matrix: csr_array) -> Vector:
     scale = np.abs(matrix.data).max(initial=0) or 1
-    return scale * np.sqrt((matrix / scale).power(2) @ np.ones(matrix.shape[1]))
+    squares = (matrix / scale).power(2)
+    return scale * np.sqrt(squares @ np.ones(matrix.shape[1]))
 
 
 def region(domain: sets.ConvexSet, size: int) -> Region:
     """The region of a set of vectors. The usual sets have closed forms that keep rows sparse."""
+    build = _CLOSED_FORMS.get(type(domain), _any_set)
     with float64():
-        return _CLOSED_FORMS.get(type(domain), _any_set)(widen(domain), np.zeros(size))
+        return build(widen(domain), size)
 
 
-def _whole(_: sets.Whole, zero: Any) -> Region:
-    return Region(zero, np.inf, lambda rows: np.where(abs(rows).sum(1) == 0, 0, np.inf))
+def _whole(_: sets.Whole, size: int) -> Region:
+    def support(rows: csr_array) -> Vector:
+        return np.where(abs(rows).sum(1) == 0, 0, np.inf)
+
+    return Region(center=np.zeros(size), radius=np.inf, support=support)
 
 
-def _ball(ball: sets.Ball, zero: Any) -> Region:
-    center, radius = np.asarray(ball._placed(zero)), float(ball.radius)
-    return Region(center, radius, lambda rows: rows @ center + radius * row_norms(rows))
+def _ball(ball: sets.Ball, size: int) -> Region:
+    center = np.asarray(ball._placed(jax.device_put(np.zeros(size))))
+    radius = float(ball.radius)
+
+    def support(rows: csr_array) -> Vector:
+        return rows @ center + radius * row_norms(rows)
+
+    return Region(center=center, radius=radius, support=support)
 
 
-def _box(box: sets.Box, zero: Any) -> Region:
-    low, high = map(np.asarray, jax.jit(sets.Box._limits)(box, zero))
+def _box(box: sets.Box, size: int) -> Region:
+    low, high = map(np.asarray, jax.jit(sets.Box._limits)(box, np.zeros(size)))
 
-    def rising(rows: csr_array, limits: Vector) -> Vector:
-        positive = rows.maximum(0)
-        positive.eliminate_zeros()  # A limit may be infinite.
-        return positive @ limits
+    def support(rows: csr_array) -> Vector:
+        return _positive_entries(rows) @ high + _positive_entries(-rows) @ -low
 
-    center = np.where(np.isfinite(high - low), (low + high) / 2, zero.clip(low, high))
-    radius = float(np.linalg.norm(high - low)) / 2
-    return Region(center, radius, lambda rows: rising(rows, high) + rising(-rows, -low))
+    widths = high - low
+    nearest_to_zero = np.zeros(size).clip(low, high)
+    center = np.where(np.isfinite(widths), (low + high) / 2, nearest_to_zero)
+    return Region(center=center, radius=float(np.linalg.norm(widths)) / 2, support=support)
+
+
+def _positive_entries(rows: csr_array) -> csr_array:
+    positive = rows.maximum(0)
+    positive.eliminate_zeros()  # A stored zero times an infinite limit would be NaN.
+    return positive
 
 
 _CLOSED_FORMS: dict[type, Callable[..., Region]] = {
@@ -67,18 +88,19 @@ _CLOSED_FORMS: dict[type, Callable[..., Region]] = {
 }
 
 
-def _any_set(domain: sets.ConvexSet, zero: Any) -> Region:
-    height = max(1, _BLOCK // len(zero))
+def _any_set(domain: sets.ConvexSet, size: int) -> Region:
+    height = max(1, _BLOCK // size)
 
     def support(rows: csr_array) -> Vector:
-        count, rows = rows.shape[0], rows.copy()
-        rows.resize(count + height, len(zero))  # Blocks of one shape compile once.
-        blocks = (rows[i : i + height].toarray() for i in range(0, count + 1, height))
+        count = rows.shape[0]
+        padded = rows.copy()
+        padded.resize(count + height, size)  # Blocks of one shape compile once.
+        blocks = (padded[i : i + height].toarray() for i in range(0, count + 1, height))
         with float64():
             return np.concatenate([_supports(domain, block) for block in blocks])[:count]
 
-    center, radius = _enclosure(domain, zero)
-    return Region(np.asarray(center), float(radius), support)
+    center, radius = _enclosure(domain, np.zeros(size))
+    return Region(center=np.asarray(center), radius=float(radius), support=support)
 
 
 @jax.jit
