@@ -99,19 +99,14 @@ def _is_hypot(call: core.JaxprEqn) -> bool:
     if not Path(source.func_filename or "").is_relative_to(Path(jax.__file__).parent):
         return False
     # The derivatives of a function inherit its name and file, but not its arithmetic.
-    return _arithmetic(body) == _arithmetic_of_hypot()
+    number = jax.ShapeDtypeStruct((), jnp.float32)
+    return _arithmetic(body) == _arithmetic(jax.make_jaxpr(jnp.hypot)(number, number))
 
 
 def _arithmetic(program: Program) -> collections.Counter[str]:
-    ignored = ALL_CALLS | _BROADCASTS | {"convert_element_type"}
+    ignored = ALL_CALLS | _BROADCASTS | {"convert_element_type", "pvary"}
     names = (eqn.primitive.name for eqn in equations(program))
     return collections.Counter(name for name in names if name not in ignored)
-
-
-@functools.cache
-def _arithmetic_of_hypot() -> collections.Counter[str]:
-    number = jax.ShapeDtypeStruct((), jnp.float32)
-    return _arithmetic(jax.make_jaxpr(jnp.hypot)(number, number))
 
 
 def opened(program: Program) -> core.Jaxpr:

@@ -11,7 +11,7 @@ from jaxconvex.analysis.facts import Facts, derive, times
 Matrix = NDArray[np.float64]
 Integers = NDArray[np.object_]
 
-_WORK_LIMIT = 2 * 10**7
+_WORK_LIMIT = 10**7
 """How many entries an exact elimination may update, each weighted by its length: a few seconds."""
 
 

@@ -25,7 +25,9 @@ def safe(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def evaluate(w: PyTree, *args: Any, **kwargs: Any) -> Any:
-        program, shapes = jax.make_jaxpr(lambda w: f(w, *args, **kwargs), return_shape=True)(w)
+        trace = jax.make_jaxpr(lambda w: f(w, *args, **kwargs), return_shape=True)
+        with jax.disable_jit(False):  # `hypot` is known by its call of `jit`.
+            program, shapes = trace(w)
         leaves = jax.tree.leaves(w)
         if _may_change(program):
             evaluator = _Evaluator(marked=hessians.norms_under_curves(program))

@@ -186,14 +186,15 @@ def mark_kink(norm: Array) -> Array:
 
     A norm's subgradient 0 at 0 would give ``norm(w) ** 2`` the Hessian 0 there. The mark changes
     no value and no first derivative. Where a first derivative depends on the norm's value, as
-    ``2 * norm(w)`` does here, its own derivative becomes NaN at 0.
+    ``2 * norm(w)`` does here, its own derivative is not finite at 0.
 
     Args:
         norm: An array of norms or absolute values.
 
     Examples:
-        >>> float(jax.hessian(lambda x: jc.kinks.mark_kink(abs(x)) ** 2)(0.0))
-        nan
+        >>> second = jax.hessian(lambda x: jc.kinks.mark_kink(abs(x)) ** 2)
+        >>> float(second(1.0)), bool(jnp.isfinite(second(0.0)))
+        (2.0, False)
     """
     return norm
 

@@ -60,6 +60,15 @@ def test_a_loop_that_never_ends_without_its_guard():
     assert analyze(lambda w, z: in_a_branch(z, w), 0.0, rows=ROWS).curvature == "unknown"
 
 
+def test_without_jit():
+    def f(w):
+        return lax.map(lambda x: jnp.hypot(x, x) + x, w).sum()
+
+    with jax.disable_jit():
+        assert subgradient(f)(jnp.zeros(1)) == 1
+        assert analyze(f, np.zeros(1)).curvature == "convex"
+
+
 def everything(w):
     v = w.ravel()
     ours = kinks.l1_norm(w) + kinks.l2_norm(w) + kinks.max_norm(w) + kinks.maximum(w, 1).sum()

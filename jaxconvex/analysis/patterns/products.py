@@ -56,7 +56,7 @@ def guarded_x_log_x(selection: Term) -> GuardedXLogX | None:
     found = x_log_x(product) if product.op == "mul" else None
     if not found or zero.number() != 0 or threshold.number() != 0:
         return None
-    # Only x is known not to be negative. A factor beside the logarithm may be, so it needs ==.
+    # x is never negative, but the other factor may be, so that must be tested for equality.
     is_other_factor = tested in product.inputs and common_base(tested, found.x) is not None
     if tested is found.x or (is_other_factor and test.op in ("eq", "ne")):
         return GuardedXLogX(found.x, product)
