@@ -11,6 +11,8 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.scipy import special
 from scipy.spatial.distance import cdist
 
 from jaxconvex.analysis import analyze, safe
@@ -39,6 +41,11 @@ GRAMMAR = {
         jnp.where(K > 0, V, V); jnp.where(V > 0, V, V); spliced(V, C, C, C); larger(V, V)
         losses.hinge(V, Y); losses.squared_hinge(V, Y); losses.logistic(V, Y); losses.huber(V, K)
         losses.exponential(V, Y); losses.absolute(V, K); norm(M * V, axis=1); (M + V).max(0)
+        jnp.hypot(V, V); jnp.hypot(V, C); jnp.hypot(S, V); jnp.hypot(V, K) ** 2; abs(V) ** 2
+        optax.losses.huber_loss(V, K, delta=0.5); capped(V, C, C, C); floored(abs(V), C, C)
+        x_log_x(V, C, C); x_log_x(w, 1.0, 1.0); xlogx(V); special.entr(V); special.entr(w)
+        sigmoid(V); jnp.log(sigmoid(V)); log_loss(V, abs(K) / 2); jnp.log1p(-sigmoid(V))
+        jnp.linalg.svdvals(M * V + V[:, None])
     """,
     "S": """
         V.sum(); V.mean(); K @ V; V @ V; V[1]; V.max(); V.min(); S + S; S - S; C * S; -S; S * S
@@ -46,14 +53,25 @@ GRAMMAR = {
         jnp.sqrt((K * V ** 2).sum() + C); jnp.sqrt(S); jnp.maximum(S, S); abs(S); S ** 2
         jax.nn.logsumexp(V); cross_entropy(V); jnp.log(jnp.exp(V).mean()); form(V, M + 2 * I)
         kinks.l2_norm(V); kinks.l1_norm(V); kinks.max_norm(V); kinks.maximum(V)
+        form(V, gram(K, K)); form(V, gram(K, K) - I / 1024); summed_form(V, C * gram(K, K))
+        norm(matrix(V, V), "nuc"); norm(matrix(V, V), 2); norm(matrix(V, V), -2)
+        norm(matrix(V, V), "fro"); norm(matrix(V, V), 1); norm(matrix(V, V), jnp.inf)
+        gram_sum(matrix(V, V)); (matrix(V, V) @ matrix(V, K).T).sum(); dot_log(V)
+        jnp.max(M @ V + K); kinks.maximum(M @ V - K); jnp.min(K * (V @ M) + S)
     """,
 }
 GRAMMAR = {kind: re.split(r"\s*[;\n]\s*", text.strip()) for kind, text in GRAMMAR.items()}
 
 # These can overflow, or have an infinite slope at the edge of the domain.
-STEEP = re.compile(r"sqrt\((?!1 \+)|jnp\.log|exp|cosh")
+STEEP = re.compile(r"sqrt\((?!1 \+)|jnp\.log|exp|cosh|_log|xlogx|\.entr|log_loss")
+
+
+def sigmoid(x):
+    return 1 / (1 + jnp.exp(-x))
+
 
 NAMES = {
+    **{"optax": optax, "special": special, "sigmoid": sigmoid},
     **{"np": np, "jax": jax, "jnp": jnp, "lax": jax.lax, "kinks": kinks, "losses": losses},
     "norm": jnp.linalg.norm,
     "I": np.eye(3),
@@ -63,6 +81,16 @@ NAMES = {
     "form": lambda x, m: x @ m @ x,
     "larger": lambda a, b: jnp.where(a >= b, a, b),
     "spliced": lambda x, a, b, c: jnp.where(x < a, b * (x - a) ** 2, c * (x - a)),
+    "capped": lambda x, a, b, c: b * jnp.minimum(x, a) ** 2 + c * (x - jnp.minimum(x, a)),
+    "floored": lambda x, a, b: jnp.maximum(x, a) * (b * x - jnp.maximum(x, a) / 2),
+    "x_log_x": lambda x, a, b: a * x * jnp.log(b * x),
+    "xlogx": lambda x: special.xlogy(x, x),
+    "dot_log": lambda x: -x @ jnp.log2(x),
+    "log_loss": lambda s, y: -y * jnp.log(sigmoid(s)) - (1 - y) * jnp.log(1 - sigmoid(s)),
+    "gram": lambda a, b: jnp.outer(a, a) + jnp.outer(b, b),
+    "summed_form": lambda x, m: jnp.sum(x * (m @ x)),
+    "matrix": lambda a, b: jnp.stack([a, b[::-1]]),
+    "gram_sum": lambda u: (u @ u.T).sum(),
     "cross_entropy": lambda x: jax.nn.logsumexp(x) - x[2],
 }
 
