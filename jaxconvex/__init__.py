@@ -37,6 +37,9 @@ from jaxconvex.studies.learnability import decompose, unlearnable
 from jaxconvex.studies.separation import separate
 from jaxconvex.verdicts.report import Report, Verdict
 from jaxconvex.verdicts.verify import verify
+from jaxconvex.verdicts.worst import WorstCase, worst_case
+from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.proof import Proof
 
 __all__ = [
     "Analysis",
@@ -46,12 +49,15 @@ __all__ = [
     "Optimum",
     "Oracle",
     "Problem",
+    "ProblemClass",
+    "Proof",
     "Quantity",
     "Report",
     "SeparationOracle",
     "Solution",
     "Status",
     "Verdict",
+    "WorstCase",
     "adagrad_norm",
     "analyze",
     "bounds",
@@ -92,6 +98,7 @@ __all__ = [
     "trials",
     "unlearnable",
     "verify",
+    "worst_case",
 ]
 
 moved.install()

@@ -125,6 +125,8 @@ class Constants:
     def uniform_sigma(self) -> float:
         """The same bound at every point of the domain; infinite if none is proved."""
         problem = self.problem
+        if (known := float(problem.constants.noise)) < math.inf:
+            return known
         if self.n == 1 or not problem.source.is_random:
             return 0.0
         if (linear := problem.source.linear) and linear.l2 is not None:  # That term has no noise.

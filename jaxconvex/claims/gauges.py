@@ -243,7 +243,7 @@ class Regret(Gauge):
         return _less(steps * np.asarray(_tally(runs).value, float), *self._least[steps])
 
     def at_answer(self, runs: Solution) -> np.ndarray:
-        return runs.steps * self._each_answer(Problem.risk, runs)
+        return np.asarray(runs.steps) * self._each_answer(Problem.risk, runs)
 
     def _least_total(self, steps: int) -> tuple[float, float]:
         n, weights = self._source.size, self._source.weights

@@ -113,9 +113,10 @@ def walk(
 
 
 def source_line(eqn: core.JaxprEqn) -> str:
-    """The line of the user's code that led to an equation."""
+    """The line of the user's code that led to an equation, or else the library's own."""
     frames = source_info_util.summarize(eqn.source_info, num_frames=16).split("\n")
-    return next((x for x in reversed(frames) if not x.startswith(_LIBRARIES)), frames[-1])
+    in_library = frames[-1].removeprefix(_LIBRARIES[0]).removeprefix(_LIBRARIES[1])
+    return next((x for x in reversed(frames) if not x.startswith(_LIBRARIES)), in_library)
 
 
 def carried(loop: core.JaxprEqn) -> range:

@@ -27,6 +27,7 @@ class LossConstants(Struct):
     loss_range: tuple[Any, Any] = (-math.inf, math.inf)
     risk_smoothness: Any = math.inf
     largest_entry: Any = math.inf
+    noise: Any = math.inf
     noise_at_minimiser: Any = math.inf
     optimum: tuple[Any, Any] | None = None
     minimiser: PyTree = None

@@ -152,6 +152,7 @@ class Report(Shown):
         columns = {
             "steps": [f"{c.steps:,}" for c in checks],
             step: [figure(c.step_size) for c in checks],
+            "constants": self.record.get("constants", ()),
             "trials": [f"{c.trials:,}" for c in checks],
             "bound": [figure(c.bound) for c in checks],
             "worst found" if of_class else "measured": [figure(c.estimate) for c in checks],
@@ -163,6 +164,8 @@ class Report(Shown):
             del columns[step]
         if of_class:
             del columns["trials"]
+        if not columns["constants"]:
+            del columns["constants"]
         lines = [*self._what_ran(), *self._findings(of_class)]
         lines += dict.fromkeys(c.note for c in checks if c.note)
         if not of_class:

@@ -1,4 +1,4 @@
-"""Does a bound hold on a problem?"""
+"""Does a bound hold on a problem, or on every problem of a class?"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,14 +13,16 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.verdicts.one_problem import on_problem
 from jaxconvex.verdicts.report import Report
 from jaxconvex.verdicts.request import Request
+from jaxconvex.verdicts.whole_class import on_class
+from jaxconvex.worstcase.family import ProblemClass
 
 
 @from_host()
 def verify(
     bound: Bound,
-    problem: Problem,
+    problem: Problem | ProblemClass | None = None,
     *,
-    steps: int | Sequence[int] = (100, 1000, 10_000),
+    steps: int | Sequence[int] | None = None,
     key: Array,
     method: Any = None,
     n: int | None = None,
@@ -29,9 +31,19 @@ def verify(
     approximate: bool = False,
     stop_early: bool = True,
 ) -> Report:
-    """Check the hypotheses, run the method at each horizon, and compare the result with the bound.
+    """Check a bound on one problem, or on every problem of a class.
+
+    On a problem, it tests the hypotheses, runs the method at each horizon, and compares the result
+    with the bound. On a class, "holds" is a proof at those horizons and constants, and "violated"
+    comes with a problem that breaks the bound, as `report.checks[i].worst.problem`.
 
     Args:
+        bound: From `jaxconvex.bounds`, or your own `Bound`.
+        problem: A `Problem` or a `ProblemClass`. With neither, the class is read from the bound's
+            hypotheses, and tried at four unlike sets of constants.
+        steps: One horizon or several. By default 100, 1,000 and 10,000 on a problem, and 2, 4 and 8
+            on a class, where at most 64 are allowed.
+        key: The source of all randomness.
         method: Run this in place of the bound's own: a method, an optax optimiser, or a function
             `(c, T)` that returns one. The bound's value stays as it is.
         n: The most trials for each check; by default 20,000.
@@ -39,9 +51,17 @@ def verify(
         step_sizes: Check each of these constant steps at each horizon, on common seeds.
         approximate: Where no range can be proved, use a normal interval at a fixed `n`.
         stop_early: Stop adding trials once a verdict is decided. False gives tighter intervals.
+
+    >>> print(jc.verify(jc.bounds.gd_smooth, steps=2, key=jax.random.key(0)).verdict)
+    holds
+    >>> print(jc.verify(jc.bounds.gd_smooth.scaled(0.99), steps=2, key=jax.random.key(0)).verdict)
+    violated
     """
     if not isinstance(bound, Bound):
         raise TypeError(f"bound must be a Bound, such as bounds.sgd_lipschitz, got {bound!r}")
+    is_class = problem is None or isinstance(problem, ProblemClass)
+    if steps is None:
+        steps = (2, 4, 8) if is_class else (100, 1000, 10_000)
     sizes = [None] if step_sizes is None else _each("step_sizes", step_sizes, arguments.positive)
     request = Request(
         bound=bound,
@@ -54,7 +74,7 @@ def verify(
         approximate=approximate,
         stop_early=stop_early,
     )
-    return on_problem(request, problem)
+    return on_class(request, problem) if is_class else on_problem(request, problem)  # type: ignore[arg-type]
 
 
 def _each(name: str, given: Any, check: Any) -> list[Any]:

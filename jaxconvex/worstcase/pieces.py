@@ -1,0 +1,161 @@
+"""The loss, domain and penalty of an instance. Each is convex whatever numbers it holds."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxconvex.core.control import take
+from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.trees import PyTree
+from jaxconvex.maths.kinks import l2_norm
+from jaxconvex.maths.penalties import Penalty
+from jaxconvex.maths.sets import ConvexSet
+from jaxconvex.problems.constants import Evidence, LossConstants
+from jaxconvex.problems.sources import Finite, Source
+from jaxconvex.worstcase.mixtures import best_mixture
+
+
+class Planes(Struct):
+    """The planes <slopes[i], w - centre> - drops[i]. No drop is negative, and the first is 0."""
+
+    centre: Array
+    slopes: Array
+    drops: Array
+
+    def heights(self, w: Array) -> Array:
+        return self.slopes @ (w - self.centre) - self.drops
+
+
+class Interpolant(Source):
+    """A maximum of planes, smoothed to curvature beta - mu, plus mu / 2 * norm(w - centre)^2.
+
+    Its gradient at the centre is the first slope, and its value there is 0. Without the last term,
+    every gradient is a mixture of the slopes. The constants are those of its class.
+    """
+
+    planes: Planes
+    rho: float
+    beta: float
+    mu: float
+    sigma: float
+    is_smooth: bool = static()
+
+    @property
+    def loss(self) -> Any:
+        return self.pointwise
+
+    def pointwise(self, w: Array, z: PyTree = None) -> Array:
+        planes = self.planes
+        bowl = self.mu / 2 * jnp.sum((w - planes.centre) ** 2)
+        if not self.is_smooth:
+            return bowl + planes.heights(w).max()
+        turns = (planes.slopes - planes.slopes[0]) / jnp.sqrt(self.beta - self.mu)
+        return bowl + _smoothed_maximum(turns, planes.heights(w))
+
+    def steepest(self, domain: ConvexSet) -> float:
+        """A bound on the norm of its gradients on the domain."""
+        slopes, centre = np.asarray(self.planes.slopes, float), np.asarray(self.planes.centre)
+        if not self.mu:
+            return float(np.linalg.norm(slopes, axis=1).max())
+        bottoms = (centre - slopes / self.mu).astype(centre.dtype)
+        return self.mu * max(float(domain.farthest(bottom)) for bottom in bottoms)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        return LossConstants(
+            lipschitz=self.rho if self.rho == math.inf else max(self.rho, self.steepest(domain)),
+            smoothness=self.beta,
+            strong_convexity=self.mu,
+            loss_range=(-math.inf if np.asarray(self.planes.slopes)[0].any() else 0.0, math.inf),
+            noise=self.sigma,
+            evidence=Evidence(convex=True),
+        )
+
+    def describe(self) -> str:
+        return "a smoothed maximum of planes" if self.is_smooth else "a maximum of planes"
+
+
+@jax.custom_jvp
+def _smoothed_maximum(turns: Array, heights: Array) -> Array:
+    weights = best_mixture(turns, heights)
+    return weights @ heights - jnp.sum((weights @ turns) ** 2) / 2
+
+
+@_smoothed_maximum.defjvp
+def _smoothed_maximum_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """The weights are optimal, so their own change has no effect (Danskin's theorem)."""
+    weights = best_mixture(*primals)
+    return jax.jvp(lambda t, h: weights @ h - jnp.sum((weights @ t) ** 2) / 2, primals, tangents)
+
+
+class Noisy(Finite):
+    """An interpolant, tilted by a row of `data`. The rows have mean 0."""
+
+    mean: Interpolant
+
+    @property
+    def loss(self) -> Any:
+        return self.pointwise
+
+    def pointwise(self, w: Array, z: Array) -> Array:
+        return self.mean.pointwise(w) + z @ (w - self.mean.planes.centre)
+
+    def example(self, item: Array) -> Array:
+        return take(self.data, item)
+
+    def losses(self, w: Array) -> Array:
+        return self.mean.pointwise(w) + self.data @ (w - self.mean.planes.centre)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        return self.mean.derive(w0, domain)._replace(
+            lipschitz=math.inf, loss_range=(-math.inf, math.inf)
+        )
+
+    def subset(self, index: np.ndarray) -> Self:
+        return self._replace(data=self.data[index], weights=None, thresholds=None)
+
+    def describe(self) -> str:
+        return f"{self.mean.describe()} with noise"
+
+
+class Hull(ConvexSet):
+    """The convex hull of the rows of `corners`."""
+
+    corners: Array
+
+    def _project(self, x: Array) -> Array:
+        return best_mixture(self.corners - x, jnp.zeros_like(self.corners[:, 0])) @ self.corners
+
+    def _support(self, v: Array) -> Array:
+        return jnp.max(self.corners @ v)
+
+    def _farthest(self, x: Array) -> Array:
+        return jnp.max(jax.vmap(l2_norm)(self.corners - x))
+
+    def _sizes(self, x: Array) -> Array:
+        return len(self.corners) * jnp.abs(self.corners).max(0)
+
+    def __repr__(self) -> str:
+        return "Hull(...)"
+
+
+class Faceted(Penalty):
+    """A maximum of planes, raised by `level`."""
+
+    planes: Planes
+    level: float
+
+    def _value(self, x: Array) -> Array:
+        return self.level + self.planes.heights(x).max()
+
+    def _prox(self, x: Array, step: Any) -> Array:
+        slopes = self.planes.slopes
+        return x - step * best_mixture(jnp.sqrt(step) * slopes, self.planes.heights(x)) @ slopes
+
+    def __repr__(self) -> str:
+        return "Faceted(...)"

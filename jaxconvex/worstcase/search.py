@@ -1,0 +1,177 @@
+"""A search for a bad instance, for any method that can be differentiated.
+
+The unknowns are the gradients and values that the oracle will return. The method is run against
+that table, and its result is maximised while the table stays that of a problem in the class.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxconvex.core.compiling import Static, executable
+from jaxconvex.core.precision import float64, widen
+from jaxconvex.core.progress import progress
+from jaxconvex.methods.base import Method
+from jaxconvex.running.inspection import inspect
+from jaxconvex.worstcase import symbols, tables
+from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.instances import Instance, ball_radius
+from jaxconvex.worstcase.linear import slacks
+
+_MOST_ENTRIES = 160
+"""The dimension is T + 1, or less if the gradients would have more entries than this."""
+
+_STARTS, _ITERATIONS = 12, 200
+
+_AGREEING = 3
+"""The search ends once this many starts have reached the best value."""
+
+_ROAMING = 10.0
+"""How many times B from the origin a start may lie, for a method that singles the origin out."""
+
+
+def search(
+    method: Method, family: ProblemClass, steps: int, quantity: str, key: Array, *, roams: bool
+) -> Iterator[Iterator[tuple[float, Instance]]]:
+    """For a line and then for more dimensions: an instance, and sturdier versions of it.
+
+    Each comes with the value that it should give.
+
+    Args:
+        roams: Whether to move the start away from the origin too.
+    """
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    radius = ball_radius(family)
+    length = radius or family.B
+    for d in (1, max(min(steps + 1, _MOST_ENTRIES // (steps + 1)), 2)):
+        # It has the constants and the domain that the instance will have.
+        centre = length * np.eye(1, d)[0]
+        template = Instance(family, 0 * centre, centre, np.zeros((1, d + 1)), radius)
+        problem = template.problem()
+        found = inspect(problem, method, key)
+        with float64():
+            job = tables.Job(
+                problem=problem._widened()._replace(source=symbols.AnyLoss(one_row=True)),
+                method=found.keyed(widen(method)),
+                key=key,
+                steps=Static(steps),
+                quantity=Static(quantity),
+                length=length,
+                slope=family._slope,
+                roaming=_ROAMING * family._length * roams,
+            )
+        yield _Searcher(job, template, rng).instances()
+
+
+class _Reached(NamedTuple):
+    """A value in natural units, and the unknowns that give it."""
+
+    value: float
+    z: np.ndarray
+
+
+class _Searcher:
+    """Local maximisation from several starts, in one dimension."""
+
+    def __init__(self, job: tables.Job, template: Instance, rng: np.random.Generator) -> None:
+        self.template, self.rng = template, rng
+        self.d, self.unit = len(template.start), tables.unit_of(job)
+        cpu = jax.devices("cpu")[0]  # The work is small, and each result is needed on the host.
+        with float64():
+            self.count = jax.eval_shape(tables.queries, job).shape[0]
+            self.job = jax.device_put(job._replace(same=np.arange(self.count)), cpu)
+            self.program = executable(tables.evaluate, "cpu", self.job, self._random(), 0.0)
+            self.leaves = jax.tree.leaves(self.job)
+            self.leaves = jax.tree.leaves(self.job._replace(same=jax.device_put(self._ties(), cpu)))
+
+    def instances(self) -> Iterator[tuple[float, Instance]]:
+        family = self.template.family
+        ladder = slacks(family)
+        best = self._from_several_starts(ladder[0])
+        for slack in ladder if best.value > -math.inf else ():
+            reached = best if slack == ladder[0] else self._maximise(best.z, slack)
+            if reached.value > -math.inf:
+                table, samples = jax.device_get(self._evaluate(reached.z, slack)[2])
+                planes = samples.planes(family.beta, family.mu)
+                found = dataclasses.replace(
+                    self.template, start=table.start, centre=table.centre, planes=planes
+                )
+                yield reached.value * self.unit, found.fitted()
+
+    def _evaluate(self, z: np.ndarray, slack: float) -> Any:
+        with jax.enable_x64():
+            return self.program(*self.leaves, z, slack)
+
+    def _from_several_starts(self, slack: float) -> _Reached:
+        # SLSQP's work grows with the square of the unknowns, and with the inequalities.
+        work = self.count**4 * (self.d + 1) ** 2
+        starts = int(np.clip(1e8 // work, 1, _STARTS))
+        results = []
+        with progress("searching for the worst case", starts) as report:
+            for _ in range(starts):
+                results.append(self._maximise(self._random(), slack))
+                report(1)
+                best = max(results, key=lambda result: result.value)
+                agree = [math.isclose(one.value, best.value, rel_tol=1e-6) for one in results]
+                if sum(agree) >= _AGREEING and len(results) > _STARTS // 2:
+                    break
+        return best
+
+    def _random(self) -> np.ndarray:
+        """Unknowns whose gradients mostly point away from the minimiser."""
+        rng, d = self.rng, self.d
+        centre = rng.normal(size=d)
+        centre /= np.linalg.norm(centre)
+        g = rng.normal(size=(self.count, d)) / math.sqrt(d) - rng.uniform(0.3, 1.5) * centre
+        g *= rng.uniform(0.6, 1) / np.linalg.norm(g, axis=1, keepdims=True)
+        f = rng.uniform(0.2, 0.6, self.count)
+        return np.concatenate([0.5 * rng.normal(size=d), centre, g.ravel(), f])
+
+    def _ties(self) -> np.ndarray:
+        """A step may ask twice about one point, and a function has only one answer there."""
+        tries = [self._evaluate(self._random(), 0.0)[2][1].x for _ in range(8)]
+        points = np.hstack(jax.device_get(tries))[1:]
+        return np.argmax((points[:, None] == points).all(-1) | np.eye(self.count, dtype=bool), 1)
+
+    def _maximise(self, z: np.ndarray, slack: float) -> _Reached:
+        """The best that is met on the way, among the tables that keep the inequalities."""
+        from scipy.optimize import minimize
+        from threadpoolctl import threadpool_limits
+
+        best = _Reached(-math.inf, z)
+
+        @functools.lru_cache(1)
+        def at(point: bytes) -> tuple[np.ndarray, np.ndarray]:
+            nonlocal best
+            z = np.frombuffer(point)
+            terms, slopes = map(np.asarray, self._evaluate(z, slack)[:2])
+            is_feasible = terms[2:].min() >= -max(slack / 4, 1e-8) and abs(terms[1]) < 1e-7
+            if is_feasible and best.value < terms[0] < math.inf:
+                best = _Reached(float(terms[0]), z.copy())
+            # A run that breaks down is treated as far outside the class.
+            terms = np.where(np.isfinite(terms), terms, -1e3)
+            return terms, np.where(np.isfinite(slopes), slopes, 0)
+
+        def part(index: Any, order: int, sign: float = 1.0) -> Callable[[np.ndarray], Any]:
+            return lambda z: sign * at(z.tobytes())[order][index]
+
+        rest = slice(2, None)
+        with threadpool_limits(1):  # On matrices this small, threads only wait for each other.
+            minimize(
+                part(0, 0, -1),
+                z,
+                jac=part(0, 1, -1),
+                method="SLSQP",
+                constraints=[
+                    {"type": "eq", "fun": part(1, 0), "jac": part(1, 1)},
+                    {"type": "ineq", "fun": part(rest, 0), "jac": part(rest, 1)},
+                ],
+                options={"maxiter": _ITERATIONS, "ftol": 1e-9},
+            )
+        return best

@@ -1,0 +1,110 @@
+"""Solving a `Program` with Clarabel. Nothing that it returns is believed until it is checked."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxconvex.core.progress import progress
+from jaxconvex.worstcase.program import Program
+
+
+class Solved(NamedTuple):
+    """In the problem's own units: the objective, a weight for each row, and the unknowns."""
+
+    value: float
+    weights: np.ndarray
+    gram: np.ndarray
+    numbers: np.ndarray
+
+
+def solve(
+    program: Program, *, margin: float = 0.0, slack: float = 0.0, charge: np.ndarray | None = None
+) -> Solved | None:
+    """The solver is given the dual: the weights whose sum bounds the objective most tightly.
+
+    Args:
+        margin: The weights must leave a form whose eigenvalues are at least this, so that it stays
+            positive semidefinite whatever the solver's error.
+        slack: By how much the unknowns must meet the rows that ask for some.
+        charge: A matrix whose product with the Gram matrix is taken from the objective.
+    """
+    import clarabel
+
+    size, inexact = program.size, np.flatnonzero(~program.is_exact)
+    count = len(program.rows) - 1
+    tightening = slack * np.array([row.slack for row in program.rows]) / program.row_units
+    # Clarabel takes a triangle of a symmetric matrix, with the entries off the diagonal scaled.
+    i, j = np.tril_indices(size)
+    stretch = np.where(i == j, 1, math.sqrt(2))
+    triangles = program.gram[:, i * size + j] @ sparse.diags_array(stretch)
+    objective = triangles[[0]].toarray()[0] + margin * (i == j)
+    if charge is not None:
+        objective -= charge[i, j] * stretch
+    blocks = [
+        sparse.csr_array(program.numbers[1:].T),
+        -sparse.eye_array(count, format="csr")[inexact],
+        -triangles[1:].T,
+    ]
+    cones = [
+        clarabel.ZeroConeT(program.numbers.shape[1]),
+        clarabel.NonnegativeConeT(len(inexact)),
+        clarabel.PSDTriangleConeT(size),
+    ]
+    solver = clarabel.DefaultSolver(
+        sparse.csc_matrix((count, count)),
+        (program.limits - tightening)[1:],
+        sparse.csc_matrix(sparse.vstack(blocks)),
+        np.concatenate([program.numbers[0], np.zeros(len(inexact)), -objective]),
+        cones,
+        _settings(clarabel.DefaultSettings()),
+    )
+    solution = _run(solver)
+    if solution is None or "Infeasible" in str(solution.status):
+        return None
+    x, z = np.array(solution.x), np.array(solution.z)
+    if not np.isfinite(np.append(x, z)).all():
+        return None
+    gram = np.zeros((size, size))
+    gram[i, j] = gram[j, i] = z[-len(i) :] / stretch
+    numbers = -z[: program.numbers.shape[1]]
+    value = (program.gram[[0]] @ gram.ravel())[0] + program.numbers[0] @ numbers
+    weights = np.where(program.is_exact, x, np.maximum(x, 0))
+    return Solved(
+        value=float(value * program.row_units[0]),
+        weights=weights * program.row_units[0] / program.row_units[1:],
+        gram=gram * np.outer(program.vector_units, program.vector_units),
+        numbers=numbers * program.number_units,
+    )
+
+
+def _settings(settings: Any) -> Any:
+    settings.verbose = False
+    settings.max_iter = 80
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-10
+    return settings
+
+
+def _run(solver: Any) -> Any:
+    """The solution, or None if the solver panics. Ctrl-C is heard between its iterations."""
+    interrupted = []
+    with progress("solving for the worst case", None) as report:
+
+        def between_iterations(_: Any) -> bool:
+            try:
+                report(1)
+            except KeyboardInterrupt as interrupt:
+                interrupted.append(interrupt)
+            return bool(interrupted)
+
+        solver.set_termination_callback(between_iterations)
+        try:
+            solution = solver.solve()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException:  # A panic in Rust is no ordinary exception.
+            return None
+    if interrupted:
+        raise interrupted[0]
+    return solution

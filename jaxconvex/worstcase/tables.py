@@ -1,0 +1,156 @@
+"""A method run against a table of the oracle's answers, and how far that table is from a class."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend import core
+
+from jaxconvex.core.compiling import Keyed, Static
+from jaxconvex.core.devices import target, tracing_for
+from jaxconvex.core.jaxprs import Term, bind, equations, walk
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.driver import Run
+from jaxconvex.worstcase import symbols
+from jaxconvex.worstcase.inequalities import DISTANCE, EXCESS
+from jaxconvex.worstcase.instances import Samples
+from jaxconvex.worstcase.reading import INLINED
+
+
+class Table(NamedTuple):
+    """The unknowns, with a row of g and f for each query and then for the answer."""
+
+    start: Any
+    centre: Any
+    g: Any
+    f: Any
+
+
+class Job(NamedTuple):
+    """What the compiled programs are given.
+
+    Attributes:
+        same: For each row of the table, the first row whose point is always the same.
+        roaming: How far from the origin the start may lie.
+    """
+
+    problem: Problem
+    method: Keyed
+    key: Array
+    steps: Static
+    quantity: Static
+    length: float
+    slope: float
+    roaming: float
+    same: Any = None
+
+
+def unit_of(job: Job) -> float:
+    """The natural unit of the quantity."""
+    units = {EXCESS: job.length * job.slope, DISTANCE: job.length**2}
+    return units.get(job.quantity.value, job.slope**2)
+
+
+def evaluate(job: Job, z: Array, slack: Array) -> tuple[Array, Array, tuple[Table, Samples]]:
+    """`_terms` at the unknowns z, their derivatives, and what they were computed from."""
+
+    def terms(z: Array) -> tuple[Array, Any]:
+        table = _table(job, z)
+        points = queries(job, table) - table.centre
+        samples = Samples(*(_after_zero(rows) for rows in (points, table.g, table.f)))
+        values = _terms(job, table, samples, slack)
+        return values, (values, (table, samples))
+
+    slopes, (values, parts) = jax.jacfwd(terms, has_aux=True)(z)
+    return values, slopes, parts
+
+
+def _after_zero(rows: Array) -> Any:
+    return jnp.concatenate([jnp.zeros_like(rows[:1]), rows])
+
+
+def _table(job: Job, z: Array) -> Table:
+    d, count = job.problem.w0.size, len(job.same)
+    start, offset, g, f = jnp.split(z, [d, 2 * d, (count + 2) * d])
+    start = job.roaming * start / jnp.sqrt(1 + start @ start)
+    return Table(
+        start=start,
+        centre=start + job.length * offset,
+        g=job.slope * g.reshape(count, d)[job.same],
+        f=job.length * job.slope * f[job.same],
+    )
+
+
+def _terms(job: Job, table: Table, samples: Samples, slack: Array) -> Array:
+    """In natural units: the quantity, a term that must be 0, and terms that must be at least 0."""
+    problem, (x, g, f) = job.problem, samples
+    rho, beta, mu = problem.lipschitz, problem.smoothness, problem.strong_convexity
+    move, turn = x[:, None] - x, g[:, None] - g
+    bend = jnp.sum(turn**2, -1) / (2 * beta)
+    bend += mu / (2 * (1 - mu / beta)) * jnp.sum((move - turn / beta) ** 2, -1)
+    above = f[:, None] - f - jnp.sum(g * move, -1) - bend
+    names = jnp.append(-1, job.same)
+    is_first = names == jnp.arange(-1, len(job.same))
+    matters = is_first[:, None] & is_first & (names[:, None] != names)
+    above = jnp.where(matters, above / (job.length * job.slope) - slack, 1)
+
+    # On a ball about the start, a plane and the bowl under it are steepest at the rim.
+    slopes = g + mu * (table.start - table.centre - x)
+    room = jnp.minimum(rho - mu * job.length, 1e3 * job.slope)
+    lipschitz = (room**2 - jnp.sum(slopes**2, -1)) / jnp.maximum(room, job.slope) ** 2
+
+    # With no domain, a method reads B as the distance to the minimiser, which must then be B.
+    nearness = 1 - jnp.sum((table.centre - table.start) ** 2) / job.length**2
+    equation = nearness if problem.domain._is_whole else 0.0
+    quantities = {EXCESS: f[-1], DISTANCE: x[-1] @ x[-1]}
+    value = quantities.get(job.quantity.value, g[-1] @ g[-1]) / unit_of(job)
+    limits = [above.ravel(), lipschitz] + [nearness[None]] * (not problem.domain._is_whole)
+    return jnp.concatenate([jnp.stack([value, equation]), *limits])
+
+
+def queries(job: Job, table: Table | None = None) -> Array:
+    """Each point that the method asks about, and last its answer. With no table, all is zero."""
+    problem, steps = job.problem, job.steps.value
+    if table is not None:
+        domain = problem.domain
+        domain = domain if domain._is_whole else domain._replace(center=table.start)
+        problem = problem._replace(w0=table.start, domain=domain)._assuming(minimiser=table.centre)
+    run = Run.of(problem, job.method.value, steps, job.key)
+
+    def step(carry: tuple[Any, Array], t: Array) -> tuple[tuple[Any, Array], Array]:
+        state, row = carry
+        state, points = _answered(lambda: run.method.step(state, run.oracle(t)), table, row, run)
+        return (state, row + len(points)), points
+
+    with tracing_for(target(), plain=True):
+        state, first = _answered(lambda: run.begin().method, table, 0, run)
+        numbers = jnp.arange(1, steps + 1, dtype=jnp.int32)
+        (state, row), later = lax.scan(step, (state, jnp.int32(len(first))), numbers)
+        oracle = run.oracle(numbers[-1])
+        answer, last = _answered(lambda: run.method.answer(state, oracle), table, row, run)
+    return jnp.vstack([first, later.reshape(-1, answer.size), last, answer])
+
+
+def _answered(
+    hook: Callable[[], Any], table: Table | None, row: Any, run: Run
+) -> tuple[Any, Array]:
+    """A hook's result when the table answers it from this row on, and the points that it asks."""
+    program, shape = jax.make_jaxpr(hook, return_shape=True)()
+    like = run.problem.w0
+    points: list[Array] = []
+
+    def apply(eqn: Any, inputs: tuple[Term, ...]) -> list[Any]:
+        if eqn.primitive is symbols.query_p:
+            index = row + len(points)
+            points.append(inputs[0].value)
+            return [like.sum(), like] if table is None else [table.f[index], table.g[index]]
+        inner = (e for jaxpr in core.jaxprs_in_params(eqn.params) for e in equations(jaxpr))
+        if any(e.primitive is symbols.query_p for e in inner):
+            raise symbols.Obstacle("the step asks the oracle inside a loop or a branch of its own")
+        return bind(eqn, [x.value for x in inputs])
+
+    leaves = [term.value for term in walk(program, [], apply, INLINED)]
+    result = jax.tree.unflatten(jax.tree.structure(shape), leaves)
+    return result, jnp.array(points, like.dtype).reshape(-1, like.size)
