@@ -1,0 +1,199 @@
+"""What the classifier and the regressor share: checked parameters, and the fitted attributes."""
+
+import warnings
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxconvex.core import arguments
+from jaxconvex.frontends.estimators.full_fit import Solver
+from jaxconvex.frontends.estimators.objective import Batch, Objective, link_of
+from jaxconvex.frontends.estimators.partial_fit import Learner
+from jaxconvex.frontends.estimators.units import Units
+from jaxconvex.frontends.scaling import Matrix, Moments, Scaling
+from jaxconvex.problems import losses
+
+Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+
+LOSSES = losses.BY_NAME | {"log_loss": losses.logistic}
+"""By the library's names, and by scikit-learn's for the logistic loss."""
+
+
+class LinearEstimator(BaseEstimator):
+    """One linear problem for each output, on standardised columns."""
+
+    _classifies: ClassVar[bool]
+    _methods: ClassVar[tuple[str, ...]]
+
+    loss: str | losses.Loss
+    penalty: str | None
+    alpha: float
+    l1_ratio: float
+    method: str
+    fit_intercept: bool
+    tol: float | None
+    max_iter: int | None
+    random_state: int | np.random.RandomState | None
+    penalize_intercept: bool
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A model that the first release fitted keeps its objective, which its gap speaks of."""
+        is_fit_of_format_1 = "_scaling" in state
+        state = {"penalize_intercept": is_fit_of_format_1} | state
+        if is_fit_of_format_1:
+            state["_learner"] = _learner_of_format_1(state)
+            for name in ("_scaling", "_target", "_w", "_states", "_seen", "_mass", "_stiffness"):
+                state.pop(name, None)
+        super().__setstate__(state)
+
+    def _checked_loss(self) -> losses.Loss:
+        def suits(loss: losses.Loss) -> bool:
+            return loss.convex and loss.margin == self._classifies
+
+        loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else self.loss
+        if not (isinstance(loss, losses.Loss) and suits(loss)):
+            names = ", ".join(name for name in LOSSES if suits(LOSSES[name]))
+            raise ValueError(f"loss must be one of {names}, got {self.loss!r}")
+        if loss is losses.perceptron and self.method != "perceptron":
+            raise ValueError('w = 0 minimises the perceptron loss: use method="perceptron"')
+        return loss
+
+    def _checked_strengths(self) -> tuple[float, float]:
+        """Of the l1 and the l2 term."""
+        l1_shares = {None: 0, "l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
+        arguments.choice("penalty", self.penalty, l1_shares)
+        if not 0 <= arguments.number("l1_ratio", self.l1_ratio) <= 1:
+            raise ValueError(f"l1_ratio must be from 0 to 1, got {self.l1_ratio}")
+        alpha = arguments.positive("alpha", self.alpha, or_zero=True)
+        if self.penalty is None:
+            return 0.0, 0.0
+        share = float(l1_shares[self.penalty])
+        return alpha * share, alpha * (1 - share)
+
+    def _objective(self) -> Objective:
+        arguments.choice("method", self.method, self._methods)
+        arguments.choice("fit_intercept", self.fit_intercept, (True, False))
+        arguments.choice("penalize_intercept", self.penalize_intercept, (True, False))
+        is_perceptron = self.method == "perceptron"
+        loss = losses.perceptron if is_perceptron else self._checked_loss()
+        l1, l2 = (0.0, 0.0) if is_perceptron else self._checked_strengths()
+        return Objective(
+            link=link_of(loss),
+            l1=l1,
+            l2=l2,
+            fit_intercept=bool(self.fit_intercept),
+            penalize_intercept=bool(self.penalize_intercept),
+        )
+
+    def _solver(self) -> Solver:
+        return Solver(
+            objective=self._objective(),
+            method=self.method,
+            tol=None if self.tol is None else arguments.positive("tol", self.tol),
+            max_iter=None if self.max_iter is None else arguments.count("max_iter", self.max_iter),
+            random_state=self.random_state,
+        )
+
+    def _checked_rows(
+        self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None, *, first: bool
+    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        """The rows of positive weight, with their labels and weights."""
+        if first and hasattr(self, "coef_"):  # If this fit fails, none is left half replaced.
+            del self.coef_
+        x, labels = validate_data(
+            self,
+            X,
+            y,
+            reset=first,
+            accept_sparse="csr",
+            dtype=np.float64,
+            y_numeric=not self._classifies,
+        )
+        weights = _checked_weights(sample_weight, len(labels))
+        kept = np.flatnonzero(weights)
+        if self.method == "perceptron" and np.ptp(weights[kept]):
+            raise ValueError("a perceptron takes no unequal sample weights")
+        if sparse.issparse(x):
+            x = sparse.csr_array(x)
+        return x[kept], labels[kept], weights[kept]
+
+    def _fit(self, batch: Batch) -> None:
+        solver = self._solver()
+        objective = solver.objective
+        learner = Learner.blank(objective, batch).having_seen(batch, centre=objective.fit_intercept)
+        squeezed = learner.units.columns.squeezed(batch.x).tolist()
+        if squeezed:
+            message = f"outliers set the scale of columns {squeezed}, so the fit may ignore them"
+            warnings.warn(f"{message}: clip or transform them", ConvergenceWarning, stacklevel=3)
+
+        fits = solver.fit(learner.standardised(batch))
+        w = np.array([fit.w for fit in fits])
+        self._keep(learner._replace(iterate=w, average=w))
+        self.n_iter_ = max(fit.steps for fit in fits)
+        gaps = [fit.gap for fit in fits if fit.gap is not None]
+        self.optimality_gap_ = float(np.max(gaps)) if len(gaps) == len(fits) else None
+        doubtful = [fit for fit in fits if fit.doubt]
+        if doubtful:
+            worst = max(doubtful, key=lambda fit: fit.gap or 0)
+            warnings.warn(worst.doubt, ConvergenceWarning, stacklevel=3)
+
+    def _partial_fit(self, batch: Batch, *, first: bool) -> None:
+        objective = self._objective()
+        learner = Learner.blank(objective, batch) if first else self._learner
+        if learner.average.shape[1] != batch.x.shape[1] + objective.fit_intercept:
+            raise ValueError("fit_intercept has changed since the last fit: call fit to start anew")
+        if batch.weights.size:  # Class weights of zero may have left no rows.
+            after = learner.after_perceptron if self.method == "perceptron" else learner.after_sgd
+            learner = after(objective, batch)
+        self._keep(learner)
+        self.n_iter_ = learner.seen
+        self.optimality_gap_ = None
+
+    def _keep(self, learner: Learner) -> None:
+        coef, intercept = learner.units.coefficients(learner.average)
+        self._learner = learner
+        self.coef_ = coef if self._classifies else coef[0]
+        self.intercept_ = intercept if self._classifies else intercept[0]
+
+    def _scores(self, X: Features) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        x = validate_data(self, X, reset=False, accept_sparse="csr")
+        return x @ self.coef_.T + self.intercept_
+
+
+def _checked_weights(given: ArrayLike | None, rows: int) -> np.ndarray:
+    if given is None:
+        return np.ones(rows)
+    if np.isscalar(given):
+        given = np.full(rows, given)
+    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight must have shape {(rows,)}, got {weights.shape}")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample weights must be non-negative and not all zero")
+    return weights
+
+
+def _learner_of_format_1(state: dict[str, Any]) -> Learner:
+    columns = state["_scaling"]
+    target = state.get("_target")
+    mass = float(state["_mass"])
+    return Learner(
+        seen=state["_seen"],
+        columns=Moments.behind(columns, mass),
+        target=None if target is None else Moments.behind(target, mass),
+        units=Units(columns, Scaling.identity(1) if target is None else target),
+        iterate=state["_w"],
+        average=state["_w"],
+    )

@@ -1,0 +1,132 @@
+"""An estimator's `fit` on standardised rows: run a method, then certify its answer."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from sklearn.utils import check_random_state
+
+from jaxconvex.certificates.duality import Accelerated
+from jaxconvex.certificates.intercept import FreeIntercept
+from jaxconvex.core.compiling import on_host
+from jaxconvex.core.precision import float64
+from jaxconvex.frontends.estimators.objective import Batch, Objective
+from jaxconvex.frontends.estimators.ridge_sgd import ridge_sgd
+from jaxconvex.methods import schedules
+from jaxconvex.methods.accelerated import fista
+from jaxconvex.methods.base import Method, Status
+from jaxconvex.methods.gradient import gd, sgd
+from jaxconvex.methods.perceptron import perceptron
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.calls import prepare
+from jaxconvex.running.chunks import Runner
+from jaxconvex.running.solution import Solution
+from jaxconvex.running.tuning import choose_step
+
+_CERTIFYING_STEPS = 2000
+"""The most steps spent on a lower bound for another method's answer."""
+
+
+class Fit(NamedTuple):
+    """The answer to one problem.
+
+    Attributes:
+        w: A weight for each standardised column, and then any intercept.
+        steps: How many were taken.
+        gap: How far the objective may be above its least value, or None if that is not known.
+        doubt: What to warn of, or "".
+    """
+
+    w: np.ndarray
+    steps: int
+    gap: float | None
+    doubt: str = ""
+
+
+class Solver(NamedTuple):
+    """An objective, and an estimator's checked choices of how to minimise it."""
+
+    objective: Objective
+    method: str
+    tol: float | None
+    max_iter: int | None
+    random_state: int | np.random.RandomState | None
+
+    def fit(self, batch: Batch) -> list[Fit]:
+        """One fit for each output."""
+        padded = batch.padded() if self.method == "auto" else batch
+        with on_host(), float64():
+            if self.method == "perceptron":
+                problems = self.objective.problems(padded, weighted=False)
+                fits = [self._separate(problem) for problem in problems]
+            else:
+                fits = [self._minimise(problem) for problem in self.objective.problems(padded)]
+        return [fit._replace(w=batch.without_padding(fit.w, padded)) for fit in fits]
+
+    def _separate(self, problem: Problem) -> Fit:
+        run = _run(problem, perceptron(output="mean"), self.max_iter)
+        fit = Fit(np.asarray(run.w), steps=int(run.steps), gap=None)
+        if run.status == Status.FOUND:
+            return fit
+        doubt = "the perceptron did not separate the classes: raise max_iter, or change method"
+        return fit._replace(doubt=doubt)
+
+    def _minimise(self, problem: Problem) -> Fit:
+        tol = self._tolerance()
+        certifier = FreeIntercept if self.objective.spares_intercept else Accelerated
+        if self.method == "auto":
+            budget = self.max_iter or 20_000
+            run = _run(problem, certifier(tol), budget)
+            proof = run
+        else:
+            budget = _CERTIFYING_STEPS
+            run = self._descend(problem)
+            from_answer = problem._replace(w0=jax.device_put(run.w))
+            proof = _run(from_answer, certifier(tol / 10), budget)
+
+        value = float(run.value)
+        gap = max(value - float(proof.lower_bound), 0.0)
+        fit = Fit(np.asarray(run.w), steps=int(run.steps), gap=gap)
+        if gap <= tol:
+            return fit
+        if self.objective.is_penalised:
+            doubt = f"the fit is certified only to {gap:.2g}, not tol = {tol:g}"
+            return fit._replace(doubt=f"{doubt}: raise max_iter or alpha")
+        # With no penalty the only lower bound is 0, so all that can be seen is a lack of progress.
+        if proof.steps < budget and value - float(proof.value) <= tol:
+            return fit._replace(gap=None)
+        return fit._replace(gap=None, doubt="the fit was still improving: raise max_iter")
+
+    def _tolerance(self) -> float:
+        if self.tol is not None:
+            return self.tol
+        if self.method != "auto":
+            return 1e-2
+        return 1e-4 if self.objective.link.loss.kink else 1e-8
+
+    def _descend(self, problem: Problem) -> Solution:
+        is_smooth = math.isfinite(problem.smoothness)
+        if self.method == "fista" and not is_smooth:
+            raise ValueError(f"fista needs a smooth loss, and {problem.link.name} is not one")
+        steps = self.max_iter or 2000
+        if self.method == "fista":
+            return _run(problem, fista(), steps)
+        if self.method == "gd" and is_smooth:
+            return _run(problem, gd(schedules.inverse_smoothness(), output="last"), steps)
+
+        seed = check_random_state(self.random_state).randint(2**31)
+        tuned = functools.partial(
+            choose_step, problem, key=jax.random.key(seed), folds=min(3, problem.size)
+        )
+        if self.method == "gd":  # Each step of each candidate reads the whole subsample.
+            return tuned(gd, steps=steps, rows=300).solution
+        steps = self.max_iter or max(20 * problem.size, 50_000)
+        return tuned(ridge_sgd if self.objective.is_free_ridge else sgd, steps=steps).solution
+
+
+def _run(problem: Problem, method: Method, steps: int | None) -> Solution:
+    """A run that draws nothing, made in calls that are short enough for Ctrl-C to stop it."""
+    method, count, _ = prepare(problem, method, steps)
+    return Runner(problem, method, jax.random.key(0)).one(count)
