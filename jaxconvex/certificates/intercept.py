@@ -80,7 +80,9 @@ class FreeIntercept(Accelerated):
         # Round the kink less once the rounding, not the solver, accounts for most of the gap.
         rounded_off = _mean_loss(linear, scores) - here.height
         unsolved = problem.penalised(here.height, w) - lower
-        sharpen = (rounded_off > 0) & ((rounded_off > unsolved) | (idle == 50))
+        sharpen = (rounded_off > unsolved) | (idle == 50)
+        # A sharper kink than tol needs would only shorten the steps, until the run stalls.
+        sharpen &= rounded_off > self.tol / 4
         sharpen &= linear.loss.kink is not None
 
         restart = sharpen | (move @ (w - fista.w) < 0)
