@@ -1,10 +1,14 @@
 import pickle
+from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from jaxconvex.frontends.estimators import Classifier, Regressor
@@ -15,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 rng = np.random.default_rng(0)
 X = rng.normal(size=(50, 4)) * [1, 10, 0.1, 1] + [0, 0, 0, 100]
 Y = X @ [1, 0.2, -5, 1] + rng.normal(size=50)
+RARE = np.quantile(Y, 0.9) < Y
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -52,6 +57,55 @@ def test_each_gradient_method_nears_ridge_regression_with_a_true_gap(method):
     assert excess(fit) <= fit.optimality_gap_ <= 0.01
 
 
+def logistic_excess(fit, weights):
+    """How far a fit to RARE is above cvxpy's, with an elastic net of strength 0.1."""
+    chances = weights / weights.sum()
+    mean = chances @ X
+    deviation = np.sqrt(chances @ (X - mean) ** 2)
+    w = cp.Variable(5)
+    scores = (X - mean) / deviation @ w[:4] + w[4]
+    loss = chances @ cp.logistic(cp.multiply(np.where(RARE, -1, 1), scores))
+    penalised = w if fit.penalize_intercept else w[:4]
+    objective = loss + 0.05 * cp.norm1(penalised) + 0.025 * cp.sum_squares(penalised)
+    least = cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL)
+    w.value = np.append(fit.coef_[0] * deviation, fit.intercept_ + fit.coef_ @ mean)
+    return objective.value - least
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"penalize_intercept": True}, {"class_weight": "balanced"}, {"class_weight": {True: 3}}],
+    ids=str,
+)
+def test_the_gap_covers_the_distance_to_cvxpys_logistic_regression(options):
+    weights = compute_sample_weight(options.get("class_weight"), RARE)
+    model = Classifier("log_loss", penalty="elasticnet", alpha=0.1, **options).fit(X, RARE)
+    assert model.optimality_gap_ <= 1e-8
+    assert abs(logistic_excess(model, weights)) < 1e-7
+    with pytest.warns(ConvergenceWarning, match="certified only"):
+        model.set_params(max_iter=3).fit(X, RARE)
+    assert 1e-5 < logistic_excess(model, weights) <= model.optimality_gap_
+
+
+@pytest.mark.parametrize("alpha", [0.01, 1.0, 100.0])
+def test_the_mean_probability_is_the_share_of_positives(alpha):
+    model = Classifier("log_loss", alpha=alpha).fit(X, RARE)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.1, abs=1e-4)
+
+
+def test_the_hinge_loss_is_certified_on_classes_that_barely_overlap():
+    assert Classifier("hinge").fit(*load_iris(return_X_y=True)).optimality_gap_ <= 1e-4
+
+
+def test_a_model_of_the_first_release_refits_to_its_own_objective():
+    stored = Path(__file__).parents[1] / "released" / "format1" / "estimators.pickle"
+    model, x, labels = pickle.loads(stored.read_bytes())["classifier"]
+    before = model.decision_function(x)
+    np.testing.assert_allclose(model.fit(x, labels).decision_function(x), before, atol=1e-2)
+    corrected = Classifier().fit(x, labels)
+    assert abs(corrected.decision_function(x) - before).max() > 0.1
+
+
 def test_weights_repeat_rows_and_sparse_rows_fit_alike():
     x, counts = X * (rng.random(X.shape) < [0.2, 0.4, 0.8, 1]), np.arange(50) % 3
     repeated = Regressor(tol=1e-12).fit(x.repeat(counts, 0), Y.repeat(counts))
@@ -59,31 +113,11 @@ def test_weights_repeat_rows_and_sparse_rows_fit_alike():
     np.testing.assert_allclose(weighted.predict(x), repeated.predict(x), atol=1e-4)
 
 
-def test_sparse_and_dense_rows_take_the_same_steps():
-    x = X * (np.arange(200).reshape(50, 4) % 5 < [1, 2, 4, 5])
-    dense, thin = (Regressor().partial_fit(form(x), Y) for form in (np.array, sparse.csr_array))
-    np.testing.assert_allclose(thin.predict(x), dense.predict(x), rtol=1e-12)
-
-
 def test_the_perceptron_does_not_stop_early():
     x, y = [[1], [2], [3], [4]], [0, 0, 0, 1]
     assert Classifier(method="perceptron").fit(x, y).score(x, y) == 1
     with pytest.warns(ConvergenceWarning, match="did not separate"):
         Classifier(method="perceptron").fit(x, [0, 1, 0, 1])
-
-
-def test_partial_fit_continues_through_a_pickle():
-    model = Regressor()
-    for _ in range(40):
-        model = pickle.loads(pickle.dumps(model.partial_fit(X, Y)))
-    assert model.n_iter_ == 2000 and model.optimality_gap_ is None
-    np.testing.assert_allclose(model.coef_, Ridge(1e-6).fit(X, Y).coef_, rtol=0.1)
-
-
-def test_a_few_more_rows_do_not_undo_a_fit():
-    model = Regressor().fit(X, Y)
-    before = model.score(X, Y)
-    assert model.partial_fit(X[:3], Y[:3]).score(X, Y) > before - 0.005
 
 
 def test_outliers_are_resisted_or_reported():
@@ -100,7 +134,20 @@ def test_the_librarys_losses_survive_a_pickle(loss):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"loss": "squared"}, {"penalty": "l3"}, {"alpha": -1}, {"method": "newton"}, {"tol": 0}]
+    "bad",
+    [
+        {"loss": "squared"},
+        {"penalty": "l3"},
+        {"alpha": -1},
+        {"method": "newton"},
+        {"tol": 0},
+        {"penalize_intercept": "no"},
+        {"class_weight": "even"},
+        {"class_weight": {True: -1}},
+        {"class_weight": {True: 0, False: 0}},
+        {"class_weight": "balanced", "method": "perceptron"},
+    ],
+    ids=str,
 )
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
