@@ -46,7 +46,9 @@ class Saga(_Corrected):
 
     def init(self, w: PyTree, oracle: Oracle) -> SagaState:
         table = lax.map(lambda i: oracle.row_grad(w, i), oracle.rows)
-        return SagaState(w, table, mean=oracle.full_grad(w))
+        weights = oracle.problem.weights
+        mean = jax.tree.map(lambda rows: jnp.average(rows, 0, weights).astype(rows.dtype), table)
+        return SagaState(w, table, mean)
 
     def step(self, state: SagaState, oracle: Oracle) -> SagaState:
         (i,) = oracle.rows
