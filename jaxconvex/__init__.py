@@ -35,6 +35,8 @@ from jaxconvex.running.trials import trials
 from jaxconvex.running.tuning import choose_step
 from jaxconvex.studies.learnability import decompose, unlearnable
 from jaxconvex.studies.separation import separate
+from jaxconvex.verdicts.compare import compare
+from jaxconvex.verdicts.comparison import Comparison
 from jaxconvex.verdicts.report import Report, Verdict
 from jaxconvex.verdicts.verify import verify
 from jaxconvex.verdicts.worst import WorstCase, worst_case
@@ -44,6 +46,7 @@ from jaxconvex.worstcase.proof import Proof
 __all__ = [
     "Analysis",
     "Bound",
+    "Comparison",
     "Constants",
     "Curvature",
     "Optimum",
@@ -63,6 +66,7 @@ __all__ = [
     "bounds",
     "checks",
     "choose_step",
+    "compare",
     "datasets",
     "decompose",
     "ellipsoid",

@@ -77,6 +77,11 @@ class Gauge(abc.ABC):
         return None
 
     @property
+    def origin(self) -> float:
+        """The point of that bracket which is taken from each value."""
+        return 0.0
+
+    @property
     def trusts_user(self) -> bool:
         """Whether it rests on the user's figures, which describe the problem before rounding."""
         return self.c.problem.optimum is not None or self.c.problem.minimiser is not None
@@ -133,7 +138,7 @@ class Excess(Gauge):
         return least_risk(self.c.problem, self.tol)
 
     @property
-    def _middle(self) -> float:
+    def origin(self) -> float:
         ends = [end for end in (self.best.lower, self.best.upper) if math.isfinite(end)]
         return sum(ends) / len(ends) if ends else 0.0
 
@@ -141,7 +146,7 @@ class Excess(Gauge):
         risks = np.asarray(runs.value, float)
         if not self.c.problem.estimates_risk:
             risks = np.where(np.isfinite(risks), self._each_answer(Problem.risk, runs), risks)
-        middle = self._middle
+        middle = self.origin
         return Reading(risks - middle, self.best.upper - middle, middle - self.best.lower)
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
@@ -151,7 +156,7 @@ class Excess(Gauge):
             low, high = risk_range(problem, method.reach(problem, steps))
         if (method.feasible or problem.domain._is_whole) and not problem.estimates_risk:
             low = max(low, self.best.lower)
-        return low - self._middle, high - self._middle
+        return low - self.origin, high - self.origin
 
 
 class SquaredDistance(Gauge):
@@ -228,7 +233,7 @@ class Regret(Gauge):
         if not isinstance(source, Finite) or self.c.problem.penalty is not None:
             raise ValueError("regret needs a problem with rows of data, and no penalty")
         self._source, self._batch = source, 1
-        self._least: dict[int, tuple[float, float]] = {}
+        self._least: dict[tuple[int, int], tuple[float, float]] = {}
 
     def watch(self, method: Method, steps: int) -> Method:
         method = method.in_order()
@@ -237,10 +242,14 @@ class Regret(Gauge):
         return paths.MeanLoss(method)
 
     def read(self, runs: Solution) -> Reading:
-        steps = int(runs.steps[0])
-        if steps not in self._least:
-            self._least[steps] = self._least_total(steps)
-        return _less(steps * np.asarray(_tally(runs).value, float), *self._least[steps])
+        steps = np.asarray(runs.steps)
+        lower, upper = np.array([self._remembered(t) for t in steps.tolist()]).T
+        return _less(steps * np.asarray(_tally(runs).value, float), lower, upper)
+
+    def _remembered(self, steps: int) -> tuple[float, float]:
+        if (steps, self._batch) not in self._least:
+            self._least[steps, self._batch] = self._least_total(steps)
+        return self._least[steps, self._batch]
 
     def at_answer(self, runs: Solution) -> np.ndarray:
         return np.asarray(runs.steps) * self._each_answer(Problem.risk, runs)
@@ -289,11 +298,11 @@ class RegretAgainst(Regret):
         return paths.Attacked(paths.MeanLoss(method.in_order(1)), self.adversary, steps)
 
     def read(self, runs: Solution) -> Reading:
-        steps, tallied = int(runs.steps[0]), runs.state.method
+        steps, tallied = np.asarray(runs.steps), runs.state.method
         examples = [
             jax.tree.map(lambda a, i=i: a[i], tallied.tally) for i in range(len(runs.value))
         ]
-        lower, upper = np.array([self._least_on(rows, steps) for rows in examples]).T
+        lower, upper = np.array(list(map(self._least_on, examples, steps.tolist()))).T
         return _less(steps * np.asarray(tallied.inner.tally.value, float), lower, upper)
 
     def _least_on(self, examples: PyTree, steps: int) -> tuple[float, float]:

@@ -66,17 +66,22 @@ Apply = Callable[[core.JaxprEqn, tuple[Term, ...]], Sequence[Any]]
 
 
 def walk(
-    program: Any, arguments: Sequence[Term], apply: Apply, inline: Collection[str] = CALLS
+    program: Any,
+    arguments: Sequence[Term],
+    apply: Apply,
+    inline: Collection[str] = CALLS,
+    *,
+    merge: bool = True,
 ) -> list[Term]:
     """The outputs of an open or closed jaxpr, with `apply` giving each equation's values.
 
-    An expression written twice, as in `w[0] * w[0]`, becomes one term.
+    With `merge`, an expression written twice, as in `w[0] * w[0]`, becomes one term.
     """
     made: dict[object, list[Term]] = {}
 
     def outputs(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Term]:
         earlier = made.setdefault((eqn.primitive, inputs), [])
-        if not eqn.effects and (same := [x for x in earlier if x.params == eqn.params]):
+        if merge and not eqn.effects and (same := [x for x in earlier if x.params == eqn.params]):
             return same
         varies = any(x.varies for x in inputs)
         values = zip(apply(eqn, inputs), eqn.outvars, strict=True)

@@ -66,12 +66,19 @@ class Runner:
                 yield jax.tree.map(lambda a: a[:, 0], runs)
 
     def paths(
-        self, stops: Stops, n: int, *, expected: int | None = None
-    ) -> Generator[Solution, None, None]:
+        self,
+        stops: Stops,
+        n: int,
+        *,
+        expected: int | None = None,
+        read: Callable[[Solution], PyTree] = lambda solutions: solutions,
+    ) -> Generator[PyTree, None, None]:
         """The same with a second axis, for the solution after each of these numbers of steps.
 
         Args:
             expected: How many trials are likely to be read, if fewer than `n`.
+            read: From the solutions of one call to what is kept of them, with the same two axes.
+                It runs in a worker's thread, so that a long path never holds all its states.
         """
         calls = _Calls(self, stops, min(expected or n, n))
         size, workers = calls.size, calls.layout.workers
@@ -79,7 +86,8 @@ class Runner:
             waiting: collections.deque[Future[Solution]] = collections.deque()
             try:
                 for start in range(0, n, size):
-                    waiting.append(pool.submit(calls.run, start, min(size, n - start), report))
+                    count = min(size, n - start)
+                    waiting.append(pool.submit(calls.run, start, count, report, read))
                     # Hosts must make the same calls, so with several devices none is made ahead.
                     if len(waiting) > (workers if calls.mesh is None else 0):
                         yield waiting.popleft().result()
@@ -140,7 +148,13 @@ class _Calls:
             yield lengths, count
             done, reached = int(ends[-1]), reached + count
 
-    def run(self, start: int, count: int, report: Callable[[float], None]) -> Any:
+    def run(
+        self,
+        start: int,
+        count: int,
+        report: Callable[[float], None],
+        read: Callable[[Solution], PyTree],
+    ) -> Any:
         """Trials `start` to `start + count`, or None if they are no longer wanted."""
         states, parts, done = self.blank, [], 0
         with jax.enable_x64(self.x64):
@@ -155,7 +169,8 @@ class _Calls:
                 is_over = self.may_stop and len(self.stops) == 1 and (taken < done).all()
                 if stops or is_over:
                     wanted = slice(count), slice(stops or 1)
-                    parts.append(jax.tree.map(lambda a, i=wanted: np.asarray(a)[i], solutions))
+                    reached = jax.tree.map(lambda a, i=wanted: np.asarray(a)[i], solutions)
+                    parts.append(read(reached))
                 if is_over:
                     break
         return jax.tree.map(lambda *pieces: np.concatenate(pieces, 1), *parts)

@@ -1,0 +1,264 @@
+"""How many gradients a run asks the oracle for, in units of one row's gradient.
+
+A step is traced with an oracle that marks each gradient. Most steps always pass the same marks, so
+their cost is a formula and they run unchanged. The others are made to keep a count.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+from jax.extend import core
+
+from jaxconvex.core.control import full_precision
+from jaxconvex.core.devices import Target, tracing_for
+from jaxconvex.core.jaxprs import Term, bind, carried, equations, walk
+from jaxconvex.core.trees import PyTree
+from jaxconvex.methods.base import Method
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.methods.wrappers import Wrapper
+from jaxconvex.problems.draws import Drawn
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.driver import Run
+from jaxconvex.running.solution import Solution
+
+_MARK = "jaxconvex_gradients:"
+
+
+class Cost(NamedTuple):
+    """The gradients of `init`, and those of each step. None stands for a number that varies."""
+
+    init: float | None
+    step: float | None
+
+    @classmethod
+    def of(cls, problem: Problem, method: Method, key: Array) -> "Cost":
+        """What tracing shows. A method that goes round the oracle pays for each step's rows."""
+        found = []
+
+        def trace(problem: Problem, method: Method, key: Array, t: Array) -> None:
+            run = Run.of(problem, method, t, key)
+            drawn = jax.tree.map(lambda a: a[0], run._draw(t, 1))
+            init, _ = _marked(run.method.init, problem.start, run.oracle(t))
+            step, _ = _marked(run.method.step, run.begin().method, run.oracle(t, drawn))
+            each = _fixed_cost(step) if _marks(step) else _rows(problem, drawn)
+            found.append(cls(_fixed_cost(init), each))
+
+        with full_precision(), tracing_for(Target("cpu", plain=True)):
+            jax.eval_shape(trace, problem, method, key, np.int32(1))
+        return found[0]
+
+    def watch(self, method: Method) -> Method:
+        """The method, made to keep a count if no formula gives it."""
+        return Counted(method) if None in self else method
+
+    def read(self, runs: Solution) -> tuple[np.ndarray, Solution]:
+        """The gradients that each run has used, and the runs without their count."""
+        if self.init is not None and self.step is not None:
+            return self.init + self.step * np.asarray(runs.steps, float), runs
+        counts = []
+
+        def uncounted(node: Any) -> Any:
+            if not _is_count(node):
+                return node
+            counts.append(node.high * 2.0**32 + node.low)
+            return node.inner
+
+        state = jax.tree.map(uncounted, runs.state, is_leaf=_is_count)
+        return counts[0], runs._replace(state=state)
+
+
+class Count(NamedTuple):
+    """The inner method's state, and its gradients so far, as the two halves of 64 bits."""
+
+    inner: PyTree
+    low: Array
+    high: Array
+
+
+def _is_count(node: Any) -> bool:
+    return isinstance(node, Count)
+
+
+class Counted(Wrapper):
+    """Counts the gradients in the branches that are taken, and in each turn of a loop."""
+
+    def inner_state(self, state: Count) -> PyTree:
+        return state.inner
+
+    def init(self, w: PyTree, oracle: Oracle) -> Count:
+        state, used = _counting(self.inner.init, w, oracle)
+        return Count(state, low=used, high=jnp.uint32(0))
+
+    def step(self, state: Count, oracle: Oracle) -> Count:
+        inner, used = _counting(self.inner.step, state.inner, oracle)
+        low = state.low + used
+        return Count(inner, low, high=state.high + (low < used))
+
+
+class _Marking(Oracle):
+    """Passes each question on to `asked`, and marks the value that comes with a gradient.
+
+    The mark holds the number of rows, and `vmap` gives it an entry for each gradient.
+    """
+
+    asked: Any = None
+
+    def _ask(self, w: PyTree, drawn: Drawn | None) -> tuple[Array, PyTree]:
+        value, grad = self.asked._ask(w, drawn)
+        return checkpoint_name(value, self._name(drawn)), grad
+
+    def value(self, w: PyTree) -> Array:
+        """A value is free, unless the step differentiates it."""
+
+        def rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+            return checkpoint_name(primals[0], name), tangents[0]
+
+        name = self._name(self.drawn)
+        watched = jax.custom_jvp(lambda value: value)
+        watched.defjvp(rule)
+        return watched(self.asked.value(w))
+
+    def _name(self, drawn: Drawn | None) -> str:
+        return f"{_MARK}{_rows(self.problem, drawn)}"
+
+
+def _rows(problem: Problem, drawn: Drawn | None) -> float:
+    """The rows in one gradient. No number of draws makes up a sampler's whole risk."""
+    if drawn is not None:
+        return len(jax.tree.leaves(drawn.items)[0])
+    return math.inf if problem.sampler else max(problem.size, 1)
+
+
+Hook = Callable[[PyTree, Oracle], PyTree]
+"""A method's `init` or `step`."""
+
+
+def _marked(hook: Hook, given: PyTree, oracle: Oracle) -> tuple[Any, PyTree]:
+    """The jaxpr of a hook, which has no inputs, and the shapes of its result."""
+    marking = _Marking(**vars(oracle), asked=oracle)
+    return jax.make_jaxpr(lambda: hook(given, marking), return_shape=True)()
+
+
+def _is_mark(eqn: core.JaxprEqn) -> bool:
+    return eqn.primitive.name == "name" and eqn.params["name"].startswith(_MARK)
+
+
+def _marks(program: Any) -> list[core.JaxprEqn]:
+    return list(filter(_is_mark, equations(program)))
+
+
+def _fixed_cost(program: Any) -> float | None:
+    """The gradients that a program asks for, or None if that depends on its inputs."""
+    if any(_cost_of(mark) == math.inf for mark in _marks(program)):
+        return math.inf
+    costs = [_cost_of(eqn) for eqn in getattr(program, "jaxpr", program).eqns]
+    return None if None in costs else sum(filter(None, costs))
+
+
+def _cost_of(eqn: core.JaxprEqn) -> float | None:
+    if _is_mark(eqn):
+        return float(eqn.params["name"].removeprefix(_MARK)) * eqn.outvars[0].aval.size
+    inside = [_fixed_cost(inner) for inner in core.jaxprs_in_params(eqn.params)]
+    if None in inside:
+        return None
+    total = sum(filter(None, inside))
+    if not total:
+        return 0
+    if eqn.primitive.name == "cond":
+        return inside[0] if len(set(inside)) == 1 else None
+    if eqn.primitive.name == "while":
+        return None
+    return total * eqn.params.get("length", 1)
+
+
+def _counting(hook: Hook, given: PyTree, oracle: Oracle) -> tuple[PyTree, Array]:
+    """A hook's result, and the gradients that it took to get there."""
+    program, like = _marked(hook, given, oracle)
+    results, used = _run(program)
+    return jax.tree.unflatten(jax.tree.structure(like), results), used
+
+
+Counting = tuple[list[Any], Array]
+"""The outputs of a program or an equation, and the gradients that it used."""
+
+
+def _run(program: Any, *values: Any) -> Counting:
+    counts = [jnp.uint32(0)]
+
+    def apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Any]:
+        operands = [x.value for x in inputs]
+        cost = _cost_of(eqn)
+        if cost is None:
+            results, used = _RULES.get(eqn.primitive.name, _call)(eqn, operands)
+            counts.append(used)
+            return results
+        if cost:
+            counts.append(jnp.uint32(cost))
+        return bind(eqn, operands)
+
+    variables = getattr(program, "jaxpr", program).invars
+    arguments = [Term(value, v.aval) for value, v in zip(values, variables, strict=True)]
+    results = [term.value for term in walk(program, arguments, apply, merge=False)]
+    return results, functools.reduce(jnp.add, counts)
+
+
+def _call(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
+    (body,) = core.jaxprs_in_params(eqn.params)
+    return _run(body, *operands)
+
+
+def _cond(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
+    index, *rest = operands
+    branches = [functools.partial(_run, branch) for branch in eqn.params["branches"]]
+    return lax.switch(index, branches, *rest)
+
+
+def _scan(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
+    passed = carried(eqn)
+    fixed = operands[: passed.start]
+    first = list(operands[passed.start : passed.stop])
+    sliced = operands[passed.stop :]
+
+    def turn(carry: list[Any], pieces: Sequence[Any]) -> tuple[list[Any], Counting]:
+        results, used = _run(eqn.params["jaxpr"], *fixed, *carry, *pieces)
+        return results[: len(passed)], (results[len(passed) :], used)
+
+    last, (stacked, used) = lax.scan(
+        turn, first, sliced, length=eqn.params["length"], reverse=eqn.params["reverse"]
+    )
+    return [*last, *stacked], used.sum(dtype=jnp.uint32)
+
+
+def _while(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
+    for_test = eqn.params["cond_nconsts"]
+    for_both = for_test + eqn.params["body_nconsts"]
+
+    def tested(carry: list[Any], used: Array) -> tuple[Array, list[Any], Array]:
+        (going,), more = _run(eqn.params["cond_jaxpr"], *operands[:for_test], *carry)
+        return going, carry, used + more
+
+    def turn(loop: tuple[Array, list[Any], Array]) -> tuple[Array, list[Any], Array]:
+        going, before, used = loop
+        after, more = _run(eqn.params["body_jaxpr"], *operands[for_test:for_both], *before)
+        if jnp.ndim(going):  # Under `vmap`, the entries that are done wait for the others.
+            after = [_where(going, new, old) for new, old in zip(after, before, strict=True)]
+        return tested(after, used + more)
+
+    start = tested(list(operands[for_both:]), jnp.uint32(0))
+    _, last, used = lax.while_loop(lambda loop: jnp.any(loop[0]), turn, start)
+    return last, used
+
+
+def _where(leading: Array, new: Array, old: Array) -> Array:
+    mask = lax.broadcast_in_dim(leading, new.shape, tuple(range(leading.ndim)))
+    return lax.select(mask, new, old)
+
+
+_RULES = {"cond": _cond, "scan": _scan, "while": _while}
