@@ -12,6 +12,7 @@ from jaxconvex.claims.bound import Bound
 from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.counterexamples import checks
+from jaxconvex.frontends.storage import load, save
 from jaxconvex.maths import kinks, penalties, sets
 from jaxconvex.methods import schedules
 from jaxconvex.methods.accelerated import fista, ogm
@@ -80,6 +81,7 @@ __all__ = [
     "learn",
     "learn_stream",
     "linear_problem",
+    "load",
     "losses",
     "margins",
     "method",
@@ -93,6 +95,7 @@ __all__ = [
     "quantities",
     "reductions",
     "saga",
+    "save",
     "schedules",
     "separate",
     "sets",

@@ -1,0 +1,185 @@
+"""Results as plain data, and back. Plain data holds dicts, lists, text, numbers and None."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from jaxconvex.certificates.optimum import Optimum
+from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.counterexamples.evidence import Support
+from jaxconvex.verdicts.comparison import Comparison, Curve
+from jaxconvex.verdicts.report import Check, Report, Verdict, worst
+
+T = TypeVar("T")
+
+Data = dict[str, Any]
+
+
+def _fields(value: Any, **converted: Any) -> Data:
+    """A dataclass's fields, with some of them replaced."""
+    names = [field.name for field in dataclasses.fields(value)]
+    return {name: getattr(value, name) for name in names} | converted
+
+
+def _built(cls: type[T], data: Data, **converted: Any) -> T:
+    """A dataclass from stored fields, which are checked, and from those already converted.
+
+    A field with a default may be missing, and an entry that is no field is ignored.
+    """
+    hints = typing.get_type_hints(cls)
+    stored = {name: data[name] for name in hints if name in data and name not in converted}
+    for name, value in stored.items():
+        hint = typing.get_origin(hints[name]) if name == "record" else hints[name]
+        if type(value) is int and isinstance(0.0, hint):
+            stored[name] = float(value)
+        elif not isinstance(value, hint):
+            raise ValueError(f"{name} cannot be {value!r:.40}")
+    return cls(**stored, **converted)
+
+
+def _optimum_data(best: Optimum | None) -> Data | None:
+    return None if best is None else {"lower": best.lower, "upper": best.upper, "basis": best.basis}
+
+
+def _optimum(data: Data | None) -> Optimum | None:
+    return None if data is None else _built(Optimum, data, w=None)
+
+
+def _check_data(check: Check) -> Data:
+    return _fields(check, worst=None)
+
+
+def _check(data: Data) -> Check:
+    return _built(Check, data, verdict=Verdict(data["verdict"]), worst=None)
+
+
+def _report_data(report: Report) -> Data:
+    return _fields(
+        report,
+        checks=list(map(_check_data, report.checks)),
+        hypotheses={name: _fields(support) for name, support in report.hypotheses.items()},
+        optimum=_optimum_data(report.optimum),
+    )
+
+
+def _report(data: Data) -> Report:
+    if not data["checks"]:
+        raise ValueError("it has no checks")
+    return _built(
+        Report,
+        data,
+        checks=tuple(map(_check, data["checks"])),
+        hypotheses={name: _built(Support, entry) for name, entry in data["hypotheses"].items()},
+        optimum=_optimum(data["optimum"]),
+    )
+
+
+def _comparison_data(result: Comparison) -> Data:
+    return {
+        "quantity": result.quantity,
+        "optimum": _optimum_data(result.optimum),
+        "record": result.record,
+        # A list keeps its order in any program that reads and writes JSON.
+        "curves": [{"name": name} | _fields(curve) for name, curve in result.curves.items()],
+    }
+
+
+def _comparison(data: Data) -> Comparison:
+    if not data["curves"]:
+        raise ValueError("it has no curves")
+    curves = {str(entry["name"]): _curve(entry) for entry in data["curves"]}
+    return _built(Comparison, data, curves=curves, optimum=_optimum(data["optimum"]), problem=None)
+
+
+def _curve(data: Data) -> Curve:
+    arrays = {name: np.array(data[name], float) for name in ("gradients", "values", "doubt")}
+    steps = np.array(data["steps"], np.int64)
+    shapes = {arrays["gradients"].shape, arrays["values"].shape[1:], arrays["doubt"].shape}
+    if shapes != {(steps.size,)} or steps.ndim != 1:
+        raise ValueError(f"the curve {data['name']!r} needs one entry for each checkpoint")
+    if any(np.isnan(array).any() for array in arrays.values()):
+        raise ValueError(f"the curve {data['name']!r} has an entry that is not a number")
+    low, high = map(float, data["limits"])
+    return _built(Curve, data, steps=steps, limits=(low, high), **arrays)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class TheoremTable(Shown):
+    """What `jaxconvex theorems` found: each check, and the name of the instance that it ran on."""
+
+    checks: tuple[Check, ...]
+    instances: tuple[str, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst verdict of the checks."""
+        return worst(check.verdict for check in self.checks)
+
+    def _table(self) -> Table:
+        header = ["claim", "instance", "steps", "measured", "bound", "ratio", "verdict"]
+        rows = [
+            [c.claim, instance, *map(figure, (c.steps, c.estimate, c.bound, c.ratio)), c.verdict]
+            for instance, c in zip(self.instances, self.checks, strict=True)
+        ]
+        lines = ["A ratio of 1 means that the bound is attained."]
+        lines += [check.note for check in self.checks if check.note]
+        return Table(f"{len(rows)} results: {self.verdict}", header, rows, lines, left=2)
+
+
+def _theorems_data(table: TheoremTable) -> Data:
+    rows = zip(table.checks, table.instances, strict=True)
+    return {"checks": [_check_data(check) | {"instance": instance} for check, instance in rows]}
+
+
+def _theorems(data: Data) -> TheoremTable:
+    checks = tuple(map(_check, data["checks"]))
+    return TheoremTable(checks, tuple(str(entry["instance"]) for entry in data["checks"]))
+
+
+class Kind(NamedTuple):
+    """A type of result that can be stored."""
+
+    type: type
+    to_data: Callable[[Any], Data]
+    from_data: Callable[[Data], Any]
+
+
+KINDS = {
+    "report": Kind(Report, _report_data, _report),
+    "comparison": Kind(Comparison, _comparison_data, _comparison),
+    "theorems": Kind(TheoremTable, _theorems_data, _theorems),
+}
+"""By the name that a file gives it. A name is never changed or used again."""
+
+
+def kind_of_printed(data: Data) -> str | None:
+    """The kind of what the command line's `--json` printed, if that is what this is."""
+    if not {"verdict", "checks"} <= data.keys():
+        return None
+    return "report" if "claim" in data else "theorems"
+
+
+def with_infinities(printed: Data) -> Data:
+    """`--json` prints an infinite figure as null. Where the figure stands tells its sign."""
+    restored = printed | {"checks": list(map(_check_with_infinities, printed["checks"]))}
+    if printed.get("optimum"):
+        restored["optimum"] = _filled(printed["optimum"], lower=-math.inf, upper=math.inf)
+    return restored
+
+
+def _check_with_infinities(check: Data) -> Data:
+    if not check["trials"]:
+        return check
+    if check["diverged"] or check["verdict"] == Verdict.VIOLATED:
+        check = _filled(check, estimate=math.inf)
+    # No bound is violated by a lower limit of minus infinity.
+    lower = math.inf if check["verdict"] == Verdict.VIOLATED else -math.inf
+    return _filled(check, lower=lower, upper=math.inf, allowance=math.inf)
+
+
+def _filled(data: Data, **defaults: float) -> Data:
+    return data | {name: value for name, value in defaults.items() if data[name] is None}

@@ -1,0 +1,151 @@
+"""Saving and loading results, as versioned JSON with no code in it."""
+
+import json
+import math
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxconvex.frontends import records
+
+_FORMAT = "jaxconvex"
+
+_VERSION = 1
+"""Raised whenever a reader of the version before would misread a file."""
+
+_NOT_FINITE = "$float"
+"""Strict JSON has no infinity, so one is written as {"$float": "inf"}."""
+
+
+def save(path: str | os.PathLike[str], result: Any) -> None:
+    """Write a result to a JSON file. If that fails, a file that was there is left whole.
+
+    Args:
+        path: The file. Its folder must exist.
+        result: From `verify`, `compare` or `worst_case`.
+
+    >>> report = jc.verify(jc.bounds.gd_smooth, jc.instances.huber(5), steps=5,
+    ...                    key=jax.random.key(0))
+    >>> jc.save("report.json", report)
+    >>> print(jc.load("report.json").verdict)
+    holds
+    """
+    path = _checked(path)
+    for name, kind in records.KINDS.items():
+        if isinstance(result, kind.type):
+            header = {"format": _FORMAT, "version": _VERSION, "kind": name}
+            document = header | {"result": _strict(kind.to_data(result))}
+            return _replace(path, json.dumps(document, allow_nan=False) + "\n")
+    raise TypeError(
+        f"save takes a result of verify, compare or worst_case, got {type(result).__name__}"
+    )
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a result that `save` wrote, or that the command line printed with `--json`.
+
+    It prints and plots as the original did. Nothing in the file is run.
+
+    Args:
+        path: The file.
+
+    >>> problem, key = jc.Problem(jnp.square, None, 1.0, optimum=0.0), jax.random.key(0)
+    >>> result = jc.compare({"gd": jc.gd(0.25, output="last")}, problem, steps=2, key=key)
+    >>> jc.save("result.json", result)
+    >>> jc.load("result.json").curves["gd"].mean.tolist()
+    [0.25, 0.0625]
+    """
+    path = _checked(path)
+    try:
+        document = json.loads(path.read_bytes(), object_hook=_number_or_dict)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not JSON, or was cut short: {error}") from None
+    is_saved = isinstance(document, dict) and document.get("format") == _FORMAT
+    name = _kind_of_saved(path, document) if is_saved else _kind_of_printed(path, document)
+    try:
+        data = document["result"] if is_saved else records.with_infinities(document)
+        result = records.KINDS[name].from_data(data)
+        str(result)  # A fault that only printing would meet is found now, while the file is known.
+    except KeyError as error:
+        raise ValueError(f"{path} holds a damaged {name}: {error} is missing") from None
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} holds a damaged {name}: {error}") from None
+    return result
+
+
+def _checked(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"the first argument must be a file's path, got {type(path).__name__}")
+    return Path(path).expanduser()
+
+
+def _kind_of_saved(path: Path, document: records.Data) -> str:
+    version, name = document.get("version"), document.get("kind")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{path} is damaged: its version is {version!r}")
+    if version > _VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this jaxconvex reads up to version "
+            f"{_VERSION}: upgrade jaxconvex"
+        )
+    if not isinstance(name, str) or name not in records.KINDS:
+        raise ValueError(
+            f"{path} holds a result of kind {name!r}, which this jaxconvex does not know: a newer "
+            "one may"
+        )
+    return name
+
+
+def _kind_of_printed(path: Path, document: Any) -> str:
+    name = records.kind_of_printed(document) if isinstance(document, dict) else None
+    if name is None:
+        raise ValueError(f"{path} is JSON, but neither jaxconvex.save nor --json wrote it")
+    return name
+
+
+def _strict(value: Any) -> Any:
+    """Plain data as strict JSON can hold it."""
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: _strict(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return {_NOT_FINITE: str(value)}
+    return value
+
+
+def _number_or_dict(entries: records.Data) -> Any:
+    if len(entries) == 1 and entries.get(_NOT_FINITE) in ("inf", "-inf", "nan"):
+        return float(entries[_NOT_FINITE])
+    return entries
+
+
+def _replace(path: Path, text: str) -> None:
+    """Write a draft beside the file, then rename it. A link is followed, and its file replaced."""
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save {path}: it is not an ordinary file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot save {path}: it is read-only")
+    draft = target.with_name(f".{uuid.uuid4().hex}.json")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
