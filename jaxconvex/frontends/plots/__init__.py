@@ -1,0 +1,7 @@
+"""Figures. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
+
+from jaxconvex.frontends.plots.comparisons import curves
+from jaxconvex.frontends.plots.reports import excess
+from jaxconvex.frontends.plots.shapes import losses, path, separator
+
+__all__ = ["curves", "excess", "losses", "path", "separator"]

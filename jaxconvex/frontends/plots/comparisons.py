@@ -1,0 +1,160 @@
+"""The curves of a comparison."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from jaxconvex.claims.bound import Bound
+from jaxconvex.core import arguments
+from jaxconvex.frontends.plots import style
+from jaxconvex.frontends.plots.style import Legend
+from jaxconvex.verdicts.comparison import Comparison, Curve
+
+_AXIS_NAMES = {"steps": "steps", "gradients": "gradient evaluations"}
+
+_EXPLOSION = 1e4
+"""A curve leaves the frame at this many times the highest start, so as not to flatten the rest."""
+
+
+def curves(
+    result: Comparison,
+    *,
+    against: str = "steps",
+    bound: Bound | Callable[[int], float] | None = None,
+    quantiles: Sequence[float] | None = (0.1, 0.9),
+    ax: Axes | None = None,
+) -> Axes:
+    """Each method's mean, with a band between two quantiles of its trials, on log axes.
+
+    A quantity that is clearly negative somewhere, as regret can be, gets a linear vertical axis.
+
+    Args:
+        result: From `compare`.
+        against: "steps", or "gradients" for the evaluations of a single row's gradient.
+        bound: A `Bound` on the same quantity, or a function of the steps, drawn as a dashed line.
+        quantiles: The levels of the band's ends, or None for no band.
+        ax: Where to draw; by default a new pyplot figure.
+
+    >>> from matplotlib.figure import Figure
+    >>> problem, key = jc.instances.huber(5), jax.random.key(0)
+    >>> result = jc.compare({"gd": jc.gd(1.0, output="last")}, problem, steps=5, key=key)
+    >>> ax = jc.plots.curves(result, bound=jc.bounds.gd_smooth, ax=Figure().subplots())
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['gd', 'bound: gd_smooth']
+    """
+    if not isinstance(result, Comparison):
+        raise TypeError(f"result must come from compare, got {type(result).__name__}")
+    arguments.choice("against", against, list(_AXIS_NAMES))
+    if bound is not None and against != "steps":
+        raise ValueError('a bound is a function of the steps, so it needs against="steps"')
+    along = {name: _positions(name, curve, against) for name, curve in result.curves.items()}
+    bands = _bands(result, quantiles)
+    x = np.unique(np.concatenate(list(along.values())))
+    limit = np.empty(0) if bound is None else _bound_values(bound, result, x)
+
+    ax = style.axes(ax)
+    _frame(ax, result, x, others=[limit, *(band.ravel() for band in bands.values())])
+    legend, marks = Legend(), Legend()
+    for name, curve in result.curves.items():
+        colour, marker = style.next_look(ax)
+        if name in bands:
+            ax.fill_between(along[name], *_shown_band(ax, bands[name]), fc=colour, alpha=0.2)
+        marks |= style.mark_edges(ax, along[name], curve.mean, colour)
+        (legend[name],) = ax.plot(
+            along[name],
+            _shown(ax, curve.mean),
+            color=colour,
+            marker=marker,
+            markersize=3.5,
+            gid=style.SERIES,
+        )
+    if bound is not None:
+        label = f"bound: {bound.name}" if isinstance(bound, Bound) else "bound"
+        known = np.isfinite(limit)
+        pattern = "k--" if known.all() and len(x) > 1 else "k.--"
+        (marks[label],) = ax.plot(x[known], _shown(ax, limit[known]), pattern, linewidth=1.2)
+    if bands and quantiles is not None:
+        low, high = (f"{100 * level:g}%" for level in quantiles)
+        marks[f"{low} to {high} of trials"] = Patch(fc="0.5", alpha=0.3)
+
+    ax.set_xlabel(_AXIS_NAMES[against])
+    ax.set_ylabel(result.quantity, parse_math=False)
+    ax.grid(alpha=0.25)
+    # A method keeps its entry even if it has the name of a mark.
+    marks = {label: mark for label, mark in marks.items() if label not in legend}
+    return style.with_legend(ax, legend | marks)
+
+
+def _positions(name: str, curve: Curve, against: str) -> np.ndarray:
+    if against == "steps":
+        return curve.steps
+    if not np.isfinite(curve.gradients).all():
+        raise ValueError(
+            f"{name!r} takes the gradient of a sampler's whole risk, which no number of rows "
+            'stands for: draw it against="steps"'
+        )
+    return curve.gradients
+
+
+def _bands(result: Comparison, quantiles: Sequence[float] | None) -> dict[str, np.ndarray]:
+    """For each method whose trials differ, the two ends of its band."""
+    if quantiles is None:
+        return {}
+    if np.shape(quantiles) != (2,) or not 0 <= quantiles[0] < quantiles[1] <= 1:
+        raise ValueError(f"quantiles must be two rising levels from 0 to 1, got {quantiles!r}")
+    return {
+        name: np.array([curve.quantile(level) for level in quantiles])
+        for name, curve in result.curves.items()
+        if len(curve.values) > 1
+    }
+
+
+def _bound_values(
+    bound: Bound | Callable[[int], float], result: Comparison, steps: np.ndarray
+) -> np.ndarray:
+    if not isinstance(bound, Bound):
+        if not (callable(bound) and arguments.takes(bound, 1)):
+            raise TypeError(f"bound must be a Bound or a function of the steps, got {bound!r}")
+        return np.array([bound(T) for T in steps.tolist()], float)
+    if bound.quantity.name != result.quantity:
+        raise ValueError(
+            f"{bound.name} limits the {bound.quantity.name}, but the curves show the "
+            f"{result.quantity}: give compare the bound's quantity="
+        )
+    if result.problem is None:
+        raise ValueError(
+            "a stored comparison has no problem to take the bound's constants from: pass a "
+            "function, such as bound=lambda T: claim.at(problem, T)"
+        )
+    constants = bound._constants(result.problem)
+    return np.array([bound.value(constants, T) for T in steps.tolist()], float)
+
+
+def _frame(ax: Axes, result: Comparison, x: np.ndarray, others: list[np.ndarray]) -> None:
+    means = np.concatenate([curve.mean for curve in result.curves.values()])
+    finite = means[np.isfinite(means)]
+    x = x[x > 0] if x.any() else np.ones(1)
+    # Rounding can take a value that has reached 0 a little under it.
+    if finite.min(initial=0) < -1e-5 * finite.max(initial=0):
+        ax.set(xscale="log", xlim=(x.min() / 1.3, x.max() * 1.3))
+        return
+    heights = np.concatenate([means, *others])
+    heights = heights[np.isfinite(heights)]
+    starts = [curve.mean[0] for curve in result.curves.values()]
+    highest = max((start for start in starts if 0 < start < math.inf), default=math.inf)
+    # A sum over the steps, such as regret, may rightly grow in proportion to them.
+    steps = max(curve.steps[-1] / curve.steps[0] for curve in result.curves.values())
+    style.log_frame(ax, x, heights.clip(max=max(_EXPLOSION, 10 * steps) * highest))
+
+
+def _shown(ax: Axes, values: np.ndarray) -> np.ndarray:
+    if ax.get_yscale() == "log":
+        return style.on_log_axis(values)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _shown_band(ax: Axes, ends: np.ndarray) -> np.ndarray:
+    return style.past_the_frame(ends) if ax.get_yscale() == "log" else _shown(ax, ends)
