@@ -57,3 +57,16 @@ def test_spam_filter(tmp_path):
     file.write_text("spam\twin\nham see you")
     with pytest.raises(ValueError, match="line 2"):
         run("spam_filter", file)
+
+
+def test_variance_reduction(tmp_path):
+    curves = run("variance_reduction", tmp_path / "figure.png", rows=200, n=16).curves
+    sgd, saga, svrg = (curve.quantile(0.5)[-1] for curve in curves.values())
+    assert max(saga, svrg) < sgd / 10
+    assert [curve.gradients[-1] for curve in curves.values()] == pytest.approx([4000] * 3, rel=0.1)
+
+
+def test_adam_or_amsgrad(tmp_path):
+    result = run("adam_or_amsgrad", tmp_path / "figure.png", steps=20_000)
+    assert result.difference("Adam", "AMSGrad").lower > 0.5
+    assert (tmp_path / "figure.png").stat().st_size

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import math
 
@@ -6,6 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxconvex as jc
+from jaxconvex.verdicts.comparison import Curve
 from jaxconvex.verdicts.report import Check
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -41,6 +43,59 @@ def test_a_sweep_runs_along_the_step_size(ax):
     rows = [(T, 1.0, s / T, None, None, 0.0, s) for T in (10, 100) for s in (2.0, 1.0)]
     jc.plots.excess(report(*rows), ax=ax)
     assert ax.lines[-1].get_xydata().tolist() == [[1, 0.01], [2, 0.02]]
+
+
+def test_the_band_is_the_standard_error_and_the_limits_are_marks(ax):
+    rows = [(T, 1.0, 0.1, 0.05, 0.9, 0.0, None, 0, False, "", 0.01) for T in (10, 100)]
+    band, _, caps = jc.plots.excess(report(*rows), ax=ax).collections
+    assert np.unique(band.get_paths()[0].vertices[:, 1]) == pytest.approx([0.09, 0.11])
+    assert set(caps.get_offsets()[:, 1]) == {0.05, 0.9}
+    assert labels(ax)[2:] == ["standard error", "guaranteed limits"]
+
+
+def test_two_reports_share_one_axes(ax):
+    jc.plots.excess(report((10, 1.0, 0.1)), label="_a $x^$", ax=ax)
+    jc.plots.excess(report((1000, 1e-3, 1e-4)), label="b", ax=ax)
+    assert labels(ax)[1::2] == ["measured, _a $x^$", "measured, b"]
+    assert ax.lines[1].get_color() != ax.lines[3].get_color()
+    assert ax.get_xlim()[0] < 10 and ax.get_ylim()[0] < 1e-4 and ax.get_ylim()[1] > 1
+
+
+def comparison(values, gradients=(5.0, 50.0, 500.0)):
+    steps, values = np.array([1, 10, 100]), np.array(values, float)
+    curve = Curve("", steps, np.array(gradients), values, True, (0.0, 1.0), np.zeros(3))
+    return jc.Comparison("excess risk", {"_a $x^$": curve}, None, {})
+
+
+def test_curves_show_the_mean_and_the_quantiles_against_gradients(ax):
+    jc.plots.curves(comparison([[3, 2, 1], [5, 4, 3]]), against="gradients", ax=ax)
+    assert ax.lines[0].get_xydata().tolist() == [[5, 4], [50, 3], [500, 2]]
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1, 2, 3, 4, 5}
+    assert labels(ax) == ["_a $x^$", "10% to 90% of trials"]
+
+
+def test_a_curve_that_explodes_leaves_the_frame(ax):
+    jc.plots.curves(comparison([[1, 1e300, math.inf], [1, 1, 1]]), ax=ax)
+    assert "infinite" in labels(ax) and ax.get_ylim()[1] < 1e6
+
+
+def test_a_negative_curve_gets_a_linear_axis(ax):
+    assert jc.plots.curves(comparison([[1, -1, -2]]), ax=ax).get_yscale() == "linear"
+
+
+def test_curves_take_a_bound_on_their_own_quantity(ax):
+    stored = comparison([[1, 1, 1]])
+    live = dataclasses.replace(stored, problem=jc.instances.huber(5))
+    jc.plots.curves(live, bound=jc.bounds.gd_smooth, ax=ax)
+    assert ax.lines[-1].get_ydata() == pytest.approx([1 / 6, 1 / 42, 1 / 402])
+    jc.plots.curves(stored, bound=lambda T: 1 / T, ax=ax)
+    assert ax.lines[-1].get_ydata() == pytest.approx([1, 0.1, 0.01])
+    with pytest.raises(ValueError, match="pass a function"):
+        jc.plots.curves(stored, bound=jc.bounds.gd_smooth)
+    with pytest.raises(ValueError, match="limits the squared distance"):
+        jc.plots.curves(live, bound=jc.bounds.saga)
+    with pytest.raises(ValueError, match="whole risk"):
+        jc.plots.curves(comparison([[1, 1, 1]], [math.inf] * 3), against="gradients")
 
 
 def test_a_losss_name_stays_text(ax):
