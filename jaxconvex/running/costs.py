@@ -164,7 +164,9 @@ def _fixed_cost(program: Any) -> float | None:
 
 def _cost_of(eqn: core.JaxprEqn) -> float | None:
     if _is_mark(eqn):
-        return float(eqn.params["name"].removeprefix(_MARK)) * eqn.outvars[0].aval.size
+        rows = float(eqn.params["name"].removeprefix(_MARK))
+        values: Any = eqn.outvars[0].aval
+        return rows * values.size
     inside = [_fixed_cost(inner) for inner in core.jaxprs_in_params(eqn.params)]
     if None in inside:
         return None
@@ -226,7 +228,7 @@ def _scan(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
     first = list(operands[passed.start : passed.stop])
     sliced = operands[passed.stop :]
 
-    def turn(carry: list[Any], pieces: Sequence[Any]) -> tuple[list[Any], Counting]:
+    def turn(carry: list[Any], pieces: Sequence[Any]) -> tuple[list[Any], Any]:
         results, used = _run(eqn.params["jaxpr"], *fixed, *carry, *pieces)
         return results[: len(passed)], (results[len(passed) :], used)
 

@@ -182,7 +182,7 @@ def separator(x: Any, y: Any, w: Any, *, ax: Axes | None = None) -> Axes:
         corners = foot + np.array([far + wide, far - wide, -far - wide, wide - far])
         legend[f"margin {margin:.3g}"] = ax.add_artist(Polygon(corners, fc="0.88", zorder=0))
     else:
-        wrong = x[distances <= 0]
-        legend[f"{len(wrong)} wrong"] = ax.scatter(*wrong.T, s=90, fc="none", ec="red")
+        across, up = x[distances <= 0].T
+        legend[f"{len(across)} wrong"] = ax.scatter(across, up, s=90, fc="none", ec="red")
     ax.set_aspect("equal", adjustable="datalim")
     return style.with_legend(ax, legend)
