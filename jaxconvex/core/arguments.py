@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxconvex.core import devices
+
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is abstract, as under `jit`, `vmap` or `grad`."""
@@ -101,7 +103,7 @@ def owned(leaf: Any) -> Any:
         return leaf
     if isinstance(leaf, jax.Array) and _is_on_one_device(leaf):
         return leaf
-    with jax.core.eval_context(), jax.set_mesh(None):
+    with devices.eagerly():
         if is_key(leaf):
             words = owned(np.asarray(jax.random.key_data(leaf)))
             return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))

@@ -70,7 +70,7 @@ def from_host(advice: str = "call it outside jit, vmap and grad") -> Callable[[F
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
     """Compute now, even if a program is being traced."""
-    with jax.core.eval_context(), devices.tracing_for(None), jax.set_mesh(None), standard_modes():
+    with devices.eagerly(), devices.tracing_for(None), standard_modes():
         yield
 
 

@@ -57,6 +57,23 @@ def tracing_for(base: Target | None, **changes: Any) -> Iterator[None]:
         _target.reset(token)
 
 
+def without_mesh() -> Any:
+    """A context in which arrays are traced as if `jax.set_mesh` had not been called."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Compute now, on one device, whatever transformation or mesh surrounds the call."""
+    with jax.core.eval_context():
+        try:
+            no_mesh = jax.set_mesh(None)
+        except ValueError:  # JAX refuses that under a named axis, as in `shard_map`.
+            no_mesh = without_mesh()
+        with no_mesh:
+            yield
+
+
 def on_cpu() -> bool:
     """Whether to tune for a CPU. The answer changes speed, never results."""
     return target().platform == "cpu"

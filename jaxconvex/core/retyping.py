@@ -163,18 +163,13 @@ class Varying(Retyping):
         return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
     def home(self) -> Any:
-        return without_mesh()
+        return devices.without_mesh()
 
 
 def varying_axes(leaves: Sequence[Any]) -> frozenset[str]:
     """The axes of an enclosing `shard_map` along which some leaf differs."""
     tracers = [jax.typeof(leaf) for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
     return frozenset().union(*(aval.manual_axis_type.varying for aval in tracers))
-
-
-def without_mesh() -> Any:
-    """A context in which arrays are traced as if `jax.set_mesh` had not been called."""
-    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
 
 
 def _copied(constant: Any) -> Any:

@@ -14,7 +14,7 @@ from jaxconvex.core.control import full_precision, standard_modes
 from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.jaxprs import has_guarded_code
 from jaxconvex.core.precision import as_written
-from jaxconvex.core.retyping import Widening, without_mesh
+from jaxconvex.core.retyping import Widening
 from jaxconvex.core.struct import Struct, static
 
 
@@ -97,7 +97,7 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
         return function(*jax.tree.unflatten(inputs, leaves))
 
     portable = devices.tracing_for(devices.target(), plain=True, in_lanes=False)
-    with standard_modes(), without_mesh(), full_precision(), portable:
+    with standard_modes(), devices.without_mesh(), full_precision(), portable:
         closed, shapes = jax.make_jaxpr(of_leaves, return_shape=True)(*like)
         constants = list(map(_own_copy, closed.consts, closed.jaxpr.constvars))
         # Single numbers stay in the program, where an exponent can be recognised as one.

@@ -13,11 +13,10 @@ from jax.extend import core
 
 from jaxconvex.core.compiling import KEPT, Keyed
 from jaxconvex.core.control import full_precision, standard_modes
-from jaxconvex.core.devices import Target, tracing_for
+from jaxconvex.core.devices import Target, tracing_for, without_mesh
 from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.jaxprs import equations, has_guarded_code
 from jaxconvex.core.precision import is_switched
-from jaxconvex.core.retyping import without_mesh
 from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import entries
 from jaxconvex.methods.base import Method
