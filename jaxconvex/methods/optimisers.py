@@ -39,7 +39,7 @@ def init(optimiser: Optimiser, w: PyTree, oracle: Oracle) -> optax.OptState:
     leaves, structure = jax.tree.flatten(state)
     for i, leaf in enumerate(leaves):
         if arguments.is_key(leaf):
-            own_seed = jax.random.bits(leaf.ravel()[0], dtype="uint32")
+            own_seed = jax.random.key_data(leaf).ravel()[-1]
             stream = jax.random.fold_in(jax.random.fold_in(oracle.key, i), own_seed)
             leaves[i] = jax.random.split(stream, leaf.shape)
     return jax.tree.unflatten(structure, leaves)
