@@ -55,6 +55,9 @@ class Gauge(abc.ABC):
     reads_state: ClassVar[bool] = False
     """Whether it may read iterates from a run's state, and not only from its answer."""
 
+    range_needs: ClassVar[str] = "loss_range="
+    """The argument of `Problem` that gives it a range, where none could be proved."""
+
     @abc.abstractmethod
     def read(self, runs: Solution) -> Reading:
         """The quantity for each run."""
@@ -197,14 +200,28 @@ def _squared_gradient(problem: Problem, w: PyTree) -> Array:
 class SquaredGradient(Gauge):
     """That of the mean loss at the answer."""
 
+    range_needs = "lipschitz="
+
+    @functools.cached_property
+    def _squared_gradient_at_start(self) -> float:
+        start = jax.tree.map(lambda a: np.asarray(a, float)[None], self.c.problem.start)
+        with float64():
+            return float(_mapped(Static(_squared_gradient), self._wide, start)[0])
+
     def read(self, runs: Solution) -> Reading:
         return Reading(self._each_answer(_squared_gradient, runs))
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
-        return 0.0, (1.0001 * self.c.rho) ** 2 if method.feasible else math.inf
+        if not method.feasible:
+            return 0.0, math.inf
+        largest, radius = self.c.rho, float(self.c.problem.radius)
+        if tight and math.isfinite(radius):
+            drift = float(self.c.problem.risk_smoothness) * radius if radius else 0.0
+            largest = min(largest, math.sqrt(self._squared_gradient_at_start) + drift)
+        return 0.0, (1.0001 * largest) ** 2
 
 
-class LeastSquaredGradient(Gauge):
+class LeastSquaredGradient(SquaredGradient):
     """The least of those at the iterates."""
 
     def watch(self, method: Method, steps: int) -> Method:
@@ -218,10 +235,7 @@ class LeastSquaredGradient(Gauge):
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         """It is never above its value at the start."""
-        at_start = jax.tree.map(lambda a: np.asarray(a)[None], self.c.problem.start)
-        with float64():
-            (first,) = _mapped(Static(_squared_gradient), self._wide, at_start)
-            return 0.0, 1.001 * float(first)
+        return 0.0, 1.001 * self._squared_gradient_at_start
 
 
 @dataclasses.dataclass

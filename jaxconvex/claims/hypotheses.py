@@ -167,7 +167,10 @@ def bounded_entries(c: Constants) -> Support:
 def bounded(c: Constants) -> Support:
     """The domain lies within `c.B` of the start."""
     radius = float(c.problem.radius)
-    return proved_if(math.isfinite(radius), f"B = {radius:.6g}", "the domain is unbounded")
+    otherwise = "the domain is unbounded"
+    if c.problem.domain._is_own:
+        otherwise += ", or needs a _farthest method to show that it is not"
+    return proved_if(math.isfinite(radius), f"B = {radius:.6g}", otherwise)
 
 
 @_hypothesis("minimiser within reach", "B")

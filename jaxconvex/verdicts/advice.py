@@ -27,12 +27,14 @@ def no_range(experiment: Experiment) -> str:
     gauge, problem = experiment.gauge, experiment.problem
     if not gauge.is_ours:
         remedy = "Give the Quantity its limits="
+    elif not math.isfinite(problem.radius) and problem.domain._is_own:
+        remedy = f"If {type(problem.domain).__name__} is bounded, give it a _farthest method"
     elif not math.isfinite(problem.radius):
         remedy = "Bound the domain"
     elif not experiment.method.feasible:
         remedy = "The method can leave the domain: project its steps"
     else:
-        remedy = "The loss has no known limit on the domain: give the Problem its loss_range="
+        remedy = f"No limit is known on the domain: give the Problem its {gauge.range_needs}"
     return (
         f"No range could be proved, and a rare disaster escapes any sample. {remedy}, or accept "
         "approximate=True."
