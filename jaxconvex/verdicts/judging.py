@@ -88,7 +88,8 @@ class Judge:
         if careful.verdict == Verdict.VIOLATED:
             careful = self._judged(wide, functools.partial(self._at_worst, wide), _is_decided)
         note = careful.note
-        if rough.verdict == Verdict.VIOLATED != careful.verdict and self._eps > rounding.EPS64:
+        was_above = rough.lower is not None and rough.lower > self.limit
+        if was_above and careful.verdict != Verdict.VIOLATED and self._eps > rounding.EPS64:
             note = f"Rounding broke the bound in the problem's precision; this is float64. {note}"
         diverged = max(rough.diverged, careful.diverged)
         return dataclasses.replace(careful, diverged=diverged, note=note.strip())
