@@ -87,7 +87,9 @@ class Gauge(abc.ABC):
     @property
     def trusts_user(self) -> bool:
         """Whether it rests on the user's figures, which describe the problem before rounding."""
-        return self.c.problem.optimum is not None or self.c.problem.minimiser is not None
+        problem = self.c.problem
+        is_declared = problem.optimum is not None or problem.minimiser is not None
+        return is_declared and not problem.source.is_built_on_optimum
 
     @functools.cached_property
     def _wide(self) -> Problem:

@@ -69,6 +69,11 @@ class Source(Struct):
         return False
 
     @property
+    def is_built_on_optimum(self) -> bool:
+        """Whether its problem's declared optimum is exact, however its numbers were rounded."""
+        return False
+
+    @property
     def linear(self) -> "Linear | None":
         """Itself, if its losses are those of a linear model."""
         return None

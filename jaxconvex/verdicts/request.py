@@ -24,11 +24,11 @@ class Request:
     horizons: list[int]
     sizes: list[float | None]
     key: Array
-    method: Any
-    n: int | None
-    error: float
-    approximate: bool
-    stop_early: bool
+    method: Any = None
+    n: int | None = None
+    error: float = 0.001
+    approximate: bool = False
+    stop_early: bool = True
 
     @property
     def cases(self) -> list[tuple[int, float | None]]:

@@ -4,6 +4,9 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+from jax import Array
+
+from jaxconvex.claims.bound import Bound
 from jaxconvex.counterexamples.evidence import Support
 from jaxconvex.verdicts import classes
 from jaxconvex.verdicts.classes import ClassConstants, NoClass, Scope
@@ -12,6 +15,7 @@ from jaxconvex.verdicts.report import Check, Report, Verdict
 from jaxconvex.verdicts.request import Request
 from jaxconvex.verdicts.worst import (
     QUANTITIES,
+    Stops,
     Study,
     UncontrolledNoise,
     checked_horizon,
@@ -22,6 +26,9 @@ from jaxconvex.worstcase.family import ProblemClass
 
 TIE = 1e-6
 """A proof may exceed the bound by this part of it, since a solver cannot show an exact tie."""
+
+_NEAR_MISS = 1e-3
+"""A proof that exceeds the bound by a smaller part may only be short of digits."""
 
 _PROVED = f"Proved for the whole class at these horizons and constants, to a relative {TIE:g}."
 
@@ -69,6 +76,23 @@ def on_class(request: Request, family: ProblemClass | None) -> Report:
     return request.report(checks, supports, record)
 
 
+def proved_ratio(bound: Bound, steps: int, key: Array) -> float | None:
+    """What is proved of a claim's worst case, over its value, at one set of constants.
+
+    None if its class cannot be expressed, or there is no proof. No instance is built.
+    """
+    request = Request(bound, horizons=[steps], sizes=[None], key=key)
+    if bound.quantity not in QUANTITIES or "convex" not in classes.traits(bound):
+        return None
+    try:
+        scope = classes.read(request)
+        scope = dataclasses.replace(scope, families=scope.families[:1])
+        _, [[case]] = _all_cases(request, scope)
+    except (NoClass, Stops):
+        return None
+    return case.study.upper / case.limit if case.study.proof else None
+
+
 def _all_cases(request: Request, scope: Scope) -> tuple[Scope, list[list[_Case]]]:
     """For each check. A penalty is left out if it is only implied, and stands in a proof's way."""
 
@@ -108,6 +132,9 @@ def _case(
 
 def _check(request: Request, scope: Scope, cases: list[_Case]) -> Check:
     """The verdict at one horizon, with the figures of the constants that come off worst."""
+    for case in cases:
+        if TIE < case.share(case.study.upper) < _NEAR_MISS:
+            case.study.sharpen()
     cases = sorted(cases, key=lambda case: -round(min(case.share(case.study.upper), 1e9), 5))
     unproved = [case for case in cases if not case.share(case.study.upper) <= TIE]
     if not unproved and cases[0].study.worst.proof:

@@ -159,9 +159,13 @@ def checked_horizon(steps: Any) -> int:
     return steps
 
 
+class Stops(ValueError):
+    """The method decides for itself when it is done."""
+
+
 def refuse_stopping(method: Any) -> None:
     if isinstance(method, Method) and method.stopping:
-        raise ValueError(
+        raise Stops(
             f"{method!r} stops when it is done, so it has no worst case at a fixed horizon: verify "
             "it on a problem"
         )
@@ -215,6 +219,12 @@ class Study:
     @functools.cached_property
     def upper(self) -> float:
         return self.proof.check() if self.proof else math.inf
+
+    def sharpen(self) -> None:
+        """Spend a few more solves on the last digits of `upper`."""
+        if self.proof:
+            self.proof = self.proof._sharpened()
+            self.upper = self.proof.check()
 
     @functools.cached_property
     def worst(self) -> WorstCase:

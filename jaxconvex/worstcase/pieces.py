@@ -48,6 +48,10 @@ class Interpolant(Source):
     def loss(self) -> Any:
         return self.pointwise
 
+    @property
+    def is_built_on_optimum(self) -> bool:
+        return True
+
     def pointwise(self, w: Array, z: PyTree = None) -> Array:
         planes = self.planes
         bowl = self.mu / 2 * jnp.sum((w - planes.centre) ** 2)
@@ -101,6 +105,10 @@ class Noisy(Finite):
     @property
     def loss(self) -> Any:
         return self.pointwise
+
+    @property
+    def is_built_on_optimum(self) -> bool:
+        return True
 
     def pointwise(self, w: Array, z: Array) -> Array:
         return self.mean.pointwise(w) + z @ (w - self.mean.planes.centre)

@@ -78,6 +78,18 @@ class Program:
         """For each row after the objective, whether it is an equation."""
         return np.array([row.exact for row in self.rows[1:]])
 
+    def restricted(self, kept: np.ndarray) -> "Program":
+        """With only these of the rows after the objective, which count from 0."""
+        index = np.append(0, kept + 1)
+        return dataclasses.replace(
+            self,
+            rows=[self.rows[i] for i in index],
+            gram=self.gram[index],
+            numbers=self.numbers[index],
+            limits=self.limits[index],
+            row_units=self.row_units[index],
+        )
+
     def upper_bound(self, weights: np.ndarray) -> float:
         """What a weight for each row proves of the objective, or infinity if they prove nothing.
 

@@ -12,6 +12,7 @@ from jaxconvex.worstcase.combinations import Combinations
 from jaxconvex.worstcase.family import ProblemClass
 from jaxconvex.worstcase.inequalities import Inequalities
 from jaxconvex.worstcase.program import Program
+from jaxconvex.worstcase.sharpening import sharpened
 
 _MATTERS = 1e-5
 """An inequality is shown if its weight, in natural units, is this part of the largest."""
@@ -59,6 +60,9 @@ class Proof(Shown):
         if upper == math.inf:
             raise ValueError("these weights prove nothing: they do not leave a sum of squares")
         return upper
+
+    def _sharpened(self) -> "Proof":
+        return dataclasses.replace(self, weights=sharpened(self._program, self.weights))
 
     def _table(self) -> Table:
         names = self.inequalities
