@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
-from jaxconvex.core.tables import Shown, Table, figure
 from jaxconvex.counterexamples.evidence import Support
+from jaxconvex.studies.table import Result, TheoremTable
 from jaxconvex.verdicts.comparison import Comparison, Curve
-from jaxconvex.verdicts.report import Check, Report, Verdict, worst
+from jaxconvex.verdicts.report import Check, Report, Verdict
+from jaxconvex.verdicts.worst import WorstCase
 
 T = TypeVar("T")
 
@@ -50,11 +51,12 @@ def _optimum(data: Data | None) -> Optimum | None:
 
 
 def _check_data(check: Check) -> Data:
-    return _fields(check, worst=None)
+    return _fields(check, worst=check.worst and check.worst.to_dict())
 
 
 def _check(data: Data) -> Check:
-    return _built(Check, data, verdict=Verdict(data["verdict"]), worst=None)
+    found = WorstCase.from_dict(data["worst"]) if data.get("worst") else None
+    return _built(Check, data, verdict=Verdict(data["verdict"]), worst=found)
 
 
 def _report_data(report: Report) -> Data:
@@ -107,37 +109,12 @@ def _curve(data: Data) -> Curve:
     return _built(Curve, data, steps=steps, limits=(low, high), **arrays)
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class TheoremTable(Shown):
-    """What `jaxconvex theorems` found: each check, and the name of the instance that it ran on."""
-
-    checks: tuple[Check, ...]
-    instances: tuple[str, ...]
-
-    @property
-    def verdict(self) -> Verdict:
-        """The worst verdict of the checks."""
-        return worst(check.verdict for check in self.checks)
-
-    def _table(self) -> Table:
-        header = ["claim", "instance", "steps", "measured", "bound", "ratio", "verdict"]
-        rows = [
-            [c.claim, instance, *map(figure, (c.steps, c.estimate, c.bound, c.ratio)), c.verdict]
-            for instance, c in zip(self.instances, self.checks, strict=True)
-        ]
-        lines = ["A ratio of 1 means that the bound is attained."]
-        lines += [check.note for check in self.checks if check.note]
-        return Table(f"{len(rows)} results: {self.verdict}", header, rows, lines, left=2)
-
-
 def _theorems_data(table: TheoremTable) -> Data:
-    rows = zip(table.checks, table.instances, strict=True)
-    return {"checks": [_check_data(check) | {"instance": instance} for check, instance in rows]}
+    return {"checks": [_check_data(result.check) | result.extras for result in table.results]}
 
 
 def _theorems(data: Data) -> TheoremTable:
-    checks = tuple(map(_check, data["checks"]))
-    return TheoremTable(checks, tuple(str(entry["instance"]) for entry in data["checks"]))
+    return TheoremTable(tuple(_built(Result, row, check=_check(row)) for row in data["checks"]))
 
 
 class Kind(NamedTuple):
@@ -151,6 +128,7 @@ class Kind(NamedTuple):
 KINDS = {
     "report": Kind(Report, _report_data, _report),
     "comparison": Kind(Comparison, _comparison_data, _comparison),
+    "worst case": Kind(WorstCase, WorstCase.to_dict, WorstCase.from_dict),
     "theorems": Kind(TheoremTable, _theorems_data, _theorems),
 }
 """By the name that a file gives it. A name is never changed or used again."""
