@@ -13,13 +13,12 @@ from rich.text import Text
 
 from jaxconvex.claims import bounds
 from jaxconvex.core import arguments
-from jaxconvex.core.tables import Table, figure
-from jaxconvex.frontends import files
-from jaxconvex.maths import sets
+from jaxconvex.frontends import cache, files, posing
 from jaxconvex.problems import losses
 from jaxconvex.problems.problem import linear_problem
-from jaxconvex.studies.theorems import theorems
-from jaxconvex.verdicts.report import Verdict, worst
+from jaxconvex.studies.table import TheoremTable
+from jaxconvex.studies.theorems import results
+from jaxconvex.verdicts.report import Verdict
 from jaxconvex.verdicts.verify import verify
 
 _EXIT = {Verdict.HOLDS: 0, Verdict.VIOLATED: 1, Verdict.INCONCLUSIVE: 3, Verdict.INAPPLICABLE: 3}
@@ -34,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 all hold, 1 one is violated, 2 bad input, 3 one is undecided."""
     try:
         options = _parser().parse_args(argv)
+        cache.keep_programs(not options.no_cache)
         return _EXIT[options.command(options)]
     except (ValueError, OSError) as error:
         print("jaxconvex: error:", *str(error).splitlines(), file=sys.stderr)
@@ -45,25 +45,32 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jaxconvex", description="Check convergence bounds.", epilog=main.__doc__)
     commands = parser.add_subparsers(required=True, metavar="{verify,theorems}")
-    about = "check the SGD bound B rho / sqrt(T) for a linear model on a data file"
-    check = commands.add_parser("verify", help=about, description=about, epilog=main.__doc__)
+
+    def command(name: str, run: Any, about: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about, epilog=main.__doc__)
+        added.set_defaults(command=run)
+        added.add_argument("--json", action="store_true", help="print one JSON object")
+        added.add_argument(
+            "--no-cache", action="store_true", help="neither keep nor reuse compiled programs"
+        )
+        return added
+
+    check = command("verify", _verify, "check a bound for a linear model on a data file")
+    command("theorems", _theorems, "check every result of the theory on a small instance")
+    posing.add_arguments(check)
     add = check.add_argument
-    add("--loss", choices=list(losses.BY_NAME), default="hinge", metavar="NAME",
-        help=f"{', '.join(losses.BY_NAME)} (default: hinge)")  # fmt: skip
-    add("--radius", type=float, default=5.0, help="B, of the ball of weights (default: 5)")
-    add("--intercept", action="store_true", help="add a column of ones")
-    add("--steps", type=float, nargs="+", default=[100, 1000, 10_000], metavar="T",
-        help="horizons (default: 100 1000 10000)")  # fmt: skip
+    add(
+        "--steps",
+        type=float,
+        nargs="+",
+        default=[100, 1000, 10_000],
+        metavar="T",
+        help="horizons (default: 100 1000 10000)",
+    )
     add("--trials", type=float, metavar="N", help="the most for each horizon (default: 20000)")
     add("--seed", type=int, default=0, metavar="S", help="from 0 to 2**32 - 1 (default: 0)")
     add("--plot", type=Path, metavar="FILE", help="draw the result, as .png, .pdf or .svg")
     files.add_arguments(check)
-    check.set_defaults(command=_verify)
-    about = "check every result of the theory on a small instance"
-    table = commands.add_parser("theorems", help=about, description=about, epilog=main.__doc__)
-    table.set_defaults(command=_theorems)
-    for command in (check, table):
-        command.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 
@@ -72,28 +79,28 @@ def _verify(options: argparse.Namespace) -> Verdict:
         raise ValueError(f"--seed must be from 0 to 2**32 - 1, got {options.seed}")
     steps = [arguments.count("--steps", T) for T in options.steps]
     n = None if options.trials is None else arguments.count("--trials", options.trials)
-    domain = sets.Ball(arguments.positive("--radius", options.radius))
+    l2 = arguments.positive("--l2", options.l2 or 0.0, or_zero=True)
+    bound, loss = getattr(bounds, options.bound), losses.BY_NAME[options.loss]
+    domain, allowed = posing.domain(bound, options.radius)
     canvas = options.plot and _canvas(options.plot)
-    loss = losses.BY_NAME[options.loss]
+
     x, y, notes = files.load(options, classes=loss.margin)
-    notes.append(
-        f"Problem: {loss.name} loss, weights of norm at most {options.radius:g}, "
-        f"{'with an' if options.intercept else 'no'} intercept."
-    )
-    notes.append(
-        "Claim: after T steps of SGD, the averaged weights' expected loss exceeds the least "
-        "possible by at most B rho / sqrt(T)."
-    )
+    ridge = f" plus {l2:g} / 2 * norm(w)^2" if l2 else ""
+    intercept = "with an intercept" if options.intercept else "no intercept"
+    notes.append(f"Problem: {loss.name} loss{ridge}, {allowed}, {intercept}.")
+    notes.append(f"Claim: {posing.statement(bound)}")
     console = Console(stderr=options.json, highlight=False)
     console.print(Text("\n".join(notes) + "\n"), soft_wrap=True)
-    problem = linear_problem(loss, x, y, domain=domain, intercept=options.intercept)
-    report = verify(
-        bounds.sgd_lipschitz, problem, steps=steps, key=jax.random.key(options.seed), n=n
-    )
+
+    problem = linear_problem(loss, x, y, domain=domain, intercept=options.intercept, l2=l2)
+    report = verify(bound, problem, steps=steps, key=jax.random.key(options.seed), n=n)
+    advice = posing.advice(report)
     if options.json:
-        print(json.dumps(report.to_dict() | {"notes": notes}, indent=2))
+        print(json.dumps(report.to_dict() | {"notes": notes + advice}, indent=2))
     else:
         console.print(report)
+    for sentence in advice:
+        console.print(Text(sentence))
     if canvas and any(check.trials for check in report.checks):
         from jaxconvex.frontends import plots
 
@@ -118,19 +125,11 @@ def _canvas(path: Path) -> Any:
 
 def _theorems(options: argparse.Namespace) -> Verdict:
     with Console(stderr=True).status("running"), jax.enable_x64():
-        rows = list(theorems(jax.random.key(0)))
-    verdict = worst(check.verdict for _, check in rows)
+        table = TheoremTable(tuple(results(jax.random.key(0))))
     if options.json:
-        checks = [check.to_dict() | {"instance": instance} for instance, check in rows]
-        print(json.dumps({"verdict": verdict, "checks": checks}, indent=2))
-        return verdict
-    cells = [
-        [c.claim, instance, *map(figure, (c.steps, c.estimate, c.bound, c.ratio)), c.verdict]
-        for instance, c in rows
-    ]
-    header = ["claim", "instance", "steps", "measured", "bound", "ratio", "verdict"]
-    notes = ["A ratio of 1 means that the bound is attained.", *(c.note for _, c in rows if c.note)]
-    console = Console()
-    console.width = console.width if console.is_terminal else 110
-    console.print(Table(f"{len(rows)} results: {verdict}", header, cells, notes, left=2))
-    return verdict
+        print(json.dumps(table.to_dict(), indent=2))
+    else:
+        console = Console()
+        console.width = console.width if console.is_terminal else 120
+        console.print(table)
+    return table.verdict

@@ -1,0 +1,68 @@
+"""What `jaxconvex theorems` finds, and how it is shown."""
+
+import dataclasses
+from typing import Any
+
+from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.verdicts.report import Check, Verdict, worst
+
+CLASS_STEPS = 7
+"""The horizon of the worst cases. The silver steps need one less than a power of two."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """One result of the theory.
+
+    Attributes:
+        check: Its check on one instance.
+        instance: That instance's name.
+        worst_ratio: What is proved of the worst case over its class, as a part of the bound.
+    """
+
+    check: Check
+    instance: str
+    worst_ratio: float | None = None
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What it adds to its check."""
+        return {"instance": self.instance, "worst_ratio": self.worst_ratio}
+
+    def cells(self) -> list[str]:
+        check = self.check
+        figures = check.steps, check.estimate, check.bound, check.ratio, self.worst_ratio
+        return [check.claim, self.instance, *map(figure, figures), check.verdict]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class TheoremTable(Shown):
+    """All the results. It prints as a table."""
+
+    results: tuple[Result, ...]
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """That of each result."""
+        return tuple(result.check for result in self.results)
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst verdict of the checks."""
+        return worst(check.verdict for check in self.checks)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for strict JSON."""
+        checks = [result.check.to_dict() | result.extras for result in self.results]
+        return {"verdict": self.verdict, "checks": checks}
+
+    def _table(self) -> Table:
+        header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst", "verdict"]
+        lines = [
+            "A ratio of 1 means that the bound is attained.",
+            f"'worst' is the most that the ratio can be on any problem of the bound's class, as "
+            f"proved at {CLASS_STEPS} steps. A dash means that no proof covers the claim.",
+            *(check.note for check in self.checks if check.note),
+        ]
+        rows = [result.cells() for result in self.results]
+        return Table(f"{len(rows)} results: {self.verdict}", header, rows, lines, left=2)
