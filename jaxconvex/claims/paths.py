@@ -14,7 +14,7 @@ from jaxconvex.core.struct import static
 from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Method
-from jaxconvex.methods.oracle import Oracle
+from jaxconvex.methods.oracle import IN_LOSS, Oracle
 from jaxconvex.methods.wrappers import Wrapper
 from jaxconvex.problems.draws import Drawn
 
@@ -36,7 +36,10 @@ def iterate(method: Method, state: PyTree, oracle: Oracle) -> PyTree:
     Nothing after that question is needed, so the compiler drops the rest of the step.
     """
     if oracle.drawn is None and method.sampling:
-        batches = oracle.problem.draw(method.sampling, jax.random.key(0), jnp.zeros(1, jnp.int32))
+        # Any rows will do as a stand-in, so their fixed key is no noise of the method's.
+        with jax.named_scope(IN_LOSS):
+            first_step = jnp.zeros(1, jnp.int32)
+            batches = oracle.problem.draw(method.sampling, jax.random.key(0), first_step)
         oracle = oracle._replace(drawn=jax.tree.map(lambda a: a[0], batches))
     program = jax.make_jaxpr(lambda: method.step(state, _Marking(**vars(oracle))))()
     queries = []

@@ -266,7 +266,9 @@ def faults_of(case, report, truth, is_true):
     (check,), best = report.checks, report.optimum
     if check.verdict in ("inapplicable", "violated" if is_true else "holds"):
         yield "false verdict"
-    if not check.lower - check.allowance <= truth <= check.upper + check.allowance:
+    if not check.trials:
+        yield "not run"
+    elif not check.lower - check.allowance <= truth <= check.upper + check.allowance:
         yield "false interval"
     if best is not None:
         least = case.offset + case.risk_above_offset(case.minimiser)

@@ -43,6 +43,16 @@ def test_a_stream_of_the_methods_own_gets_no_verdict(key, method):
     assert (check.verdict, check.trials) == ("inconclusive", 0) and "oracle.key" in check.note
 
 
+def test_watching_the_path_of_a_method_that_draws_rows_adds_no_noise(key):
+    """The slopes are 4 at the start, and then 3 or 1 with equal chances."""
+    problem = jc.Problem(lambda w, z: (w - z) ** 2, [1.0, 3.0], 0.0)
+    method = jc.method(lambda w: w, lambda w, oracle: w - oracle.grad(w) / 4)
+    least = jc.quantities.least_squared_gradient
+    claim = jc.Bound("mine", lambda c, T: 10.0, method, kind="always", quantity=least)
+    (check,) = jc.verify(claim, problem, steps=1, key=key, n=16).checks
+    assert (check.verdict, check.estimate) == ("holds", pytest.approx(9))
+
+
 def test_optax_noise_is_fresh_in_each_trial_and_a_floor_can_refute(key):
     check = verify(0.15, NOISY, key)
     assert check.verdict == "violated" and check.lower < 0.25 < check.upper == np.inf
