@@ -18,7 +18,10 @@ WIDE_BRACKET = (
 
 def rounding(eps: float) -> str:
     """`eps` is that of the problem's own precision."""
-    remedy = "use float64" if eps > 1e-10 else "take fewer steps, or centre the problem near 0"
+    if eps > 1e-10:
+        remedy = "build the problem with jax.enable_x64, so that its numbers are stored in float64"
+    else:
+        remedy = "take fewer steps, or centre the problem near 0"
     return f"Rounding is not small beside the bound: {remedy}."
 
 
