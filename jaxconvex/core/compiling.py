@@ -16,8 +16,11 @@ from jaxconvex.core.retyping import Varying, varying_axes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-KEPT = 96
-"""How many compiled programs are kept. One takes up to 5 MB, and a new closure may need several."""
+KEPT = 64
+"""How many programs of `compiled` are kept. Most are small, and a new loss needs several."""
+
+KEPT_EXECUTABLES = 24
+"""How many of `executable` are kept. Each holds whole runs, and takes about 6 MB."""
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
@@ -31,7 +34,7 @@ def compiled(f: F) -> F:
             return f(*args, **kwargs)
         leaves, structure = jax.tree.flatten((args, kwargs))
         target = Target(devices.platform_of(leaves), final=not arguments.is_traced(leaves))
-        program = _program(f, structure, target)
+        program = _program(_kept, f, structure, target, tuned=False)
         with standard_modes():
             if axes := varying_axes(leaves):
                 return Varying(axes)(program.of_leaves, *leaves)
@@ -46,7 +49,8 @@ def executable(f: Callable[..., Any], platform: str, *args: Any) -> Callable[...
     JAX's settings belong to a thread, so workers are handed a program that is already compiled.
     """
     leaves, structure = jax.tree.flatten((args, {}))
-    program = _program(f, structure, Target(platform, final=True), tuned=platform == "cpu")
+    target = Target(platform, final=True)
+    program = _program(_kept_executables, f, structure, target, tuned=platform == "cpu")
     with standard_modes():
         return program.jitted.lower(*leaves).compile()
 
@@ -90,16 +94,24 @@ class _Program:
         self.jitted = jax.jit(of_leaves, compiler_options=_CPU_OPTIONS if tuned else None)
 
 
-@functools.lru_cache(maxsize=KEPT)
-def _kept(f: Callable[..., Any], structure: Any, target: Target, tuned: bool, _: bool) -> _Program:
-    """JAX holds a program for as long as its function lives, which is while it is in this cache."""
+def _new(f: Callable[..., Any], structure: Any, target: Target, tuned: bool, _: bool) -> _Program:
     return _Program(f, structure, target, tuned)
 
 
+# JAX holds a program for as long as its function lives, which is while it is in one of these.
+_kept = functools.lru_cache(maxsize=KEPT)(_new)
+_kept_executables = functools.lru_cache(maxsize=KEPT_EXECUTABLES)(_new)
+
+
 def _program(
-    f: Callable[..., Any], structure: Any, target: Target, tuned: bool = False
+    cache: Callable[..., _Program],
+    f: Callable[..., Any],
+    structure: Any,
+    target: Target,
+    *,
+    tuned: bool,
 ) -> _Program:
-    program = _kept(f, structure, target, tuned, is_switched())
+    program = cache(f, structure, target, tuned, is_switched())
     # An equal structure may hold other functions, and only the latest are known to mean the same.
     program.structure = structure
     return program

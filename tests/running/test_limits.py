@@ -53,14 +53,25 @@ def test_the_reach_of_a_long_run_takes_no_memory_for_each_step(problem):
     assert program.memory_analysis().temp_size_in_bytes < 2**20
 
 
-def test_a_dead_closure_is_freed_with_its_program():
-    def used_once(scale):
-        def f(w):
-            return scale * w
+def traced(f):
+    jax.eval_shape(compiling.compiled(f), 1.0)
 
-        jax.eval_shape(compiling.compiled(f), 1.0)
+
+def built(f):
+    compiling.executable(f, "cpu", 1.0)
+
+
+@pytest.mark.parametrize(
+    ("use", "kept"), [(traced, compiling.KEPT), (built, compiling.KEPT_EXECUTABLES)]
+)
+def test_a_dead_closure_is_freed_with_its_program(use, kept):
+    def used_once():
+        def f(w):
+            return w
+
+        use(f)
         return weakref.ref(f)
 
-    closures = [used_once(scale) for scale in range(compiling.KEPT + 20)]
+    closures = [used_once() for _ in range(kept + 5)]
     gc.collect()
-    assert sum(closure() is not None for closure in closures) <= compiling.KEPT
+    assert sum(closure() is not None for closure in closures) <= kept
