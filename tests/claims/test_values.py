@@ -99,6 +99,40 @@ def test_the_other_branch_of_a_formula(bound, changes, steps, value):
     assert bound.value(constants, steps) == pytest.approx(value)
 
 
+LIPSCHITZ = "bounded no_penalty convex lipschitz"
+UNCONSTRAINED = "unconstrained no_penalty convex has_minimiser"
+COMPOSITE = "convex_everywhere smooth_everywhere has_minimiser"
+NOISY = "bounded no_penalty convex_everywhere smooth_everywhere nonnegative"
+ASSUMED = {
+    "adagrad_norm": LIPSCHITZ,
+    "fista": COMPOSITE,
+    "frank_wolfe": "bounded no_penalty convex risk_smooth",
+    "gd_lipschitz": LIPSCHITZ,
+    "gd_silver": f"{UNCONSTRAINED} risk_smooth",
+    "gd_smooth": f"{UNCONSTRAINED} smooth",
+    "gd_smooth_projected": COMPOSITE,
+    "gd_strongly_convex": "convex risk_smooth risk_strongly_convex has_minimiser",
+    "mirror_descent": "simplex_from_centre no_penalty convex bounded_entries",
+    "ogm": f"{UNCONSTRAINED} risk_smooth",
+    "online_gd": f"{LIPSCHITZ} equal_rows",
+    "saga": f"{COMPOSITE} equal_rows strongly_convex",
+    "sgd_high_probability": LIPSCHITZ,
+    "sgd_linear_decay": LIPSCHITZ,
+    "sgd_lipschitz": LIPSCHITZ,
+    "sgd_smooth": NOISY,
+    "sgd_smooth_accuracy": f"{NOISY} small_at_start",
+    "sgd_strongly_convex": "no_penalty convex strongly_convex lipschitz",
+    "sgd_unprojected": "bounded no_penalty convex_everywhere lipschitz_everywhere",
+    "svrg": f"{COMPOSITE} equal_rows strongly_convex",
+}
+
+
+@pytest.mark.parametrize("name", ASSUMED)
+def test_a_bound_checks_what_its_proof_assumes(name):
+    assumed = {getattr(jc.hypotheses, word).name for word in ASSUMED[name].split()}
+    assert {hypothesis.name for hypothesis in getattr(bounds, name).hypotheses} == assumed
+
+
 def test_the_step_of_smooth_sgd_is_the_one_that_its_value_assumes():
     problem = jc.Problem(lambda w: 2.5 * w**2, None, 0.0, domain=jc.sets.Ball(2.0))
     assert bounds.sgd_smooth.step_size(problem, STEPS) == pytest.approx(4 / 35)

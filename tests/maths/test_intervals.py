@@ -43,3 +43,30 @@ def test_quantile_limits_are_the_clopper_pearson_test(n):
     for level in np.arange(max(n - 70, 0), n) + 0.5:
         limits = stats.binomtest(int((np.arange(n) > level).sum()), n).proportion_ci(0.998)
         assert (upper <= level, lower > level) == (limits.high <= 0.05, limits.low > 0.05)
+
+
+def test_at_a_limit_the_gambler_has_just_reached_one_over_the_error():
+    """Coverage cannot show a small cheat, since Ville's inequality has slack."""
+    x = np.random.default_rng(0).random(30)
+    lower, upper = intervals.mean_limits(x, 0, 1, 0.01)
+    for ratios in (x / lower, (1 - x) / (1 - upper)):
+        wealth = 0
+        for k in range(16):
+            bet = 0.99 / 2**k
+            wealth += np.prod(1 - bet + bet * ratios) / ((k + 1) * (k + 2))
+        assert wealth == pytest.approx(100)
+
+
+def test_normal_limits_are_students():
+    x = np.array([1.0, 2.0, 4.0, 8.0])
+    expected = stats.ttest_1samp(x, 0).confidence_interval(0.9)
+    assert intervals.normal_limits(x, 0.05) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(
+    ("large", "size", "is_heavy"),
+    [(3, 40, True), (10, 1000, True), (10, 100, False), (0, 100, False)],
+)
+def test_a_tail_is_heavy_if_few_values_or_a_small_share_carry_it(large, size, is_heavy):
+    x = 1.0 * (np.arange(size) < large)
+    assert intervals.is_heavy_tailed(x) == is_heavy

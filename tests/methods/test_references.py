@@ -83,13 +83,14 @@ def test_svrg(draws, key):
     assert_ends_at(w, least_squares(), jc.svrg(), key)
 
 
-def test_mirror_descent(draws, key):
-    problem = jc.Problem(lambda w, z: w @ z, X, np.zeros(D), domain=jc.sets.Simplex())
+@pytest.mark.parametrize("total", [1.0, 3.0])
+def test_mirror_descent(draws, key, total):
+    problem = jc.Problem(lambda w, z: w @ z, X, np.zeros(D), domain=jc.sets.Simplex(total))
     step = math.sqrt(2 * math.log(D) / T) / np.abs(X).max()
-    path = [np.full(D, 1 / D)]
+    path = [np.full(D, total / D)]
     for i in draws[0]:
         scaled = path[-1] * np.exp(-step * X[i])
-        path.append(scaled / scaled.sum())
+        path.append(total * scaled / scaled.sum())
     assert_ends_at(np.mean(path[:T], axis=0), problem, jc.mirror_descent(batch=1), key)
 
 
@@ -104,6 +105,12 @@ def test_frank_wolfe():
             w = w + 2 / (t + 1) * (corner - w)
     run = assert_ends_at(w, least_squares(domain=jc.sets.L1Ball(0.5)), jc.frank_wolfe())
     assert max(certificates) - 1e-9 < run.lower_bound <= max(certificates)
+
+
+def test_frank_wolfe_never_steps_past_the_corner():
+    problem = least_squares(domain=jc.sets.L1Ball(0.5))
+    run = jc.learn(problem, jc.frank_wolfe(jc.schedules.power(100.0)), steps=T)
+    assert np.abs(run.w).sum() == pytest.approx(0.5)
 
 
 def test_adagrad_norm():
