@@ -100,11 +100,16 @@ def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
-def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
+    """Where a page shows a block's output, its verdicts must be those printed."""
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+    blocks = r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?"
+    verdicts = re.compile(rf"\b(?:{'|'.join(jc.Verdict)})$", re.MULTILINE)
+    for block, shown in re.findall(blocks, page.read_text(), re.DOTALL):
         exec(compile(block, page.name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        assert not shown or verdicts.findall(printed) == verdicts.findall(shown)
 
 
 def test_every_public_name_is_in_the_docs():
