@@ -151,7 +151,7 @@ def risk_strongly_convex(c: Constants) -> Support:
 
 @_hypothesis("bounded variance", "sigma")
 def bounded_variance(c: Constants) -> Support:
-    """At every point of the domain, a drawn gradient has variance at most `c.uniform_sigma`^2."""
+    """At every point of the domain, a drawn gradient has variance at most `c.uniform_sigma**2`."""
     if c.uniform_sigma == 0:
         return Support("proved", "there is no noise")
     return _of_risk(c, "uniform_sigma", c.uniform_sigma, "lipschitz")
