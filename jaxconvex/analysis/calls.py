@@ -111,7 +111,7 @@ def _arithmetic(program: Program) -> collections.Counter[str]:
 
 def opened(program: Program) -> core.Jaxpr:
     """A jaxpr without its constants."""
-    return getattr(program, "jaxpr", program)
+    return program.jaxpr if isinstance(program, core.ClosedJaxpr) else program
 
 
 def body_of(call: core.JaxprEqn) -> Program:

@@ -167,7 +167,7 @@ def _derivative(spline: Spline, order: int, t: Vector) -> Vector:
 
 def _quadratic_at(quadratic: Polynomial, t: Vector) -> Vector:
     """Its value, also where t is infinite."""
-    constant, linear, square, *_ = *quadratic.coef.tolist(), 0, 0
+    constant, linear, square = np.append(quadratic.coef, [0.0, 0.0])[:3]
     return constant + times(t, linear + times(t, square))
 
 

@@ -33,13 +33,13 @@ class Scaling(NamedTuple):
     def squeezed(self, x: Matrix) -> np.ndarray:
         """The centred columns whose usual values a few outliers have scaled to almost nothing."""
         centred = np.flatnonzero(self.shift)
-        columns = _dense(x[:, centred])
+        columns = dense(x[:, centred])
         low, high = np.quantile(columns, [0.1, 0.9], axis=0, method="nearest")
         is_narrow = high - low < self.scale[centred] / 100
         return centred[(low < high) & is_narrow]
 
     def __call__(self, x: Matrix) -> Matrix:
-        if not sparse.issparse(x):
+        if isinstance(x, np.ndarray):
             return (x - self.shift) / self.scale
         if self.shift.any():
             ones = sparse.csr_array(np.ones((x.shape[0], 1)))
@@ -74,7 +74,7 @@ class Moments(NamedTuple):
         mass = float(weights.sum())
         chances = weights / mass
         share = chances @ (x != 0)
-        unit = _dense(abs(x).max(0)).ravel()
+        unit = dense(abs(x).max(0)).ravel()
         x = Scaling(np.zeros_like(unit), _or_one(unit))(x)
         mean = chances @ x
         # Only in a full column can the mean be so large that subtracting its square would cancel.
@@ -172,5 +172,5 @@ def _or_one(divisors: np.ndarray) -> np.ndarray:
     return np.where(divisors > 0, divisors, 1)
 
 
-def _dense(x: Matrix) -> np.ndarray:
-    return x.toarray() if sparse.issparse(x) else x
+def dense(x: Matrix) -> np.ndarray:
+    return x if isinstance(x, np.ndarray) else x.toarray()

@@ -35,7 +35,7 @@ def descent_identity(problem: Problem) -> Check:
 
 
 @compiled
-def _subgradients(problem: Problem, points: Array) -> Array:
+def _subgradients(problem: Problem, points: np.ndarray) -> Array:
     return jax.vmap(subgradient(problem.risk))(points)
 
 

@@ -60,8 +60,8 @@ class TheoremTable(Shown):
         header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst", "verdict"]
         lines = [
             "A ratio of 1 means that the bound is attained.",
-            f"'worst' is the most that the ratio can be on any problem of the bound's class, as "
-            f"proved at {CLASS_STEPS} steps. A dash means that no proof covers the claim.",
+            f"On no problem of the bound's class is the ratio above 'worst', as proved at "
+            f"{CLASS_STEPS} steps. Above 1 it settles nothing, and a dash means no proof.",
             *(check.note for check in self.checks if check.note),
         ]
         rows = [result.cells() for result in self.results]

@@ -9,7 +9,7 @@ from scipy import sparse
 from jaxconvex.certificates.intercept import ExceptIntercept
 from jaxconvex.core import arguments
 from jaxconvex.core.precision import widen
-from jaxconvex.frontends.scaling import Matrix
+from jaxconvex.frontends.scaling import Matrix, dense
 from jaxconvex.maths import penalties
 from jaxconvex.problems.linear import Linear, Link
 from jaxconvex.problems.losses import Loss
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
         if rows > _SMALL_ROWS or columns > _SMALL_COLUMNS:
             return self
         x = np.zeros((_SMALL_ROWS, _SMALL_COLUMNS))
-        x[:rows, :columns] = self.x.toarray() if sparse.issparse(self.x) else self.x
+        x[:rows, :columns] = dense(self.x)
         targets = np.ones((len(self.targets), _SMALL_ROWS)) * self.targets[:, :1]
         targets[:, :rows] = self.targets
         weights = np.zeros(_SMALL_ROWS)

@@ -5,14 +5,13 @@ from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from scipy import sparse
 
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.precision import float64
 from jaxconvex.frontends.estimators.objective import Batch, Objective
 from jaxconvex.frontends.estimators.ridge_sgd import ridge_sgd
 from jaxconvex.frontends.estimators.units import Units
-from jaxconvex.frontends.scaling import Moments, Quantiles, Scaling
+from jaxconvex.frontends.scaling import Moments, Quantiles, Scaling, dense
 from jaxconvex.methods import schedules
 from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Method, Status
@@ -175,8 +174,8 @@ class Learner(NamedTuple):
 
 def _padded(batch: Batch) -> Batch:
     """In a shape that other batches are likely to share, since each new one is compiled for."""
-    if sparse.issparse(batch.x) and len(batch.weights) == 1:
-        batch = batch._replace(x=batch.x.toarray())
+    if len(batch.weights) == 1:
+        batch = batch._replace(x=dense(batch.x))
     return batch.padded()
 
 

@@ -1,7 +1,8 @@
 """Figures. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 from jaxconvex.frontends.plots.comparisons import curves
+from jaxconvex.frontends.plots.instances import instance
 from jaxconvex.frontends.plots.reports import excess
 from jaxconvex.frontends.plots.shapes import losses, path, separator
 
-__all__ = ["curves", "excess", "losses", "path", "separator"]
+__all__ = ["curves", "excess", "instance", "losses", "path", "separator"]

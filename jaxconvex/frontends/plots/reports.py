@@ -1,5 +1,6 @@
 """A report's measured values against its bound."""
 
+import dataclasses
 import textwrap
 
 import numpy as np
@@ -9,12 +10,17 @@ from jaxconvex.frontends.plots import style
 from jaxconvex.frontends.plots.style import Legend
 from jaxconvex.verdicts.report import Check, Report, Verdict
 
+_VISIBLE = 1e-4
+"""Limits that differ by a smaller part would only hide the point between them."""
+
 
 def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     """A report's measured values against its bound, on log axes.
 
     The band is one standard error each way, and the whiskers are the limits that decided the
-    verdict. The horizontal axis is the horizon, or the step size for a sweep.
+    verdict. The horizontal axis is the horizon, or the step size for a sweep. For a class of
+    problems the line is the worst case. If several constants were tried, all is shown as a multiple
+    of the bound.
 
     Args:
         report: From `verify`.
@@ -32,6 +38,9 @@ def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) 
     checks = [check for check in report.checks if check.trials]
     if not checks:
         raise ValueError(f"nothing was run, so there is nothing to plot: {report.checks[0].note}")
+    quantity = report.quantity
+    if "constants" in report.record:
+        checks, quantity = list(map(_in_units_of_bound, checks)), f"{quantity} / bound"
     horizons = sorted({check.steps or 0 for check in checks})
     is_sweep = len({(check.steps, check.step_size) for check in checks}) > len(horizons)
     along = "step_size" if is_sweep else "steps"
@@ -58,9 +67,16 @@ def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) 
     # One report's verdict would seem to speak for both.
     ax.set_title("" if is_shared else title, parse_math=False)
     ax.set_xlabel(along.replace("_", " "))
-    ax.set_ylabel(report.quantity, parse_math=False)
+    ax.set_ylabel(quantity, parse_math=False)
     ax.grid(alpha=0.25)
     return style.with_legend(ax, legend)
+
+
+def _in_units_of_bound(check: Check) -> Check:
+    """Horizons may have come off worst at different constants, so only ratios can be joined."""
+    names = ("bound", "estimate", "lower", "upper")
+    unit = abs(check.bound or 1.0)
+    return dataclasses.replace(check, **{name: getattr(check, name) / unit for name in names})
 
 
 def _series(ax: Axes, checks: list[Check], along: str, name: str) -> Legend:
@@ -77,7 +93,8 @@ def _series(ax: Axes, checks: list[Check], along: str, name: str) -> Legend:
     (solid,) = ax.plot(
         x, style.on_log_axis(value), marker=marker, markersize=4, color=colour, gid=style.SERIES
     )
-    lines = {f"bound{suffix}": dashed, f"measured{suffix}": solid}
+    measured = "worst case" if checks[0].worst else "measured"
+    lines = {f"bound{suffix}": dashed, f"{measured}{suffix}": solid}
     marks |= _band(ax, checks, x, colour) | _whiskers(ax, checks, x, colour)
     return lines | marks | _rings(ax, checks, x)
 
@@ -98,7 +115,7 @@ def _band(ax: Axes, checks: list[Check], x: np.ndarray, colour: str) -> Legend:
 def _whiskers(ax: Axes, checks: list[Check], x: np.ndarray, colour: str) -> Legend:
     lower = _figures(checks, "lower")
     upper = _figures(checks, "upper")
-    is_wide = lower < upper
+    is_wide = upper - lower > _VISIBLE * np.abs(lower)
     if not is_wide.any():
         return {}
     x = x[is_wide]

@@ -89,33 +89,39 @@ def path(f: Problem | Callable[[Any], Any], solution: Solution, *, ax: Axes | No
     answer = np.asarray(flat(solution.w))
     if answer.size != 2:
         raise ValueError(f"path needs a w with two entries, got {answer.size}")
-    points, ellipses = _iterates(solution.history)
+    points, ellipses = iterates(solution.history)
     everything = np.vstack([points, *ellipses, answer])
     if not np.isfinite(everything).all():
         raise ValueError("this run diverged, so its iterates cannot be drawn: shrink the step")
-    grid = _grid_around(everything)
-    heights = _heights(f.risk if isinstance(f, Problem) else f, grid, like=solution.w)
 
-    ax = style.axes(ax)
+    ax = contours(ax, f.risk if isinstance(f, Problem) else f, everything, like=solution.w)
     legend = Legend()
-    if heights.count() and heights.min() < heights.max():
-        shares = np.linspace(0.08, 0.98, 12) ** 2  # Closer together near the least value.
-        levels = np.unique(np.quantile(heights.compressed(), shares))
-        ax.contour(grid[..., 0], grid[..., 1], heights, levels, colors="0.75", linewidths=0.7)
     if ellipses:
         legend["ellipses"] = ax.add_collection(LineCollection(ellipses, color="C1", lw=0.8))
     (legend["iterates"],) = ax.plot(*points.T, ".-", color="C0", linewidth=1)
     (legend["answer"],) = ax.plot(*answer, "*", color="C3", markersize=12)
-    ax.set(aspect="equal", xlabel="first entry of w", ylabel="second entry of w")
     return style.with_legend(ax, legend)
 
 
-def _iterates(history: History) -> tuple[np.ndarray, list[np.ndarray]]:
+def contours(ax: Axes | None, f: Callable[[Any], Any], around: np.ndarray, like: PyTree) -> Axes:
+    """Level lines of f, in a frame around some points of the plane."""
+    grid = _grid_around(around)
+    heights = _heights(f, grid, like)
+    ax = style.axes(ax)
+    if heights.count() and heights.min() < heights.max():
+        shares = np.linspace(0.08, 0.98, 12) ** 2  # Closer together near the least value.
+        levels = np.unique(np.quantile(heights.compressed(), shares))
+        ax.contour(grid[..., 0], grid[..., 1], heights, levels, colors="0.75", linewidths=0.7)
+    ax.set(aspect="equal", xlabel="first entry of w", ylabel="second entry of w")
+    return ax
+
+
+def iterates(history: History) -> tuple[np.ndarray, list[np.ndarray]]:
     """The recorded points, and the outlines of any ellipses around the first of them."""
     state = history.method
     if not isinstance(state, EllipsoidState):
-        iterates = getattr(state, "w", history.w)
-        return np.asarray(jax.vmap(flat)(iterates)), []
+        points = getattr(state, "w", history.w)
+        return np.asarray(jax.vmap(flat)(points)), []
     centers = np.asarray(state.center)
     factors = np.asarray(state.factor)[:_ELLIPSES]
     angles = np.linspace(0, 2 * math.pi, 100)

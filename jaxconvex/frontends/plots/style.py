@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 Legend = dict[str, Any]
 """From a label to the artist that it names."""
@@ -63,6 +65,16 @@ def log_frame(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
         left, right = min(left, ax.get_xlim()[0]), max(right, ax.get_xlim()[1])
         bottom, top = min(bottom, ax.get_ylim()[0]), max(top, ax.get_ylim()[1])
     ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top))
+    _label_ticks(ax.xaxis, right / left)
+    _label_ticks(ax.yaxis, top / bottom)
+
+
+def _label_ticks(axis: Axis, span: float) -> None:
+    """Over a short span, matplotlib's own labels are too few, or run into each other."""
+    if span < 100:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def past_the_frame(values: np.ndarray) -> np.ndarray:
