@@ -46,7 +46,7 @@ def instance(worst: WorstCase, method: Any = None, *, ax: Axes | None = None) ->
     if not np.isfinite(everything).all():
         raise ValueError("this run diverged, so its iterates cannot be drawn")
 
-    def on_domain(w: jax.Array) -> jax.Array:
+    def on_domain(w: Any) -> jax.Array:
         return jnp.where(problem.domain.contains(w), problem.risk(w), jnp.nan)
 
     if dimension == 2:
