@@ -57,6 +57,11 @@ def tracing_for(base: Target | None, **changes: Any) -> Iterator[None]:
         _target.reset(token)
 
 
+def may_be_transformed() -> Any:
+    """A context for a part of one of the library's programs to which `vmap` or `grad` may apply."""
+    return tracing_for(_target.get(), final=False)
+
+
 def without_mesh() -> Any:
     """A context in which arrays are traced as if `jax.set_mesh` had not been called."""
     return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))

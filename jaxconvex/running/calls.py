@@ -262,7 +262,8 @@ def solve(
     counts = (every, steps % every) if every else (0, steps)
     if arguments.is_traced((operands, steps)):
         plan = _Plan(checkpoints, afresh, None if method.stopping else counts)
-        return _solve(plan, counts, *operands)
+        with devices.may_be_transformed():
+            return _solve(plan, counts, *operands)
     leaves = jax.tree.leaves(operands)
     (device,) = devices.devices_for(leaves, entries=found.work + entries(state), sequential=True)
     moves = device.platform != devices.platform_of(leaves)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxconvex.core import arguments
@@ -52,6 +53,8 @@ class Run(Struct):
     @classmethod
     def of(cls, problem: Problem, method: Method, horizon: Any, seed: Array | None) -> "Run":
         horizon = jnp.asarray(horizon, jnp.int32)
+        # A step may index its own arrays by the traced step number, which NumPy's do not allow.
+        method = jax.tree.map(lambda x: jnp.array(x) if isinstance(x, np.ndarray) else x, method)
         return cls(problem, method.bind(problem, horizon), horizon, seed, origin=jnp.int32(0))
 
     def oracle(self, t: Array, drawn: Drawn | None = None) -> Oracle:

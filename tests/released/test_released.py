@@ -63,9 +63,16 @@ def still_accepts(old, new):
 
 def test_every_name_and_signature_is_kept():
     now = runpy.run_path(str(HERE / "surface.py"))["surface"]()
+    # None stands for the released horizons on a problem, as the next test shows.
+    now["verify"][now["verify"].index(["steps", "KEYWORD_ONLY", "None"])][2] = "..."
     for name, old in read("names").items():
         assert name in now
         assert still_accepts(old, now[name]) if isinstance(old, list) else old == now[name], name
+
+
+def test_the_default_horizons_on_a_problem_are_kept(key):
+    report = jc.verify(jc.bounds.gd_smooth, jc.instances.huber(5), key=key)
+    assert [check.steps for check in report.checks] == [100, 1000, 10_000]
 
 
 @pytest.mark.parametrize(

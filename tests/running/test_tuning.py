@@ -20,6 +20,17 @@ def test_sparse_rows_choose_the_step_that_finds_the_plane(key):
     np.testing.assert_allclose(choice.solution.w, [1, -2, 0.5, 1], atol=0.1)
 
 
+def test_a_run_inside_a_loss_can_be_differentiated():
+    dense = jc.linear_problem(jc.losses.squared, X, Y, intercept=True)
+
+    def tuned_risk(step):
+        return jc.learn(dense, jc.gd(step, output="last"), steps=3).value
+
+    run = jc.minimize(tuned_risk, 0.1, jc.gd(1e-3, output="last"), steps=1)
+    slope = float(tuned_risk(0.101) - tuned_risk(0.099)) / 0.002
+    assert run.w == pytest.approx(0.1 - 1e-3 * slope, rel=1e-3)
+
+
 def test_a_diverging_step_is_shrunk_until_it_is_stable(key):
     choice = jc.choose_step(LINE, jc.gd, steps=100, key=key, candidates=[1.0])
     # The curvature is 200, so steps above 0.01 diverge.
