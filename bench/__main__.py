@@ -7,15 +7,19 @@ import platform
 
 import jax
 
-from bench import ellipsoid, scaling, sgd, sparse
+from bench import ellipsoid, processes, scaling, sgd, sparse, worstcase
 
 SECTIONS = {
     "sgd": sgd.headline,
+    "methods": sgd.methods,
     "shapes": sgd.shapes,
     "single": sgd.single,
     "sparse": sparse.steps,
     "ellipsoid": ellipsoid.cuts,
     "perceptron": ellipsoid.perceptron,
+    "verify": processes.verify,
+    "theorems": processes.theorems,
+    "worstcase": worstcase.descent,
     "scaling": scaling.growth,
     "memory": scaling.memory,
     "extremes": scaling.extremes,

@@ -9,12 +9,12 @@ import numpy as np
 import optax
 
 
-@jax.jit(static_argnames=("steps", "batch"))
+@jax.jit(static_argnames=("steps", "batch", "rule"))
 def optax_loop(
-    x: Any, y: Any, keys: Any, size: float, radius: float, steps: int, batch: int
+    x: Any, y: Any, keys: Any, size: float, radius: float, steps: int, batch: int, rule: Any
 ) -> Any:
     """Projected, averaged hinge SGD as `jit(vmap(scan))`, with a key split at each step."""
-    optimiser = optax.sgd(size)
+    optimiser = rule(size)
 
     def loss(w: Any, i: Any) -> Any:
         return jnp.mean(optax.losses.hinge_loss(x[i] @ w, y[i]))

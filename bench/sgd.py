@@ -1,11 +1,13 @@
 """Projected, averaged hinge SGD on dense rows."""
 
 import argparse
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 import jaxconvex as jc
 from bench import peers
@@ -35,6 +37,14 @@ def own_hinge(w: Any, z: Any) -> Any:
     return jnp.maximum(0, 1 - z[1] * (z[0] @ w))
 
 
+def own_step(state: Any, oracle: jc.Oracle) -> Any:
+    w, total, _ = state
+    return oracle.project(w - STEP * oracle.grad(w)), total + w, oracle.t
+
+
+OWN_METHOD = jc.method(lambda w: (w, 0 * w, 0), own_step, lambda s: s[1] / jnp.maximum(s[2], 1))
+
+
 def contenders(x: Any, y: Any, seeds: int, steps: int, batch: int = 1) -> dict[str, Any]:
     key, ball, method = jax.random.key(0), jc.sets.Ball(RADIUS), jc.sgd(STEP, batch=batch)
     linear = jc.linear_problem(jc.losses.hinge, x, y, domain=ball)
@@ -43,7 +53,7 @@ def contenders(x: Any, y: Any, seeds: int, steps: int, batch: int = 1) -> dict[s
     return {
         "linear_problem": lambda: jc.trials(linear, method, steps=steps, n=seeds, key=key).w,
         "own loss": lambda: jc.trials(own, method, steps=steps, n=seeds, key=key).w,
-        "optax loop": lambda: peers.optax_loop(*data, keys, STEP, RADIUS, steps, batch),
+        "optax loop": lambda: peers.optax_loop(*data, keys, STEP, RADIUS, steps, batch, optax.sgd),
         "Numba loop": lambda: peers.numba_sgd()(x, y, seeds, STEP, RADIUS, steps),
     }
 
@@ -80,6 +90,24 @@ def headline(options: argparse.Namespace) -> None:
         floor = 5 * x[0].nbytes / bandwidth  # Read a row; read and write w and its sum.
         peak = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 1e6
         print(f"  bandwidth floor {floor * 1e9:9.3g}; peak on the device {peak:.0f} MB")
+
+
+def methods(options: argparse.Namespace) -> None:
+    """your own loss with other methods: how many times as fast as the optax loop"""
+    (x, y), key, steps = rows(options.data), jax.random.key(0), 10_000
+    problem = jc.Problem(own_hinge, (x, y), np.zeros(x.shape[1]), domain=jc.sets.Ball(RADIUS))
+    fixed = *jax.device_put((x, y)), jax.random.split(key, options.seeds)
+    cases = {
+        "your own method": (OWN_METHOD, optax.sgd, STEP),
+        "Adam": (jc.sgd(optax.adam(0.01)), optax.adam, 0.01),
+    }
+    for name, (method, rule, size) in cases.items():
+        run = functools.partial(jc.trials, problem, method, steps=steps, n=options.seeds, key=key)
+        loop = functools.partial(peers.optax_loop, *fixed, size, RADIUS, steps, 1, rule)
+        ours, peer = race({"ours": run, "peer": loop}).values()
+        agree(name, risk(x, y, ours.result.w), risk(x, y, peer.result), 5e-4)
+        each = ours.seconds / options.seeds / steps * 1e9
+        print(f"  {name}: {each:.3g} ns a step, {peer.seconds / ours.seconds:.1f}", flush=True)
 
 
 def shapes(options: argparse.Namespace) -> None:

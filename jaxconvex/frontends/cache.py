@@ -12,6 +12,8 @@ def keep_programs(wanted: bool) -> None:
     if not wanted:
         jax.config.update("jax_enable_compilation_cache", False)
         return
+    if jax.__version_info__ < (0, 11):  # It logs a false alarm about the CPU at each load.
+        jax.config.update("jax_logging_level", "CRITICAL")
     if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         return
     folder = platformdirs.user_cache_path("jaxconvex", appauthor=False)
