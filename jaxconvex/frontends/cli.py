@@ -1,6 +1,7 @@
 """The command line: `jaxconvex verify` and `jaxconvex theorems`."""
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 all hold, 1 one is violated, 2 bad input, 3 one is undecided."""
+    if argv is None:  # The process is ours, and Python would spend a tenth of it seeking garbage.
+        gc.set_threshold(200_000)
     try:
         options = _parser().parse_args(argv)
         cache.keep_programs(not options.no_cache)

@@ -152,9 +152,9 @@ def _forbid(options: argparse.Namespace, names: tuple[str, ...], why: str) -> No
 
 
 def _breast_cancer(classes: bool) -> Dataset:
-    from sklearn.datasets import load_breast_cancer
-
-    x, benign = load_breast_cancer(return_X_y=True)
+    """A copy is bundled, since importing scikit-learn's would take a sixth of the whole run."""
+    table = np.loadtxt(Path(__file__).with_name("breast_cancer.csv"), delimiter=",")
+    x, benign = table[:, :-1], table[:, -1].astype(int)
     source = f"Read {describe_size(x)} from scikit-learn's breast cancer set."
     if not classes:
         return Dataset(x, benign * 1.0, [source, "The target is 1 for benign, 0 for malignant."])
