@@ -76,7 +76,14 @@ def at(array: Array, i: Array) -> Array:
     """`array[i]` for indices known to be in range, which spares the loop their checks."""
     if i.ndim == 0 and not target().in_lanes:
         return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
-    return array.at[i].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    # Indexing by a scalar would give a slice, which `vmap` makes a gather with an index per axis.
+    whole_rows = lax.GatherDimensionNumbers(
+        offset_dims=tuple(range(i.ndim, i.ndim + array.ndim - 1)),
+        collapsed_slice_dims=(0,),
+        start_index_map=(0,),
+    )
+    row_shape = 1, *array.shape[1:]
+    return lax.gather(array, i[..., None], whole_rows, row_shape, mode="promise_in_bounds")
 
 
 def take(data: PyTree, i: Array) -> PyTree:

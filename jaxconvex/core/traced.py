@@ -12,7 +12,7 @@ from jax import Array
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.control import full_precision, standard_modes
 from jaxconvex.core.fingerprints import fingerprint
-from jaxconvex.core.jaxprs import has_guarded_code
+from jaxconvex.core.jaxprs import equations, has_guarded_code
 from jaxconvex.core.precision import as_written
 from jaxconvex.core.retyping import Widening
 from jaxconvex.core.struct import Struct, static
@@ -57,6 +57,12 @@ class Traced(Struct):
     def is_guarded(self) -> bool:
         """Whether it must not be vmapped: see `has_guarded_code`."""
         return has_guarded_code(self.program.jaxpr)
+
+    @property
+    def widest(self) -> int:
+        """The entries of the largest array that it computes."""
+        made = (v.aval for eqn in equations(self.program.jaxpr) for v in eqn.outvars)
+        return max((getattr(aval, "size", 1) for aval in made), default=1)
 
     def __call__(self, *args: Any) -> Any:
         program = self.program

@@ -91,6 +91,7 @@ def _words(key: Array) -> Array:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+@jax.jit  # So that its hundred operations are traced once.
 def _threefry(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """Threefry-2x32 of the counter (a, b). JAX's own is a loop on a CPU; unrolled it vectorises."""
     keys = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(0x1BD11BDA))
@@ -103,6 +104,7 @@ def _threefry(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return a, b
 
 
+@jax.jit(static_argnums=2)
 def _below(high: Array, low: Array, n: int) -> Array:
     """floor(n * bits / 2**64) for 64 random bits: each chance is within 2**-64 of 1 / n."""
     middle = high * jnp.uint32(n)

@@ -328,7 +328,7 @@ class Data(Finite, _OfFunction):
         return f"loss {self.function!r} on {self.size:,} row{'s' * (self.size > 1)}"
 
     def risk_entries(self, d: int) -> int:
-        return max(entries(self.data), d)
+        return max(self.size * self.function.widest, d)
 
     def with_rows(self, data: Any, w0: PyTree) -> Source:
         if data is None or callable(data):

@@ -111,6 +111,7 @@ class _Calls:
             n=n if runner.is_random else 1,
             steps=stops[-1],
             stops=len(stops),
+            batch=runner.method.sampling.batch if runner.method.sampling else 1,
             # Other kinds of key draw other numbers under `vmap`.
             separate=not runner.is_random or str(jax.random.key_impl(key)) != "threefry2x32",
         )
@@ -239,30 +240,32 @@ def _on_one_device(
     def finish(seed: Array, state: State, first: State) -> Solution:
         return _as_words(run._replace(seed=seed).finish(state, first, by_value))
 
-    def one_trial(i: Array, given: State) -> tuple[Solution, State]:
-        seed = jax.random.fold_in(key, start + i)
-        first, state = begin(seed, given)
+    side_by_side = len(index) if layout.in_lanes else 1
+    seeds = _map(lambda i: jax.random.fold_in(key, i), side_by_side, start + index)
 
-        def to_next_stop(state: State, steps: Array) -> tuple[State, Solution]:
-            state = run._replace(seed=seed).advance(state, jnp.where(i < count, steps, 0))
-            return state, finish(seed, state, first)
-
-        state, solutions = lax.scan(to_next_stop, state, lengths)
-        return solutions, _as_words(state)
-
-    if not layout.in_lanes:
-        return lax.map(lambda trial: one_trial(*trial), (index, states))
-
-    seeds = jax.vmap(jax.random.fold_in, (None, 0))(key, start + index)
-    firsts, states = jax.vmap(begin)(seeds, states)
-    lanes = run._replace(seed=seeds, in_lanes=True)
-    at_once = layout.risks_at_once if layout.risks_at_once > 1 else None
-
-    def all_to_next_stop(states: State, steps: Array) -> tuple[State, Solution]:
+    def advance_in_lanes(states: State, steps: Array) -> State:
         # The lanes share their counter, so that schedules are computed once.
+        lanes = run._replace(seed=seeds, in_lanes=True)
         moved = lanes.advance(State(states.method, states.t[0], run.horizon), steps)
-        states = states._replace(method=moved.method, t=jnp.full_like(states.t, moved.t))
-        return states, lax.map(lambda x: finish(*x), (seeds, states, firsts), batch_size=at_once)
+        return states._replace(method=moved.method, t=jnp.full_like(states.t, moved.t))
 
-    states, solutions = lax.scan(all_to_next_stop, states, lengths)
+    def advance_in_turn(states: State, steps: Array) -> State:
+        def advance(seed: Array, state: State, steps: Array) -> State:
+            return run._replace(seed=seed).advance(state, steps)
+
+        return _map(advance, 1, seeds, states, jnp.where(index < count, steps, 0))
+
+    def to_next_stop(states: State, steps: Array) -> tuple[State, Solution]:
+        states = (advance_in_lanes if layout.in_lanes else advance_in_turn)(states, steps)
+        return states, _map(finish, layout.risks_at_once, seeds, states, firsts)
+
+    firsts, states = _map(begin, side_by_side, seeds, states)
+    states, solutions = lax.scan(to_next_stop, states, lengths)
     return jax.tree.map(lambda a: jnp.swapaxes(a, 0, 1), solutions), _as_words(states)
+
+
+def _map(f: Callable[..., PyTree], at_once: int, *args: PyTree) -> PyTree:
+    """`f` along the leading axis. One at a time there is no `vmap`, so a branch stays a branch."""
+    if at_once == len(args[0]) > 1:
+        return jax.vmap(f)(*args)
+    return lax.map(lambda each: f(*each), args, batch_size=at_once if at_once > 1 else None)

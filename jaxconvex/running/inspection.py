@@ -38,6 +38,7 @@ class Inspection:
         meaning: Equal for methods that compute the same; None if they hold no code of the user's.
         state: The shapes and types of a run's state.
         work: About how many entries a step touches.
+        footprint: About how many it writes. A matrix that all seeds read counts as work alone.
         branches: Whether a step has a branch that lanes, which take both sides, cannot afford.
         noise: Where its randomness comes from.
         closed_over: The traced values that the user's code closes over.
@@ -46,6 +47,7 @@ class Inspection:
     meaning: Hashable
     state: State
     work: int
+    footprint: int
     branches: bool = False
     noise: randomness.Noise = dataclasses.field(default_factory=randomness.Noise)
     closed_over: tuple[Array, ...] = ()
@@ -90,7 +92,8 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
     with standard_modes(), without_mesh(), full_precision(), tracing_for(target):
         first, state = jax.make_jaxpr(begin, return_shape=True)(seed, problem, method, counter)
         if not method.has_own_code and (method.stopping or has_fast_blocks[0]):
-            return Inspection(None, state, _work_by_rows(problem, method, state))
+            work = _work_by_rows(problem, method, state)
+            return Inspection(None, state, work, footprint=work)
         drawn = jax.eval_shape(draw, seed, problem, method, counter)
         each = jax.make_jaxpr(step)(seed, state, problem, method, drawn)
         last = jax.make_jaxpr(answer)(seed, state, problem, method)
@@ -100,11 +103,15 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
             meaning = fingerprint(first, each, last), *types
 
     always, heaviest = _work(each), max(map(_work, _branches(each)), default=0)
+    work, footprint = always, _work(each, with_terms=False)
+    if has_fast_blocks[0]:
+        work = footprint = _work_by_rows(problem, method, state)
     constants = [*first.consts, *each.consts, *last.consts]
     return Inspection(
         meaning=meaning,
         state=state,
-        work=_work_by_rows(problem, method, state) if has_fast_blocks[0] else always,
+        work=work,
+        footprint=footprint,
         branches=has_guarded_code(each) or heaviest > 16 * always + 4096,
         noise=randomness.trace_noise(first, each, last, seeded=seed is not None),
         closed_over=tuple(c for c in constants if isinstance(c, jax.core.Tracer)),
@@ -128,19 +135,22 @@ def _work_by_rows(problem: Problem, method: Method, state: State) -> int:
     return 4 * method.sampling.batch * (linear.rows.typical if linear else d)
 
 
-def _work(program: Any) -> int:
-    """About how many entries a program touches. Of a branch, only the lightest side counts."""
+def _work(program: Any, with_terms: bool = True) -> int:
+    """About how many entries a program touches. Of a branch, only the lightest side counts.
+
+    A product of matrices counts its terms, or without `with_terms` only its result.
+    """
     total = 0
     for eqn in getattr(program, "jaxpr", program).eqns:
         name = eqn.primitive.name
-        inside = [_work(inner) for inner in core.jaxprs_in_params(eqn.params)]
+        inside = [_work(inner, with_terms) for inner in core.jaxprs_in_params(eqn.params)]
         if name in _IN_PLACE:
             total += eqn.invars[_IN_PLACE[name]].aval.size
         elif name == "cond":
             total += min(inside)
         elif inside:
             total += sum(inside) * eqn.params.get("length", 8 if name == "while" else 1)
-        elif name == "dot_general":
+        elif name == "dot_general" and with_terms:
             (summed, _), _ = eqn.params["dimension_numbers"]
             terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
             total += terms * eqn.outvars[0].aval.size

@@ -13,10 +13,10 @@ from jaxconvex.running.inspection import Inspection
 _CALL_WORK = 2**31
 """Entries that a CPU touches in one call: some tenths of a second, so that Ctrl-C is prompt."""
 
-_MOST_LANES, _FEWEST_LANES = 128, 16
+_MOST_LANES, _FEWEST_LANES = 256, 32
 
-_LANE_ENTRIES = 2**15
-"""Entries of w in all lanes together, up to which a step's arrays stay in a core's cache."""
+_LANE_ENTRIES = 3 * 2**16
+"""Entries that a step writes in all lanes together, up to which they stay in a core's cache."""
 
 _CHUNK_BYTES = 2**26
 """The most that the states of one call on a CPU may take."""
@@ -55,6 +55,7 @@ class Job:
         n: The trials expected.
         steps: In each.
         stops: How many solutions are wanted of each.
+        batch: The rows that a step draws.
         separate: Whether trials must run one after another, whatever that costs.
     """
 
@@ -63,6 +64,7 @@ class Job:
     n: int
     steps: int
     stops: int
+    batch: int
     separate: bool
 
     @property
@@ -93,23 +95,25 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
     workers = 1 if device_count > 1 else cores()
     linear = job.problem.source.linear
     is_sparse = bool(linear and linear.rows.is_sparse)
-    lanes = min(_MOST_LANES, _power_below(_LANE_ENTRIES // job.d), _power_below(2**22 // job.work))
-    lanes = min(lanes, _power_below(_CHUNK_BYTES // job.kept))
+    # XLA's sum over a batch is slow in lanes, so batches leave them sooner.
+    in_cache = _LANE_ENTRIES // (max(job.found.footprint, 1) * job.batch)
+    lanes = _power_below(min(_MOST_LANES, in_cache, 2**23 // job.work, _CHUNK_BYTES // job.kept))
     if lanes * job.steps * job.work > _CALL_WORK:  # Idle lanes would cost more than compiling.
         lanes = min(lanes, _power_above(-(-job.n // (device_count * workers))))
-    in_lanes = lanes >= _FEWEST_LANES and not (job.separate or job.found.branches or is_sparse)
+    may_vmap = not (job.separate or job.found.branches or is_sparse)
+    in_lanes = may_vmap and lanes >= _FEWEST_LANES
 
     trials = lanes
     if not in_lanes:  # Several to a call, if a call would otherwise cost more than its trial.
-        is_light = job.kept + job.risk_entries < 2**16 and job.steps * job.work < _CALL_WORK // 64
-        trials = 16 if is_light and job.n > 1 else 1
+        is_light = job.steps * job.work + job.risk_entries < _CALL_WORK // 32
+        trials = 16 if is_light and job.kept < 2**18 and job.n > 1 else 1
     # Each call visits every column, which enough steps on sparse rows must pay for.
     steps_per_call = max(_CALL_WORK // (trials * job.work), 64 * job.d * is_sparse, 1)
     return Layout(
         trials=trials,
         in_lanes=in_lanes,
         stops=min(_power_above(job.stops), _power_below(_CHUNK_BYTES // (trials * job.kept)), 256),
-        risks_at_once=min(trials, _power_below(_RISK_ENTRIES // job.risk_entries)),
+        risks_at_once=min(trials, _power_below(may_vmap * _RISK_ENTRIES // job.risk_entries)),
         steps_per_call=steps_per_call,
         workers=workers,
     )

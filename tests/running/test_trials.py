@@ -20,8 +20,9 @@ def hinge(rows, radius=2.0, columns=20):
     )
 
 
-@pytest.mark.parametrize("columns", [3, 20], ids=["lanes", "sequence"])
-def test_trials_equal_vmapped_learn(x64, key, rows, columns):
+@pytest.mark.parametrize(("columns", "fewest"), [(3, 1), (20, 10**6)], ids=["lanes", "sequence"])
+def test_trials_equal_vmapped_learn(x64, key, rows, monkeypatch, columns, fewest):
+    monkeypatch.setattr(layout, "_FEWEST_LANES", fewest)
     problem, keys = (
         hinge(rows, columns=columns),
         jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(37)),
