@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import jax
 import pytest
 
 import jaxconvex as jc
-from jaxconvex.frontends import cli
+from jaxconvex.frontends import cache, cli
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -50,6 +52,59 @@ def test_exit_status_tells_the_verdict(capsys, monkeypatch):
 def test_bad_input_is_one_line_and_status_2(capsys, arguments, message):
     status, out, err = run(capsys, "verify", *arguments)
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_a_figure_that_cannot_be_saved_is_status_2_after_the_report(capsys, tmp_path):
+    (tmp_path / "a.png").mkdir()
+    status, out, err = run(capsys, "verify", "--steps", 100, "--plot", tmp_path / "a.png")
+    assert status == 2 and "holds" in out and "a.png" in err
+
+
+@pytest.mark.parametrize("bound", ["gd_smooth", "sgd_strongly_convex"])
+def test_an_unsuited_bound_holds_after_following_the_advice(capsys, bound):
+    arguments = "verify", "--bound", bound, "--steps", 20
+    status, out, _ = run(capsys, *arguments)
+    assert status == 3 and "inapplicable" in out
+    advice = out.split(", try ")[1].split()[:2]
+    status, out, _ = run(capsys, *arguments, *(word.rstrip(".") for word in advice), "--json")
+    assert status == 0 and json.loads(out)["checks"][0]["claim"] == bound
+
+
+def test_the_default_run_imports_no_reader_solver_or_plotter():
+    code = "from jaxconvex.frontends import cli; import sys; cli.main(['verify', '--steps', '9']);"
+    code += "print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert "jax" in loaded and not loaded & {"sklearn", "pandas", "matplotlib", "clarabel"}
+
+
+@pytest.fixture
+def settings(monkeypatch, tmp_path):
+    """What the command line asks of JAX, for a user whose cache folder is under `tmp_path`."""
+    asked = {}
+    config = SimpleNamespace(update=asked.__setitem__, jax_compilation_cache_dir=None)
+    stand_in = SimpleNamespace(config=config, __version_info__=jax.__version_info__)
+    monkeypatch.setattr(cache, "jax", stand_in)
+    monkeypatch.setattr(
+        cache.platformdirs, "user_cache_path", lambda name, **_: tmp_path / "cache" / name
+    )
+    return asked
+
+
+def test_programs_are_kept_in_the_users_cache_folder(capsys, settings, tmp_path):
+    run(capsys, "verify", "missing.csv")
+    assert settings["jax_compilation_cache_dir"] == str(tmp_path / "cache" / "jaxconvex")
+
+
+def test_no_cache_turns_the_cache_off(capsys, settings, tmp_path):
+    run(capsys, "verify", "missing.csv", "--no-cache")
+    assert settings == {"jax_enable_compilation_cache": False} and not any(tmp_path.iterdir())
+
+
+def test_it_runs_if_the_cache_folder_cannot_be_made(capsys, settings, tmp_path):
+    (tmp_path / "cache").touch()
+    assert run(capsys, "verify", "--steps", 100)[0] == 0
+    assert "jax_compilation_cache_dir" not in settings
 
 
 def test_every_theorem_holds():

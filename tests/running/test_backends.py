@@ -1,6 +1,7 @@
 """The CPU's one-kernel hint, and the GPU's forms of the loop, neither of which needs a GPU."""
 
 import contextlib
+from types import SimpleNamespace
 from unittest import mock
 
 import jax
@@ -11,7 +12,10 @@ from jax import lax
 from scipy import sparse
 
 import jaxconvex as jc
+from jaxconvex.core import devices
 from jaxconvex.core.kernel import as_one_kernel
+from jaxconvex.running import layout
+from jaxconvex.running.inspection import inspect
 
 HINT = "xla_cpu_small_call"
 
@@ -90,6 +94,52 @@ def test_every_method_lowers_for_cuda_with_no_hint_or_needless_branch(rows, key,
     # The ellipsoid must not call an objective at a point that a constraint has ruled out.
     assert HINT not in text and ("stablehlo.case" in text) == (name == "ellipsoid")
     assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)
+
+
+def gpu(gigabytes=8):
+    return SimpleNamespace(
+        platform="gpu", process_index=0, memory_stats=lambda: {"bytes_limit": gigabytes * 10**9}
+    )
+
+
+def on_a_gpu(problem, key, *, n, stops=1):
+    found = inspect(problem, jc.sgd(0.1), key)
+    job = layout.Job(problem, found, n=n, steps=10**9, stops=stops, batch=1, separate=False)
+    return layout.choose(job, [gpu()])
+
+
+def test_a_gpus_chunk_leaves_room_for_dense_rows_and_checkpoints(key):
+    x = sparse.random_array((50, 10**6), density=1e-5, rng=0).tocsr()
+    chosen = on_a_gpu(jc.linear_problem(jc.losses.hinge, x, np.ones(50)), key, n=65_536, stops=999)
+    vector = 4 * 10**6
+    assert chosen.in_lanes and chosen.trials * (4 + 3 * chosen.stops) * vector < 8e9
+
+
+def test_a_gpus_call_is_short_even_with_few_seeds(rows, key):
+    chosen = on_a_gpu(jc.linear_problem(jc.losses.hinge, *rows), key, n=8)
+    assert chosen.trials == 8 and chosen.steps_per_call <= 10**5
+
+
+def test_one_small_run_goes_to_the_cpu_beside_a_gpu(monkeypatch):
+    cpu, other = jax.devices("cpu")[0], gpu()
+    monkeypatch.setattr(jax, "devices", lambda: [other])
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [cpu if backend else other])
+    assert devices.devices_for([], entries=1000, sequential=True) == [cpu]
+    assert devices.devices_for([], entries=10**8, sequential=True) == [other]
+    assert devices.devices_for([], entries=1000, sequential=False) == [other]
+
+
+def test_forms_follow_where_the_data_is_placed():
+    placed = jax.device_put(jnp.ones(3), jax.devices("cpu")[0])
+    with as_on_a_gpu():
+        assert devices.platform_of([placed]) == "cpu" and devices.platform_of([1.0]) == "gpu"
+
+
+def test_a_cpu_keeps_the_users_precision():
+    problem = jc.linear_problem(jc.losses.squared, np.eye(3), np.ones(3))
+    with jax.default_device("cpu"), jax.default_matmul_precision("highest"):
+        text = str(jax.make_jaxpr(problem.risk)(np.ones(3)))
+    assert "Precision.HIGHEST" in text
 
 
 @pytest.mark.parametrize("name", ["sgd", "ellipsoid", "perceptron"])

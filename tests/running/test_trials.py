@@ -56,6 +56,19 @@ def test_new_data_step_radius_or_key_compiles_nothing(quick_compile, rows, compi
     assert compilations
 
 
+@pytest.mark.parametrize("own", [False, True], ids=["linear", "own loss"])
+def test_other_horizons_and_another_n_compile_nothing(quick_compile, rows, key, compilations, own):
+    problem = hinge(rows)
+    if own:
+        problem = jc.Problem(
+            lambda w, z: abs(z[0] @ w - z[1]), rows, np.zeros(20), domain=problem.domain
+        )
+    jc.verify(jc.bounds.sgd_lipschitz, problem, steps=[10, 100], n=3000, key=key)
+    compilations.clear()
+    report = jc.verify(jc.bounds.sgd_lipschitz, problem, steps=[7, 33, 1500], n=777, key=key)
+    assert not compilations and report.verdict == "holds"
+
+
 def test_a_run_in_pieces_equals_the_run_in_one(quick_compile, x64, key, rows):
     problem, method = (
         hinge(rows),
