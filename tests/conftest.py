@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -5,7 +6,11 @@ import numpy as np
 import pytest
 
 # The workers already fill the cores, so splitting a compilation over threads only adds work.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+# The second flag makes XLA read these again at each compilation, so that a fixture can add to them.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_flags_reset=true"
+)
+gc.set_threshold(200_000)  # Tracing makes many objects and little garbage.
 
 
 def pytest_configure(config):
@@ -20,6 +25,9 @@ def pytest_configure(config):
 def quick_compile(monkeypatch):
     """Halves compile time, for tests of logic that does not depend on how XLA rounds or fuses."""
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    if jax.__version_info__ < (0, 11):  # The older code generator, which is gone after that.
+        flags = f"{os.environ['XLA_FLAGS']} --xla_cpu_use_fusion_emitters=false"
+        monkeypatch.setenv("XLA_FLAGS", flags)
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -5,7 +5,7 @@ import pytest
 
 import jaxconvex as jc
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compile")]
 
 
 def run(name, *args, **sizes):

@@ -84,22 +84,31 @@ def public_values():
 PUBLIC = dict(public_values())
 
 
+def test_each_public_name_has_a_docstring_of_its_own_with_an_example():
+    for name, value in PUBLIC.items():
+        assert inspect.isroutine(value) or vars(value).get("__doc__"), name
+        assert ">>> " in inspect.getdoc(value), name
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
-def test_each_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
+def test_the_example_in_each_docstring_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     value = PUBLIC[name]
-    assert inspect.isroutine(value) or vars(value).get("__doc__"), (
-        "it has only its class's docstring"
-    )
     names = {"jax": jax, "jnp": jnp, "np": np, "jc": jc, "__name__": "example"}
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(value), names, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
+PAGES_WITH_CODE = [
+    pytest.param(page, id=page.name, marks=() if page.stem == "README" else pytest.mark.slow)
+    for page in PAGES
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_CODE)
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
     """Where a page shows a block's output, its verdicts must be those printed."""
     monkeypatch.chdir(tmp_path)

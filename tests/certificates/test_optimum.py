@@ -42,7 +42,7 @@ REFERENCE = {
         ("squared", np.asarray, {}, lambda w: 0, lambda w: []),
     ],
 )
-def test_linear_brackets_against_cvxpy(x64, rows, loss, form, options, extra, rules):
+def test_linear_brackets_against_cvxpy(quick_compile, x64, rows, loss, form, options, extra, rules):
     (x, y), w = rows, cp.Variable(20)
     objective = cp.Minimize(cp.sum(REFERENCE[loss](x @ w, y)) / 60 + extra(w))
     least = cp.Problem(objective, rules(w)).solve(cp.CLARABEL)

@@ -60,7 +60,9 @@ def test_a_figure_that_cannot_be_saved_is_status_2_after_the_report(capsys, tmp_
     assert status == 2 and "holds" in out and "a.png" in err
 
 
-@pytest.mark.parametrize("bound", ["gd_smooth", "sgd_strongly_convex"])
+@pytest.mark.parametrize(
+    "bound", [pytest.param("gd_smooth", marks=pytest.mark.slow), "sgd_strongly_convex"]
+)
 def test_an_unsuited_bound_holds_after_following_the_advice(capsys, bound):
     arguments = "verify", "--bound", bound, "--steps", 20
     status, out, _ = run(capsys, *arguments)
@@ -107,6 +109,7 @@ def test_it_runs_if_the_cache_folder_cannot_be_made(capsys, settings, tmp_path):
     assert "jax_compilation_cache_dir" not in settings
 
 
+@pytest.mark.slow
 def test_every_theorem_holds():
     command = [sys.executable, "-m", "jaxconvex", "theorems", "--json"]
     checks = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["checks"]

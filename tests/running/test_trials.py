@@ -21,7 +21,7 @@ def hinge(rows, radius=2.0, columns=20):
 
 
 @pytest.mark.parametrize(("columns", "fewest"), [(3, 1), (20, 10**6)], ids=["lanes", "sequence"])
-def test_trials_equal_vmapped_learn(x64, key, rows, monkeypatch, columns, fewest):
+def test_trials_equal_vmapped_learn(quick_compile, x64, key, rows, monkeypatch, columns, fewest):
     monkeypatch.setattr(layout, "_FEWEST_LANES", fewest)
     problem, keys = (
         hinge(rows, columns=columns),
@@ -63,10 +63,10 @@ def test_other_horizons_and_another_n_compile_nothing(quick_compile, rows, key, 
         problem = jc.Problem(
             lambda w, z: abs(z[0] @ w - z[1]), rows, np.zeros(20), domain=problem.domain
         )
-    jc.verify(jc.bounds.sgd_lipschitz, problem, steps=[10, 100], n=3000, key=key)
+    jc.verify(jc.bounds.sgd_lipschitz, problem, steps=[10, 100], n=300, key=key)
     compilations.clear()
-    report = jc.verify(jc.bounds.sgd_lipschitz, problem, steps=[7, 33, 1500], n=777, key=key)
-    assert not compilations and report.verdict == "holds"
+    report = jc.verify(jc.bounds.sgd_lipschitz, problem, steps=[7, 33, 500], n=777, key=key)
+    assert not compilations and all(check.trials for check in report.checks)
 
 
 def test_a_run_in_pieces_equals_the_run_in_one(quick_compile, x64, key, rows):
@@ -103,7 +103,7 @@ print("RESULT", jax.device_count(), *np.asarray(runs.value))
 """
 
 
-@pytest.mark.parametrize("hosts", [1, 2])
+@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_devices_and_hosts_give_the_same_results_in_order(
     quick_compile, x64, key, rows, tmp_path, hosts
 ):

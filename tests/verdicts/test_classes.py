@@ -18,7 +18,8 @@ LIPSCHITZ = [hypotheses.convex, hypotheses.lipschitz, hypotheses.bounded]
 @pytest.mark.parametrize(
     ("name", "steps"),
     [
-        ("sgd_lipschitz", [4, 8, 12]),
+        ("sgd_lipschitz", 4),
+        pytest.param("sgd_lipschitz", [8, 12], marks=pytest.mark.slow),
         ("gd_lipschitz", 4),
         ("gd_smooth", 4),
         ("ogm", 4),

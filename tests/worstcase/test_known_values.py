@@ -61,6 +61,7 @@ def test_distance_and_gradient_on_a_strongly_convex_class(key):
     assert [worst.lower, worst.upper] == pytest.approx([(B * BETA / 6) ** 2] * 2, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_search_finds_what_is_known_for_adam(key):
     adam = jc.gd(optax.adam(0.3), output="last")
     worst = jc.worst_case(adam, jc.ProblemClass(B=1.0, rho=1.0), steps=6, key=key)
