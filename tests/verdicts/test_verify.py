@@ -75,6 +75,17 @@ def test_a_sweep_shares_its_seeds(problem, key):
     assert report.checks[1].estimate == pytest.approx(float(mean) - report.optimum.upper, abs=1e-5)
 
 
+def test_the_chance_of_error_is_shared_among_the_checks(problem, key):
+    def first_interval(steps, error):
+        options = {"steps": steps, "error": error, "n": 64, "stop_early": False}
+        check = jc.verify(bounds.sgd_lipschitz, problem, key=key, **options).checks[0]
+        return check.lower, check.upper
+
+    one_of_four = first_interval([100, 200, 300, 400], error=0.04)
+    assert one_of_four == pytest.approx(first_interval([100], error=0.01))
+    assert one_of_four != pytest.approx(first_interval([100], error=0.04))
+
+
 def test_high_probability_claims_are_judged_by_their_quantile(problem, key):
     true = bounds.sgd_high_probability
     level = jc.verify(true, problem, steps=100, key=key).checks[0]
