@@ -15,7 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxconvex.core.retyping import Widening
+from jaxconvex.core.devices import is_tracing
+from jaxconvex.core.retyping import Widening, copied
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,13 +40,26 @@ def is_switched() -> bool:
 
 
 def as_written(f: F) -> F:
-    """A user's function of pytrees, traced in the user's mode whichever mode we are in."""
+    """A user's function of pytrees, as it reads now and in the user's mode, whichever we are in."""
 
     @functools.wraps(f, updated=())
     def call(*args: Any) -> Any:
-        return Widening(x64=False)(f, *args) if is_switched() else f(*args)
+        if is_switched():
+            return Widening(x64=False)(f, *args)
+        return _with_own_arrays(f, *args) if is_tracing() else f(*args)
 
     return call  # type: ignore[return-value]
+
+
+def _with_own_arrays(f: Callable[..., Any], *args: Any) -> Any:
+    """`f(*args)` on copies of the NumPy arrays that it closes over.
+
+    JAX reuses its conversion of an array for as long as a program holds it. If one of our kept
+    programs did, a later change to the array would go unseen.
+    """
+    program, shapes = jax.make_jaxpr(lambda: f(*args), return_shape=True)()
+    results = jax.core.eval_jaxpr(program.jaxpr, list(map(copied, program.consts)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def widen(tree: Any) -> Any:

@@ -50,7 +50,7 @@ class Retyping(abc.ABC):
     def evaluate(self, program: Any, arguments: Sequence[Any]) -> list[Array]:
         """The outputs of an open or closed jaxpr."""
         jaxpr = getattr(program, "jaxpr", program)
-        constants = map(_copied, getattr(program, "consts", ()))
+        constants = map(copied, getattr(program, "consts", ()))
         values = dict(zip(jaxpr.constvars, constants, strict=True))
         values.update(zip(jaxpr.invars, arguments, strict=True))
 
@@ -172,7 +172,7 @@ def varying_axes(leaves: Sequence[Any]) -> frozenset[str]:
     return frozenset().union(*(aval.manual_axis_type.varying for aval in tracers))
 
 
-def _copied(constant: Any) -> Any:
+def copied(constant: Any) -> Any:
     """JAX remembers a NumPy array's first conversion, whatever the mode, so this is a new one."""
     is_numpy = not isinstance(constant, jax.Array)
     return np.array(constant) if is_numpy else constant

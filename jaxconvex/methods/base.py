@@ -65,6 +65,8 @@ class Method(Struct):
     A subclass supplies `init`, `step` and `answer`. The rest describes it, and has defaults.
     """
 
+    _hooks = ("init", "step", "answer")
+
     @abc.abstractmethod
     def init(self, w: PyTree, oracle: Oracle) -> PyTree:
         """The state before the first step, from the first iterate."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxconvex as jc
+from jaxconvex.methods.base import Method
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -131,3 +132,33 @@ def test_a_missing_hook_is_named_at_construction(base, given, missing):
     partial = type("Partial", (base,), dict.fromkeys(given.split(), lambda self, *args: None))
     with pytest.raises(TypeError, match=missing):
         partial()
+
+
+def as_function(sizes):
+    return jc.method(lambda w: w, lambda w, oracle: w - sizes * oracle.grad(w))
+
+
+def as_schedule(sizes):
+    return jc.gd(lambda t: jnp.asarray(sizes)[t], output="last")
+
+
+def as_subclass(sizes):
+    class Descent(Method):
+        def init(self, w, oracle):
+            return w
+
+        def step(self, w, oracle):
+            return w - sizes * oracle.grad(w)
+
+        def answer(self, w, oracle):
+            return w
+
+    return Descent()
+
+
+@pytest.mark.parametrize("build", [as_function, as_schedule, as_subclass])
+def test_a_numpy_array_that_is_changed_in_place_is_read_again(build):
+    sizes = np.ones(2)
+    assert jc.minimize(jnp.sum, np.zeros(2), build(sizes), steps=1).w.tolist() == [-1, -1]
+    sizes *= 3
+    assert jc.minimize(jnp.sum, np.zeros(2), build(sizes), steps=1).w.tolist() == [-3, -3]
