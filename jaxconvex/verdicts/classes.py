@@ -54,7 +54,7 @@ class ClassConstants:
     """Stands for `Constants` on a whole class, and notes what is read from it.
 
     Attributes:
-        read: The fields of the class that were read.
+        read: The constants of the class that were read.
         left_open: The other constants that were. Their values are those of one member.
     """
 
@@ -70,7 +70,7 @@ class ClassConstants:
     def __getattr__(self, name: str) -> Any:
         field = _FIELDS.get(name)
         if field and (field != "sigma" or self._family.sigma < math.inf):
-            self.read.add(field)
+            self.read.add(name)
             return getattr(self._family, field)
         self.left_open.add(name)
         return getattr(self._of_member, name)
@@ -83,11 +83,13 @@ class Scope:
     Attributes:
         gap: Why a proof for them would not be one of the claim, if it would not.
         penalty_is_implied: Whether the claim also covers penalties, only by not ruling them out.
+        is_given: Whether the user chose the class, and so what each constant stands for.
     """
 
     families: list[ProblemClass]
     gap: str | None = None
     penalty_is_implied: bool = False
+    is_given: bool = False
 
     def with_penalty(self) -> "Scope":
         families = [dataclasses.replace(family, penalty=True) for family in self.families]
@@ -119,7 +121,8 @@ def within(request: Request, family: ProblemClass) -> Scope:
         changes["constrained"] = False
     if "no penalty" in known:
         changes["penalty"] = False
-    return Scope([_family(**(dataclasses.asdict(family) | changes))], _posed(request.bound))
+    family = _family(**(dataclasses.asdict(family) | changes))
+    return Scope([family], _posed(request.bound), is_given=True)
 
 
 def read(request: Request) -> Scope:
@@ -133,7 +136,8 @@ def read(request: Request) -> Scope:
         known, gap = known | {"B"}, "the claim does not bound the distance to a minimiser"
     if "convex" not in known:
         gap = "the claim does not assume convexity, and only convex problems are covered"
-    everywhere = all(f"{name} everywhere" in known for name in known & {"convex", "rho", "beta"})
+    properties = known & {"convex", "rho", "beta", "mu"}
+    everywhere = all(f"{name} everywhere" in known for name in properties)
     shape = {
         "constrained": "unconstrained" not in known,
         "bounded": "bounded" in known,
@@ -143,13 +147,34 @@ def read(request: Request) -> Scope:
     return Scope(families, gap, penalty_is_implied="no penalty" not in known)
 
 
+def conflated(by_formula: set[str], by_method: set[str]) -> str | None:
+    """Why a class, with one value for a constant and its sharper kin, is too kind to a claim.
+
+    A formula with the looser one and a method with the sharper one is no such case: a bound grows
+    with the constants that it assumes, so it is hardest to meet where the two are equal.
+    """
+    read = by_formula | by_method
+    if "sigma" in read:
+        return (
+            "the claim reads c.sigma, the noise at the minimiser only, and a class bounds the "
+            "noise everywhere: read c.uniform_sigma"
+        )
+    for loose, sharp in (("beta", "risk_beta"), ("mu", "risk_mu")):
+        if {loose, sharp} <= by_formula or (loose in by_method and sharp in read):
+            return (
+                f"the claim and its method read both {loose} and {sharp}, which a class does not "
+                "tell apart: use one of them throughout"
+            )
+    return None
+
+
 def _constants_read(request: Request) -> set[str]:
     """The noise at the minimiser is no bound elsewhere, so reading sigma does not assume one."""
     c = ClassConstants(ProblemClass(1.0, 1.0, 1.0, 0.1, constrained=True), request.key)
     for steps in request.horizons:
         request.limit(c, steps)
         request.chosen(c, steps, None, draws=True)
-    return c.read
+    return {_FIELDS[name] for name in c.read}
 
 
 def _scaled(trial: Trial, known: frozenset[str]) -> dict[str, float]:

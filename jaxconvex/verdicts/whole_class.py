@@ -32,7 +32,10 @@ _NEAR_MISS = 1e-3
 
 _PROVED = f"Proved for the whole class at these horizons and constants, to a relative {TIE:g}."
 
-_NO_PENALTY = "The hypotheses also allow a penalty, which this does not cover."
+_NO_PENALTY = (
+    "That class has no penalty. The hypotheses allow one, and with one the claim may be false: add "
+    "jc.hypotheses.no_penalty."
+)
 
 
 class _Case(NamedTuple):
@@ -113,21 +116,28 @@ def _all_cases(request: Request, scope: Scope) -> tuple[Scope, list[list[_Case]]
 def _case(
     request: Request, scope: Scope, family: ProblemClass, steps: int, size: float | None
 ) -> _Case:
-    bound, c = request.bound, ClassConstants(family, request.key)
-    limit = request.limit(c, steps)
-    method = request.chosen(c, steps, size, draws=family._bounds_noise)
+    bound = request.bound
+    for_formula, for_method = (ClassConstants(family, request.key) for _ in range(2))
+    limit = request.limit(for_formula, steps)
+    method = request.chosen(for_method, steps, size, draws=family._bounds_noise)
     refuse_stopping(method)
     if not math.isfinite(limit):
         raise NoClass(f"its formula is not finite at {steps} steps", Verdict.INAPPLICABLE)
-    reason = scope.gap
-    if c.left_open:
-        reason = f"the claim reads c.{min(c.left_open)}, which the class leaves open"
-    if bound.kind != "expectation" and method.sampling and family.sigma > 0:
-        reason = "the method draws rows, and a proof in expectation says nothing of single runs"
     try:
-        return _Case(Study(method, family, steps, bound.quantity, request.key, reason), limit)
+        study = Study(method, family, steps, bound.quantity, request.key, scope.gap)
     except ValueError as refusal:
         raise NoClass(f"the method does not run on the whole class ({refusal})") from None
+
+    asked = study.linear.constants_asked()  # It traces the step, which may read `for_method` too.
+    if not scope.is_given:
+        study.reason = study.reason or classes.conflated(for_formula.read, for_method.read | asked)
+    if left_open := for_formula.left_open | for_method.left_open:
+        study.reason = f"the claim reads c.{min(left_open)}, which the class leaves open"
+    if bound.kind != "expectation" and method.sampling and family.sigma > 0:
+        study.reason = (
+            "the method draws rows, and a proof in expectation is not one for single runs"
+        )
+    return _Case(study, limit)
 
 
 def _check(request: Request, scope: Scope, cases: list[_Case]) -> Check:

@@ -61,6 +61,13 @@ class LinearStudy:
         """Whether the method's gradients may be noisy in this class."""
         return self.method.sampling is not None and self.family.sigma > 0
 
+    def constants_asked(self) -> frozenset[str]:
+        """See `reading.Programs`. A method that cannot be traced has none, and no proof either."""
+        try:
+            return self._traced(self.family).asked
+        except Obstacle:
+            return frozenset()
+
     def proof(self) -> Proof:
         """Of the least upper bound that passes our check."""
         family, setting = self.family, Setting(self.family, noisy=self.is_noisy)

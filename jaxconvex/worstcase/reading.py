@@ -44,6 +44,23 @@ _LINEAR_IN = {
 
 _PRODUCTS = ("mul", "dot_general")
 
+_ELEMENTWISE = {
+    *("abs", "sign", "max", "min", "clamp", "square", "sqrt", "rsqrt", "pow", "integer_pow"),
+    *("exp", "expm1", "log", "log1p", "tanh", "is_finite"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"),
+}
+
+_ALIKE = {*_LINEAR_IN, *_PRODUCTS, *_ELEMENTWISE}
+"""Primitives that treat all coordinates alike, if they keep the axis d and do not index it."""
+
+_INDICES_AND_UPDATE = {
+    "gather": (1, None),
+    "scatter": (1, 2),
+    "scatter-add": (1, 2),
+    "dynamic_update_slice": (None, 1),
+}
+"""Where these primitives take an array of indices, and the entries that they write."""
+
 _MOST_TURNS = 10_000
 
 
@@ -54,11 +71,16 @@ class Vector(NamedTuple):
 
 
 class Programs(NamedTuple):
-    """A method's three hooks as jaxprs. Each takes the start first, and the last two the state."""
+    """A method's three hooks as jaxprs. Each takes the start first, and the last two the state.
+
+    Attributes:
+        asked: Which of "beta", "risk_beta" and "mu" they read from the problem.
+    """
 
     init: Any
     step: Any
     answer: Any
+    asked: frozenset[str]
 
 
 def trace(method: Method, family: ProblemClass, steps: int) -> Programs:
@@ -75,9 +97,10 @@ def trace(method: Method, family: ProblemClass, steps: int) -> Programs:
 def _trace(method: Method, family: ProblemClass, steps: int) -> Programs:
     vector = jax.ShapeDtypeStruct(export.symbolic_shape("d"), jnp.result_type(float))
     counter = jax.ShapeDtypeStruct((), jnp.int32)
+    asked: set[str] = set()
 
     def run_from(w0: jax.Array) -> Run:
-        return Run.of(symbols.StandIn.of(family, w0), method, steps, None)
+        return Run.of(symbols.StandIn.of(family, w0, asked.add), method, steps, None)
 
     def step(w0: jax.Array, state: Any, t: jax.Array) -> Any:
         run = run_from(w0)
@@ -91,8 +114,8 @@ def _trace(method: Method, family: ProblemClass, steps: int) -> Programs:
         with tracing_for(Target("symbols", plain=True)):
             init = jax.make_jaxpr(lambda w0: run_from(w0).begin().method, return_shape=True)
             first, state = init(vector)
-            later = (jax.make_jaxpr(hook)(vector, state, counter) for hook in (step, answer))
-            return Programs(first, *later)
+            each, last = (jax.make_jaxpr(hook)(vector, state, counter) for hook in (step, answer))
+            return Programs(first, each, last, frozenset(asked))
     except Obstacle:
         raise
     except Exception as error:  # A true fault in the method shows when it is run on an instance.
@@ -167,13 +190,13 @@ class _Reader(Widening):
             return []
         if name.startswith(("random_", "threefry", "rng_")) or name.endswith("callback"):
             raise _at(eqn, "is random, or outside JAX")
-        is_vector = [isinstance(value, Vector) for value in values]
-        _check_coordinates(eqn, is_vector)
-        if any(is_vector):
+        _check_precision(eqn)
+        _check_coordinates(eqn)
+        if has_vector := any(isinstance(value, Vector) for value in values):
             _check_linear(eqn, values)
         arrays = [self._array(x) for x in inputs]
         results = map(np.asarray, self.apply(eqn, arrays))
-        return list(map(Vector, results)) if any(is_vector) else list(results)
+        return list(map(Vector, results)) if has_vector else list(results)
 
     def _array(self, term: Term) -> Any:
         value = term.value.coefficients if isinstance(term.value, Vector) else term.value
@@ -203,7 +226,14 @@ class _Reader(Widening):
         return carry + [_at(eqn, "stacks its results")] * (len(eqn.outvars) - len(carry))
 
 
-def _check_coordinates(eqn: core.JaxprEqn, is_vector: list[bool]) -> None:
+def _check_precision(eqn: core.JaxprEqn) -> None:
+    """A proof is about exact arithmetic, from which anything below float32 is too far."""
+    for dtype in (v.aval.dtype for v in eqn.outvars if hasattr(v.aval, "dtype")):
+        if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:
+            raise _at(eqn, f"rounds to {dtype}")
+
+
+def _check_coordinates(eqn: core.JaxprEqn) -> None:
     """Refuse an equation that reads the dimension, or tells one coordinate from another."""
     name = eqn.primitive.name
     shapes = [getattr(v.aval, "shape", ()) for v in (*eqn.invars, *eqn.outvars)]
@@ -216,18 +246,13 @@ def _check_coordinates(eqn: core.JaxprEqn, is_vector: list[bool]) -> None:
     keeps_axis &= all(found in ([], ["d"]) for found in axes)
     if name == "reshape":
         keeps_axis &= all(map(export.is_symbolic_dim, (shape[-1] for shape in shapes if shape)))
-    if not keeps_axis:
+    indices, update = _INDICES_AND_UPDATE.get(name, (None, None))
+    picks_coordinates = indices is not None and axes[indices]
+    writes_some = update is not None and not axes[update]
+    if not keeps_axis or picks_coordinates or writes_some:
         raise _at(eqn, "mixes coordinates, or tells them apart")
-    # With no vector among its inputs, any elementwise function keeps all coordinates equal.
-    if not any(is_vector) and name in (
-        "iota",
-        "cumsum",
-        "cumprod",
-        "cummax",
-        "cumlogsumexp",
-        "pad",
-    ):
-        raise _at(eqn, "treats coordinates unequally")
+    if name not in _ALIKE:
+        raise _at(eqn, "is not known to treat all coordinates alike")
 
 
 def _check_linear(eqn: core.JaxprEqn, values: list[Any]) -> None:

@@ -1,6 +1,7 @@
 """A problem that stands for a whole class. Its oracle calls stay in a jaxpr as marked equations."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax.numpy as jnp
@@ -119,12 +120,17 @@ class AnyPenalty(Penalty):
 
 
 class StandIn(Problem):
-    """Every problem of a class at once. It knows what they all share, and nothing else."""
+    """Every problem of a class at once. It knows what they all share, and nothing else.
+
+    Attributes:
+        on_read: Called with "beta", "risk_beta" or "mu" when a method reads that constant.
+    """
 
     family: ProblemClass = static()
+    on_read: Callable[[str], None] = static()
 
     @classmethod
-    def of(cls, family: ProblemClass, w0: Any) -> "StandIn":
+    def of(cls, family: ProblemClass, w0: Any, on_read: Callable[[str], None]) -> "StandIn":
         return cls(
             source=AnyLoss(one_row=False),
             w0=w0,
@@ -133,7 +139,23 @@ class StandIn(Problem):
             constraints=(),
             constants=constants_of(family),
             family=family,
+            on_read=on_read,
         )
+
+    @property
+    def smoothness(self) -> float:
+        self.on_read("beta")
+        return self.family.beta
+
+    @property
+    def risk_smoothness(self) -> float:
+        self.on_read("risk_beta")
+        return self.family.beta
+
+    @property
+    def strong_convexity(self) -> float:
+        self.on_read("mu")
+        return self.family.mu
 
     @property
     def start(self) -> PyTree:

@@ -1,5 +1,6 @@
 """Methods and claims for which a careless proof would be false, and problems that show it."""
 
+import dataclasses
 import math
 
 import jax.numpy as jnp
@@ -8,6 +9,8 @@ import optax
 import pytest
 
 import jaxconvex as jc
+from jaxconvex import hypotheses as h
+from jaxconvex.verdicts.whole_class import proved_ratio
 from jaxconvex.verdicts.worst import Study
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -38,14 +41,40 @@ def test_clipping_is_linear_only_on_small_vectors(key):
 
 @pytest.mark.parametrize(
     "scale",
-    [lambda g: g.at[-1].set(0), lambda g: g * (jnp.arange(g.size) < 40), lambda g: g / g.size],
-    ids=["one entry", "late entries", "the dimension"],
+    [
+        pytest.param(lambda g: g.at[-1].set(0), id="the last entry"),
+        pytest.param(lambda g: g.at[49].set(0), id="one entry"),
+        pytest.param(lambda g: g * jnp.ones_like(g).at[49].add(9), id="a preconditioner"),
+        pytest.param(lambda g: g[jnp.zeros(g.shape, int)], id="copies of one entry"),
+        pytest.param(lambda g: g * jnp.fft.fft(jnp.ones_like(g)).real, id="a transform"),
+        pytest.param(lambda g: g * (jnp.arange(g.size) < 40), id="late entries"),
+        pytest.param(lambda g: g / g.size, id="the dimension"),
+    ],
 )
 def test_coordinates_that_are_treated_unequally(scale, key):
     careless, _ = proved(exact(lambda w, oracle: w - oracle.grad(w) / 100), STEEP, 3, key)
     uneven = exact(lambda w, oracle: w - scale(oracle.grad(w)) / 100)
     assert jc.minimize(lambda w: 50 * w @ w, np.eye(50)[-1], uneven, steps=3).value > 2 * careless
     assert proved(uneven, STEEP, 3, key)[0] == math.inf
+
+
+def test_a_table_of_past_gradients_is_still_a_combination(key):
+    def step(state, oracle):
+        w, past = state
+        past = past.at[oracle.t % 2].set(oracle.grad(w))
+        return w - past[oracle.t % 2] / 100, past
+
+    def init(w):
+        return w, jnp.zeros((2, *w.shape))
+
+    method = jc.method(init, step, lambda state: state[0], batch=None)
+    assert proved(method, STEEP, 3, key)[0] == pytest.approx(100 / 14, rel=1e-5)
+
+
+def test_rounding_to_half_precision_is_not_linear(key):
+    coarse = exact(lambda w, oracle: w - oracle.grad(w).astype(jnp.bfloat16) / 100)
+    upper, reason = proved(coarse, STEEP, 2, key)
+    assert upper == math.inf and "rounds to bfloat16" in reason
 
 
 def test_weight_decay_may_not_put_the_minimiser_at_the_origin(key):
@@ -98,7 +127,7 @@ def rate(c, T):
     return c.B * c.rho / T**0.5
 
 
-CONVEX, *OTHERS = jc.hypotheses.convex, jc.hypotheses.lipschitz, jc.hypotheses.bounded
+CONVEX, *OTHERS = h.convex, h.lipschitz, h.bounded
 
 
 def test_a_proof_in_expectation_is_not_one_for_always(key):
@@ -118,3 +147,89 @@ def test_wrong_units_hold_at_one_and_fail_elsewhere(key):
 def test_a_claim_without_convexity_is_not_proved(key):
     report = jc.verify(jc.Bound("any", rate, jc.gd(), OTHERS), steps=4, key=key)
     assert report.verdict == "inconclusive" and "does not assume convexity" in str(report)
+
+
+SMOOTH = [h.convex, h.smooth, h.unconstrained, h.no_penalty, h.has_minimiser]
+
+
+def slowed_by_dimension(c, T):
+    return exact(lambda w, oracle: w - oracle.grad(w) / (c.beta * c.d))
+
+
+def extrapolate(state, oracle):
+    w, last = state
+    ahead = w + 3 * (w - last)
+    return oracle.project(ahead - oracle.grad(ahead) / oracle.problem.smoothness), w
+
+
+def contraction(c, T):
+    factor = 1 - c.mu / c.beta
+    return (factor * (3 + 4 * factor) * c.B) ** 2
+
+
+def huber_in_a_ball():
+    known = {"smoothness": 1.0, "strong_convexity": 0.9, "convex": True, "minimiser": 0.0}
+    return jc.Problem(lambda w: optax.huber_loss(w, delta=1.01), None, 1.0, domain=BALL, **known)
+
+
+def no_noise_at_the_minimiser():
+    def loss(w, z):
+        return optax.huber_loss(z @ w)
+
+    return jc.Problem(loss, np.eye(10), np.full(10, 0.1), minimiser=np.zeros(10))
+
+
+MISREAD = {
+    "c.d": (
+        jc.Bound("lazy", jc.bounds.gd_smooth.value, slowed_by_dimension, SMOOTH),
+        lambda: jc.Problem(lambda w: w @ w, None, np.ones(10), minimiser=np.zeros(10)),
+    ),
+    "both beta and risk_beta": (
+        dataclasses.replace(jc.bounds.gd_smooth, value=lambda c, T: c.risk_beta * c.B**2 / 10),
+        lambda: jc.linear_problem(jc.losses.squared, np.eye(10), np.ones(10)),
+    ),
+    "the noise at the minimiser only": (
+        jc.Bound(
+            "noise",
+            lambda c, T: c.B**2 + 2 * (c.sigma / c.risk_beta) ** 2,
+            lambda c, T: jc.sgd(1 / c.risk_beta, output="last"),
+            [*SMOOTH, h.bounded_variance],
+            quantity=jc.quantities.squared_distance,
+        ),
+        no_noise_at_the_minimiser,
+    ),
+    "off the domain": (
+        jc.Bound(
+            "momentum",
+            contraction,
+            jc.method(lambda w: (w, w), extrapolate, lambda state: state[0], batch=None),
+            [h.convex_everywhere, h.smooth_everywhere, h.strongly_convex, h.bounded, h.no_penalty],
+            quantity=jc.quantities.squared_distance,
+        ),
+        huber_in_a_ball,
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", MISREAD)
+def test_a_class_assumes_no_more_than_the_claim_does(cause, key):
+    assert proved_ratio(MISREAD[cause][0], 2, key) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", MISREAD)
+def test_a_misread_claim_is_false_and_the_report_names_the_cause(cause, key):
+    claim, counterexample = MISREAD[cause]
+    assert jc.verify(claim, counterexample(), steps=2, key=key).verdict == "violated"
+    (check,) = jc.verify(claim, steps=2, key=key).checks
+    assert check.verdict != "holds" and cause in check.worst.reason
+
+
+def test_the_looser_constant_may_bound_a_method_that_uses_the_sharper(key):
+    claim = jc.Bound("loose", jc.bounds.gd_smooth.value, jc.ogm(), SMOOTH)
+    assert proved_ratio(claim, 2, key) < 1
+
+
+def test_a_proof_says_when_it_leaves_out_a_penalty(key):
+    report = jc.verify(jc.Bound("mean", rate, jc.gd(), [CONVEX, *OTHERS]), steps=2, key=key)
+    assert "add jc.hypotheses.no_penalty" in str(report)
