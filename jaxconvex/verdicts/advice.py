@@ -4,7 +4,7 @@ import math
 
 from jaxconvex.verdicts.measuring import Experiment
 
-APPROXIMATE = "The interval is a normal approximation: a rare disaster can escape it."
+APPROXIMATE = "The interval is Student's, an approximation: a rare disaster can escape it."
 
 HEAVY_TAIL = (
     "A few runs carry nearly all of the spread, so the mean may be far from their average, and no "
@@ -57,4 +57,7 @@ def too_few_for_quantile(delta: float | None, error: float, trials: int) -> str:
     least = math.ceil(-math.log(error) / (delta or 1))
     if trials < least:
         return f"A claim with this probability needs at least n={least:,} trials."
-    return "The bound lies within the interval for that quantile."
+    return (
+        "The bound lies within the interval for that quantile. To narrow it, pass stop_early=False "
+        f"and an n above {trials:,}."
+    )

@@ -182,7 +182,8 @@ class Judge:
             return self.n or MOST_TRIALS
         if self.bound.delta:  # Four times what a run of no exceedances would need.
             enough = math.ceil(-4 * math.log(self.error) / self.bound.delta)
-            return min(self.n or MOST_TRIALS, enough)
+            allowed = self.n or MOST_TRIALS
+            return min(allowed, enough) if self.stop_early else allowed
         if self.bound.kind == "always":
             return self.n or 256
         return (self.n or 1024) if self.approximate else min(self.n or 256, 256)

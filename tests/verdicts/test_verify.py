@@ -94,6 +94,17 @@ def test_high_probability_claims_are_judged_by_their_quantile(problem, key):
     assert jc.verify(false, problem, steps=100, key=key).verdict == "violated"
 
 
+def test_a_close_claim_of_high_probability_can_spend_all_its_trials(key):
+    """After two steps the excess is 1/16 or 9/16, each with probability 1/2."""
+    problem = jc.Problem(squared, [-1.0, 1.0], 0.0, domain=jc.sets.Ball(1.0))
+    method = jc.sgd(0.25, output="last")
+    claim = jc.Bound("half", lambda c, T: 0.2, method, kind="probability", delta=0.55)
+    quick = jc.verify(claim, problem, steps=2, key=key)
+    assert quick.verdict == "inconclusive" and "stop_early=False" in str(quick)
+    (check,) = jc.verify(claim, problem, steps=2, key=key, n=4000, stop_early=False).checks
+    assert (check.verdict, check.trials) == ("holds", 4000)
+
+
 def test_a_plain_hinge_gets_the_linear_problems_bound(rows, key):
     x, y = rows[0][:, :4] * 3, rows[1]
     own = jc.Problem(plain_hinge, (x, y), np.zeros(4), domain=jc.sets.Ball(2.0))
