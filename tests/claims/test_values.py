@@ -85,6 +85,21 @@ def test_a_value_is_its_theorems(name):
 
 
 @pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("ellipsoid_cuts", 84 * log(6)),
+        ("ellipsoid_cuts_taught", 168 * log(6)),
+        ("ellipsoid_separation", 84 * log(56)),
+        ("novikoff", 3026 * 7),
+        ("perceptron_batch", 3026),
+        ("perceptron_cyclic", 3026 * 7),
+    ],
+)
+def test_a_budget_has_room_for_every_update_and_one_clean_pass(name, steps):
+    assert getattr(bounds, name).budget(CONSTANTS) == pytest.approx(steps)
+
+
+@pytest.mark.parametrize(
     ("bound", "changes", "steps", "value"),
     [
         (bounds.saga, {"mu": 2.0}, 2, (27 / 28) ** 2 * 4.56),

@@ -9,6 +9,7 @@ from scipy import sparse
 import jaxconvex as jc
 from jaxconvex import Status
 from jaxconvex.methods import gradient
+from jaxconvex.methods.averages import Mean
 
 
 def by_hand(x, y, order, sizes, radius, l2, weighted=False):
@@ -138,6 +139,16 @@ def test_float32_mean_stays_right_over_many_steps():
     for output in ("mean", "weighted"):
         sol = jc.minimize(abs, 0.1, jc.gd(0.3, output=output), steps=10**7)
         assert sol.w == pytest.approx(-0.05, rel=2e-5)
+
+
+def test_a_float32_mean_takes_in_changes_below_its_last_digit():
+    """Each late term moves the mean by 2e-8, where float32 steps by 1.2e-7."""
+
+    def include(t, mean):
+        return mean.including(jnp.float32(1.02), t)
+
+    mean = jax.lax.fori_loop(10**6 + 1, 11 * 10**5 + 1, include, Mean.of(jnp.float32(1)))
+    assert mean.value == pytest.approx(1 + 0.02 / 11, abs=2e-7)
 
 
 def test_divergence_is_a_status(key, rows):
