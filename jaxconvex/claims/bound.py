@@ -21,7 +21,7 @@ from jaxconvex.problems.problem import Problem
 Formula = Callable[[Constants, int], float]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Bound:
     """The claim that, under `hypotheses`, `method` keeps `quantity` at most `value`.
 
@@ -36,21 +36,22 @@ class Bound:
         pose: `c -> Problem`, if the method runs on a problem derived from the user's.
         budget: `c -> steps` by which a method that stops is done.
 
-    >>> assumes = [jc.hypotheses.convex, jc.hypotheses.lipschitz, jc.hypotheses.bounded]
+    >>> h = jc.hypotheses
+    >>> assumes = [h.convex, h.lipschitz, h.bounded, h.no_penalty]
     >>> claim = jc.Bound("mine", lambda c, T: c.B * c.rho / T**0.5, jc.sgd(), assumes)
     >>> claim.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 100)
     0.2
     """
 
     name: str
-    value: Formula = dataclasses.field(repr=False)
-    method: Any = dataclasses.field(default=None, repr=False)
+    value: Formula
+    method: Any = None
     hypotheses: Sequence[Hypothesis] = ()
     kind: str = "expectation"
     delta: float | None = None
     quantity: Quantity = excess_risk
-    pose: Callable[[Constants], Problem] | None = dataclasses.field(default=None, repr=False)
-    budget: Callable[[Constants], float] | None = dataclasses.field(default=None, repr=False)
+    pose: Callable[[Constants], Problem] | None = None
+    budget: Callable[[Constants], float] | None = None
 
     def __post_init__(self) -> None:
         arguments.choice("kind", self.kind, ("expectation", "always", "probability"))
@@ -65,6 +66,10 @@ class Bound:
         object.__setattr__(self, "hypotheses", tuple(self.hypotheses))
         if not all(isinstance(h, Hypothesis) for h in self.hypotheses):
             raise TypeError("hypotheses must be a list of values from jaxconvex.hypotheses")
+
+    def __repr__(self) -> str:
+        assumed = ", ".join(hypothesis.name for hypothesis in self.hypotheses)
+        return f"<Bound {self.name}, assuming: {assumed or 'nothing'}>"
 
     def at(self, problem: Problem, steps: int) -> float:
         """The value after `steps` steps. Raises if a hypothesis is unmet."""

@@ -70,6 +70,10 @@ class Constants:
         self.d = entries(problem.w0)
         self.n = problem.size
 
+    def __repr__(self) -> str:
+        known = ", ".join(f"{name}={getattr(self, name):g}" for name in ("rho", "beta", "mu"))
+        return f"Constants({known}, d={self.d}, n={self.n}, ...)"
+
     @_lazy
     def B(self) -> float:
         """The largest distance from the start to the domain; if that is unbounded, to a minimiser.

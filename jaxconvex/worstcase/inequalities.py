@@ -173,7 +173,7 @@ class Inequalities:
             yield Row(name, [_square(1, turn), _square(-(beta**2), move)], {})
 
     def _of_draws(self) -> Iterator[Row]:
-        family, batch = self.family, self.run.batch
+        family, batch, names = self.family, self.run.batch, self._unknowns()
         for t, (mean, noise) in enumerate(self.run.noises, 1):
             g, e = self._unit(mean), self._unit(noise)
             if family.is_lipschitz:
@@ -183,8 +183,17 @@ class Inequalities:
                 name = f"draw {t} has variance at most sigma^2"
                 yield Row(name, [_square(batch, e)], {}, family.sigma**2)
             for earlier in [*range(noise), *range(len(self.run.kinds), self.size)]:
-                name = f"draw {t} is unbiased, given unknown {earlier}"
+                name = f"noise {t} is uncorrelated with {names[earlier]}"
                 yield Row(name, [(1.0, e, self._unit(earlier))], {}, exact=True)
+
+    def _unknowns(self) -> dict[int, str]:
+        """The name of each unknown vector."""
+        run = self.run
+        names = {self.size - 1: "g(x*)", 0: "x1"}  # The last is renamed below if x* has no slope.
+        for query, triple in zip(run.queries, self.triples, strict=True):
+            names[query.gradient] = f"g({triple.name})"
+        names |= {move.result: u.name for move, u in zip(run.moves, self.members, strict=True)}
+        return names | {noise: f"noise {t}" for t, (_, noise) in enumerate(run.noises, 1)}
 
     def _of_distances(self) -> Iterator[Row]:
         family, start = self.family, self.start.x

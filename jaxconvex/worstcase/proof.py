@@ -72,7 +72,16 @@ class Proof(Shown):
         lines = [
             f"Each holds on all {self.family}.",
             "Their weighted sum is the claim, plus a sum of squares on its left.",
+            "f is the mean loss, g its gradient and x* a minimiser. The method asks for g at x1, "
+            "x2, ..., and x1 is the start.",
         ]
+        if self.run.moves:
+            lines.append("p1, p2, ... are the results of its projections or proximal steps.")
+        if self.run.noises:
+            lines.append(
+                "Draw t is g plus noise t, and each line is about expectations. Being uncorrelated "
+                "is an equality, so its weight may be negative."
+            )
         if hidden := len(names) - len(shown):
             lines.append(f"{hidden:,} more inequalities have smaller weights.")
         expected = "expected " * bool(self.run.noises)
