@@ -133,7 +133,7 @@ def iterates(history: History) -> tuple[np.ndarray, list[np.ndarray]]:
 def _grid_around(points: np.ndarray) -> np.ndarray:
     """Points of the plane along the last axis."""
     low, high = points.min(axis=0), points.max(axis=0)
-    room = 0.15 * ((high - low).max() or 1.0)
+    room = 0.1 * ((high - low).max() or 1.0)
     across, up = np.linspace(low - room, high + room, 120).T
     return np.stack(np.meshgrid(across, up), axis=-1)
 
