@@ -194,7 +194,7 @@ def adagrad_norm(c: Constants, T: int) -> float:
     """AdaGrad-norm on a convex, rho-Lipschitz loss over a domain of diameter D.
 
     With projected steps of size D / sqrt(2 * the sum of norm(g)^2 so far), which need neither rho
-    nor T, the mean iterate has excess <= sqrt 2 D rho / sqrt T.
+    nor T, the mean iterate has excess <= sqrt(2) D rho / sqrt T.
 
     >>> round(jc.bounds.adagrad_norm.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 8), 6)
     2.0
