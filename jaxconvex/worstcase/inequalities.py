@@ -200,7 +200,7 @@ class Inequalities:
         if math.inf == family.B:
             return
         yield Row("|x1 - x*| <= B", [_square(1, start)], {}, family.B**2)
-        if family._is_bounded or (family.constrained and self.steepest is not None):
+        if family._is_bounded:
             inside = [Member("a point", self._padded(x), None) for x in self.run.kept_inside]
             for u in (*self.members, *inside):
                 yield Row(f"|{u.name} - x1| <= B", [_square(1, u.x - start)], {}, family.B**2)

@@ -13,7 +13,7 @@ from jaxconvex.maths import sets
 from jaxconvex.problems.problem import Problem, build
 from jaxconvex.problems.sources import Source
 from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.pieces import Faceted, Hull, Interpolant, Noisy, Planes
+from jaxconvex.worstcase.pieces import Cylinder, Faceted, Hull, Interpolant, Noisy, Planes
 
 _ROWS_AT_A_TIME = 8
 """Planes and corners are repeated up to a multiple of this, so that horizons share programs."""
@@ -47,6 +47,8 @@ class Instance:
         planes: Those of the loss, from `Samples.planes`.
         radius: That of a domain that is a ball about the start.
         corners: Those of a domain that is their hull.
+        is_cylinder: Whether that hull is drawn out without end along the last axis, which `fitted`
+            adds. B is then the distance to the minimiser, so corners may lie farther off.
         facets: The planes of a penalty. The first slope is opposite to that of the loss.
         level: The penalty's value at the minimiser.
         noise: If not 0, there are two rows, which tilt the loss this far along the first axis.
@@ -58,6 +60,7 @@ class Instance:
     planes: np.ndarray
     radius: float | None = None
     corners: np.ndarray | None = None
+    is_cylinder: bool = False
     facets: np.ndarray | None = None
     level: float = 0.0
     noise: float = 0.0
@@ -76,13 +79,18 @@ class Instance:
         rounding = jnp.finfo(jnp.result_type(float)).eps
         rounding *= 1 + np.linalg.norm(self.start) / family._length
         shrunk = self._scaled((1 - float(rounding)) / max(excess))
-        if self.radius is not None or not shrunk._distance < family.B * (1 - _SAME_DISTANCE):
-            return shrunk
-        return shrunk if math.inf == family.B else shrunk._lengthened(family.B * (1 - rounding))
+        is_short = shrunk._distance < family.B * (1 - _SAME_DISTANCE) < math.inf
+        if self.is_cylinder or (is_short and self.radius is None):
+            return shrunk._lengthened(family.B * (1 - float(rounding)))
+        return shrunk
+
+    @property
+    def _is_polytope(self) -> bool:
+        return self.corners is not None and not self.is_cylinder
 
     @property
     def _distance(self) -> float:
-        far = self.centre[None] if self.corners is None else self.corners
+        far = self.corners if self._is_polytope else self.centre[None]
         return float(np.linalg.norm(far - self.start, axis=1).max())
 
     @property
@@ -110,11 +118,12 @@ class Instance:
         def wider(array: np.ndarray) -> np.ndarray:
             return np.insert(array, d, 0, axis=-1)
 
-        start, centre, corners = wider(self.start), wider(self.centre), None
-        if self.corners is None:
-            centre[d] = math.sqrt(distance**2 - self._distance**2)
+        start, centre = wider(self.start), wider(self.centre)
+        corners = _unless_none(self.corners, wider)
+        if self._is_polytope:
+            corners = np.vstack([corners, np.append(self.start, distance)])
         else:
-            corners = np.vstack([wider(self.corners), np.append(self.start, distance)])
+            centre[d] = math.sqrt(max(distance**2 - self._distance**2, 0))
         return dataclasses.replace(
             self,
             start=start,
@@ -145,9 +154,10 @@ class Instance:
         if self.radius is not None:
             domain = sets.Ball(self.radius, start if self.start.any() else None)
         if self.corners is not None:
-            domain = Hull(arguments.owned(_repeated(self.corners)))
+            corners = arguments.owned(_repeated(self.corners))
+            domain = Cylinder(Hull(corners[:, :-1])) if self.is_cylinder else Hull(corners)
             # Rounding can tip a corner just under the minimiser's plane.
-            offsets = np.asarray(domain.corners, float) - np.asarray(centre, float)
+            offsets = np.asarray(corners, float) - np.asarray(centre, float)
             shortfall = min(0.0, float(np.min(offsets @ np.asarray(mean.planes.slopes, float)[0])))
 
         penalty = _unless_none(self.facets, lambda rows: Faceted(_planes(centre, rows), self.level))

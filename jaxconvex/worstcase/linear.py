@@ -110,8 +110,8 @@ class LinearStudy:
                     yield solved.value, realise(rows, program, solved, self.family, slack)
 
     def _inner_settings(self) -> Iterator[Setting]:
-        """Parts of the class whose programs can be realised: by no domain, a ball, a hull, or a
-        penalty."""
+        """Parts of the class whose programs can be realised: by no domain, a ball, a hull, a
+        cylinder or a penalty."""
         family = dataclasses.replace(self.family, penalty=False, everywhere=True)
         needs_hull = family.is_lipschitz and family.mu > 0
         may_be_whole = not (needs_hull or family._is_bounded)
@@ -122,7 +122,12 @@ class LinearStudy:
         elif not needs_hull:
             yield Setting(family, inside=True, steepest=0.0)
         if family.constrained:
-            yield from (Setting(family, steepest=limit) for limit in limits)
+            bounded = dataclasses.replace(family, bounded=True)
+            yield from (Setting(bounded, steepest=limit) for limit in limits)
+        if family.constrained and may_be_whole:
+            # Some worst cases are only approached, as the gradient at the minimiser grows.
+            far_steeper = [] if family.is_lipschitz else [512 * family._slope]
+            yield from (Setting(family, steepest=limit) for limit in limits + far_steeper)
         if self.family.penalty and may_be_whole:
             penalised = dataclasses.replace(whole, penalty=True)
             yield from (Setting(penalised, steepest=limit) for limit in limits)

@@ -152,6 +152,24 @@ class Hull(ConvexSet):
         return "Hull(...)"
 
 
+class Cylinder(ConvexSet):
+    """All points that lie in `base` when their last entry is left out."""
+
+    base: Hull
+
+    def _project(self, x: Array) -> Array:
+        return jnp.append(self.base._project(x[:-1]), x[-1])
+
+    def _support(self, v: Array) -> Array:
+        return jnp.where(v[-1] == 0, self.base._support(v[:-1]), jnp.inf)
+
+    def _sizes(self, x: Array) -> Array:
+        return jnp.append(self.base._sizes(x[:-1]), jnp.abs(x[-1]))
+
+    def __repr__(self) -> str:
+        return "Cylinder(...)"
+
+
 class Faceted(Penalty):
     """A maximum of planes, raised by `level`."""
 

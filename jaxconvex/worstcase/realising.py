@@ -41,6 +41,7 @@ def realise(
         parts["radius"] = family.B
     elif rows.family.constrained:
         parts["corners"] = np.vstack([origin, members]) - origin
+        parts["is_cylinder"] = not rows.family.bounded
     elif rows.family.penalty:
         pushes = [rows.push(index) / move.step for index, move in enumerate(rows.run.moves)]
         slopes = np.vstack([-loss.g[0], *(push @ vectors for push in pushes)])

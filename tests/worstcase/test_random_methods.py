@@ -95,7 +95,11 @@ def random_excess(family, weights, rng):
     return value_and_gradient(w)[0]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("JAXCONVEX_METHODS", len(KINDS)))))
+SEEDS = {*range(int(os.environ.get("JAXCONVEX_METHODS", len(KINDS)))), 23, 139, 154}
+"""The last three are worst on a domain that reaches past B, without limit, and in the limit."""
+
+
+@pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_the_bracket_agrees_with_pepit_and_no_problem_exceeds_it(seed, key):
     rng = np.random.default_rng(seed)
     family, steps = draw_family(KINDS[seed % len(KINDS)], rng), int(rng.integers(1, 6))
@@ -105,6 +109,12 @@ def test_the_bracket_agrees_with_pepit_and_no_problem_exceeds_it(seed, key):
     method = jc.method(init, step, first, batch=None, params=weights * family.B / slope)
     worst = jc.worst_case(method, family, steps=steps, key=key)
     assert max(random_excess(family, weights, rng) for _ in range(200)) * unit <= worst.upper
+    assert float(worst.problem.distance) == pytest.approx(family.B, rel=1e-5)
+    may_be_steep = family.constrained and family.is_smooth
+    if may_be_steep and weights.sum(1).min() < 0:  # A step climbs a slope of any size.
+        assert worst.upper == np.inf and worst.lower > 10 * unit
+        return
+    assert worst.lower == pytest.approx(worst.upper, rel=1e-4)
+    # PEPit's solver stops short of a worst case that no finite slope attains.
     theirs = by_pepit(family, weights) * unit
-    assert worst.upper == pytest.approx(theirs, rel=1e-4)
-    assert worst.lower == pytest.approx(theirs, rel=1e-4)
+    assert worst.upper == pytest.approx(theirs, rel=1e-3 if may_be_steep else 1e-4)
