@@ -137,7 +137,9 @@ class Hull(ConvexSet):
     corners: Array
 
     def _project(self, x: Array) -> Array:
-        return best_mixture(self.corners - x, jnp.zeros_like(self.corners[:, 0])) @ self.corners
+        # Edges from x itself would let rounding grow with the square of its distance.
+        edges = self.corners - self.corners[0]
+        return best_mixture(edges, edges @ (x - self.corners[0])) @ self.corners
 
     def _support(self, v: Array) -> Array:
         return jnp.max(self.corners @ v)
