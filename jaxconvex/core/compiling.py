@@ -16,11 +16,11 @@ from jaxconvex.core.retyping import Varying, varying_axes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-KEPT = 64
+KEPT = 32
 """How many programs of `compiled` are kept. Most are small, and a new loss needs several."""
 
-KEPT_EXECUTABLES = 24
-"""How many of `executable` are kept. Each holds whole runs, and takes about 6 MB."""
+KEPT_EXECUTABLES = 12
+"""How many of `executable` are kept. Each holds whole runs, and takes several megabytes."""
 
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
