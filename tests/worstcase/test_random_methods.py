@@ -6,6 +6,7 @@ JAXCONVEX_METHODS=200 runs that many.
 import os
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -110,11 +111,13 @@ def test_the_bracket_agrees_with_pepit_and_no_problem_exceeds_it(seed, key):
     worst = jc.worst_case(method, family, steps=steps, key=key)
     assert max(random_excess(family, weights, rng) for _ in range(200)) * unit <= worst.upper
     assert float(worst.problem.distance) == pytest.approx(family.B, rel=1e-5)
-    may_be_steep = family.constrained and family.is_smooth
-    if may_be_steep and weights.sum(1).min() < 0:  # A step climbs a slope of any size.
+    climbs = weights.sum(1).min() < 0
+    if climbs and family.constrained and family.is_smooth:  # A slope there may be of any size.
         assert worst.upper == np.inf and worst.lower > 10 * unit
         return
     assert worst.lower == pytest.approx(worst.upper, rel=1e-4)
-    # PEPit's solver stops short of a worst case that no finite slope attains.
     theirs = by_pepit(family, weights) * unit
-    assert worst.upper == pytest.approx(theirs, rel=1e-3 if may_be_steep else 1e-4)
+    assert theirs <= worst.upper * (1 + 1e-4)
+    # PEPit's solver stops short of a worst case that no finite slope attains.
+    is_steep = np.linalg.norm(jax.grad(worst.problem.risk)(worst.problem.minimiser)) > 100 * slope
+    assert theirs >= worst.upper * (1 - (1e-2 if is_steep else 1e-4))
