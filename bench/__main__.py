@@ -7,12 +7,13 @@ import platform
 
 import jax
 
-from bench import ellipsoid, processes, scaling, sgd, sparse, worstcase
+from bench import ellipsoid, processes, scaling, sgd, sparse, ties, worstcase
 
 SECTIONS = {
     "sgd": sgd.headline,
     "methods": sgd.methods,
     "shapes": sgd.shapes,
+    "ties": ties.cost,
     "single": sgd.single,
     "sparse": sparse.steps,
     "ellipsoid": ellipsoid.cuts,
@@ -22,6 +23,8 @@ SECTIONS = {
     "worstcase": worstcase.descent,
     "scaling": scaling.growth,
     "memory": scaling.memory,
+    "programs": scaling.programs,
+    "steps": sparse.choosing,
     "extremes": scaling.extremes,
 }
 

@@ -66,3 +66,23 @@ def extremes(options: argparse.Namespace) -> None:
     error = np.linalg.norm(means[0] - means[1]) / np.linalg.norm(means[1])
     agree("mean iterate", error, 0, 1e-4)
     print(f"  1e8 steps: the mean iterates differ by a relative {error:.1e}")
+
+
+def _subsets(count: int) -> None:
+    (x, y), key = rows(), jax.random.key(0)
+    for size in range(400, 400 + count):
+        problem = jc.linear_problem(jc.losses.hinge, x[:size], y[:size])
+        jax.block_until_ready(jc.learn(problem, jc.sgd(STEP), steps=10, key=key))
+
+
+def _checkpoints(count: int) -> None:
+    jc.compare({"sgd": jc.sgd()}, _problem(), steps=100, checkpoints=count, key=jax.random.key(0))
+
+
+def programs(options: argparse.Namespace) -> None:
+    """peak MB after 50 and 150 sizes of data, and with 100 and 1e9 checkpoints for 100 steps"""
+    for name, run, sizes in [
+        ("sizes", _subsets, (50, 150)),
+        ("checkpoints", _checkpoints, (100, 10**9)),
+    ]:
+        print(f"  {name}: {', '.join(f'{peak_megabytes(run, size):.0f}' for size in sizes)}")

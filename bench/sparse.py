@@ -1,6 +1,7 @@
 """SGD on sparse rows."""
 
 import argparse
+import functools
 
 import jax
 import numpy as np
@@ -18,14 +19,18 @@ def steps(options: argparse.Namespace) -> None:
         _compare(d)
 
 
-def _compare(d: int, n: int = 100_000, passes: int = 20, l2: float = 1e-6) -> None:
-    rng, key = np.random.default_rng(0), jax.random.key(0)
+def _rows(n: int, d: int) -> tuple[sparse.csr_array, np.ndarray]:
+    rng = np.random.default_rng(0)
     values, columns = rng.normal(size=20 * n) / 20**0.5, rng.integers(0, d, 20 * n, "int32")
     x = sparse.csr_array(
         (values.astype("float32"), columns, 20 * np.arange(n + 1, dtype="int32")), (n, d)
     )
     x.sum_duplicates()
-    y = np.sign(x @ rng.normal(size=d))
+    return x, np.sign(x @ rng.normal(size=d))
+
+
+def _compare(d: int, n: int = 100_000, passes: int = 20, l2: float = 1e-6) -> None:
+    (x, y), key = _rows(n, d), jax.random.key(0)
     problem = jc.linear_problem(jc.losses.hinge, x, y, l2=l2)
     method = jc.sgd(STEP, order="shuffled")
     ours, peer = race(
@@ -37,3 +42,12 @@ def _compare(d: int, n: int = 100_000, passes: int = 20, l2: float = 1e-6) -> No
     agree("risk", float(problem.risk(ours.result)), float(problem.risk(peer.result)), 0.01)
     each, ratio = ours.seconds / (passes * n) * 1e9, ours.seconds / peer.seconds
     print(f"  {d:,} columns: {each:.0f} ns a step, {ratio:.2f} times the peer's time", flush=True)
+
+
+def choosing(options: argparse.Namespace) -> None:
+    """seconds of `choose_step` on 2,000 rows of 20 non-zeros, as the columns grow"""
+    for d in (10**3, 10**5):
+        problem = jc.linear_problem(jc.losses.hinge, *_rows(2000, d))
+        run = functools.partial(jc.choose_step, problem, steps=20_000, key=jax.random.key(0))
+        timing = race({"": lambda run=run: run().solution}, 1)[""]
+        print(f"  {d:,} columns: {timing.seconds:.1f}, and {timing.compiling:.1f} compiling")

@@ -15,7 +15,6 @@ from jaxconvex.analysis import batching
 from jaxconvex.analysis.facts import Facts, Unproved, join
 from jaxconvex.analysis.prover import Prover
 from jaxconvex.analysis.region import region
-from jaxconvex.analysis.subgradients import require_scalar
 from jaxconvex.core import arguments
 from jaxconvex.core.jaxprs import Term
 from jaxconvex.core.trees import PyTree
@@ -126,23 +125,23 @@ def analyze(
 
     def loss(w: PyTree, z: PyTree) -> Array:
         value = f(w, *args) if z is None else f(w, z, *args)
-        require_scalar(value)
+        arguments.one_number("f", value)
         return value
 
-    with _on_the_host():
+    with host_modes():
         prover = Prover(region(domain, size))
         try:
             if rows is None:
-                return _summary([_prove(prover, loss, w0, like, z_is_known=False)])
+                return summary([_prove(prover, loss, w0, like, z_is_known=False)])
             chunks = batching.chunks(rows, size=max(1, _CHUNK // size))
             losses = batching.over_rows(loss)
-            return _summary([_prove(prover, losses, w0, z, z_is_known=True) for z in chunks])
+            return summary([_prove(prover, losses, w0, z, z_is_known=True) for z in chunks])
         except Unproved as stop:
             return Analysis(Curvature.UNKNOWN, reason=str(stop))
 
 
 @contextlib.contextmanager
-def _on_the_host() -> Iterator[None]:
+def host_modes() -> Iterator[None]:
     """Outside any trace, and in JAX's default modes, so that the proof does not depend on them."""
     with (
         jax.core.eval_context(),
@@ -171,7 +170,7 @@ def _prove(
     return prover.prove(program, terms).but(along=None)  # The largest field is no longer needed.
 
 
-def _summary(parts: list[Facts]) -> Analysis:
+def summary(parts: list[Facts]) -> Analysis:
     """What holds for every entry of every part."""
     whole = join(parts)
     lipschitz = _largest(whole.lipschitz)

@@ -9,7 +9,7 @@ from jax.extend import core, source_info_util
 
 from jaxconvex.analysis import calls
 from jaxconvex.analysis.calls import ALL_CALLS
-from jaxconvex.core.jaxprs import Term, bind, equations, walk
+from jaxconvex.core.jaxprs import Term, bind, equations, may_raise_or_hang, walk
 from jaxconvex.core.trees import PyTree
 
 Loss = Callable[[PyTree, PyTree], Array]
@@ -57,7 +57,7 @@ def over_rows(loss: Loss) -> Loss:
 
 def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
     values = [x.value for x in inputs]
-    holds_a_guard = _is_guard(eqn) or any(map(_is_guard, _inside(eqn)))
+    holds_a_guard = _is_guard(eqn) or any(map(_is_guard, calls.inside(eqn)))
     if not holds_a_guard or not any(x.varies for x in inputs):
         return bind(eqn, values)
     row_by_row = jax.custom_batching.sequential_vmap(lambda *values: bind(eqn, values))
@@ -69,10 +69,4 @@ def _is_guard(eqn: core.JaxprEqn) -> bool:
     """Whether it decides if a loop or a callback runs, which might otherwise hang or raise."""
     if eqn.primitive.name not in ("cond", "while"):
         return False
-    names = [inner.primitive.name for inner in _inside(eqn)]
-    return any(name == "while" or name.endswith("callback") for name in names)
-
-
-def _inside(eqn: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
-    for body in core.jaxprs_in_params(eqn.params):
-        yield from equations(body)
+    return any(map(may_raise_or_hang, calls.inside(eqn)))

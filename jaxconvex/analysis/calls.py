@@ -5,9 +5,11 @@
 
 import collections
 import functools
-from collections.abc import Collection
+import sys
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +22,8 @@ from jaxconvex.maths import kinks
 
 Program: TypeAlias = core.Jaxpr | core.ClosedJaxpr
 
+P = TypeVar("P", bound=Program)
+
 ALL_CALLS = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
 """Primitives whose value is that of the jaxpr they hold, whatever their derivative is."""
 
@@ -30,6 +34,10 @@ _KINKS = {
     "mark_kink": "kinks.mark_kink",
 }
 """From a function of `kinks` to its label."""
+
+_ONE_SIDED = {"positive_part", "relu", "relu6"}
+_PIECEWISE = {"_maximum", "absolute", *_ONE_SIDED}
+"""The functions with a custom derivative that are plain maxima, minima and absolute values."""
 
 _BROADCASTS = {"broadcast_in_dim", "reshape", "squeeze", "transpose"}
 """What `vmap` and NumPy's broadcasting add to a function."""
@@ -53,14 +61,20 @@ class _Label(core.Primitive):
 
 _label = functools.cache(_Label)
 
+SEALED = _Label("sealed", core.primitives.closed_call_p)
+"""A call whose body a proof reads, but into which no pattern looks."""
+
 
 def labelled(program: Program, inline: Collection[str] = CALLS) -> Program:
     """A program for `walk`, with a label on each known call that the walk will meet."""
-    jaxpr = opened(program)
-    jaxpr = jaxpr.replace(eqns=[_labelled_equation(eqn, inline) for eqn in jaxpr.eqns])
+    return _with_equations(program, [_labelled_equation(x, inline) for x in opened(program).eqns])
+
+
+def _with_equations(program: P, eqns: list[core.JaxprEqn]) -> P:
+    jaxpr = opened(program).replace(eqns=eqns)
     if isinstance(program, core.ClosedJaxpr):
-        return core.ClosedJaxpr(jaxpr, program.consts)
-    return jaxpr
+        return cast(P, core.ClosedJaxpr(jaxpr, program.consts))
+    return cast(P, jaxpr)
 
 
 def _labelled_equation(eqn: core.JaxprEqn, inline: Collection[str]) -> core.JaxprEqn:
@@ -89,6 +103,76 @@ def _is_from_kinks(body: Program) -> bool:
         return False
     # A user's own rule around one of our functions inherits its name and file.
     return all(eqn.primitive.name != "custom_jvp_call" for eqn in equations(body))
+
+
+def is_known_kink(eqn: core.JaxprEqn) -> bool:
+    """Whether it is a kink of `jax.nn` or of `kinks`, whose rule only chooses a side at a tie."""
+    if eqn.primitive.name != "custom_jvp_call" or is_foreign_rule(eqn):
+        return False
+    return opened(body_of(eqn)).debug_info.func_name in _PIECEWISE
+
+
+def takes_one_side(eqn: core.JaxprEqn) -> bool:
+    """Whether it is a known kink whose rule differs at a tie from that of the operations in it."""
+    return is_known_kink(eqn) and opened(body_of(eqn)).debug_info.func_name in _ONE_SIDED
+
+
+def is_foreign_rule(eqn: core.JaxprEqn) -> bool:
+    """Whether it has a custom derivative that neither JAX nor this library wrote."""
+    if eqn.primitive.name != "custom_jvp_call":
+        return eqn.primitive.name == "custom_vjp_call"
+    body = body_of(eqn)
+    source = opened(body).debug_info
+    module = _library_module(source.func_filename or "")
+    if module is None:
+        return True
+    # A user's rule around a library's function inherits that function's name and file.
+    function = getattr(module, source.func_name, None)
+    is_public = function is not None and not source.func_name.startswith("_")
+    if is_public and not isinstance(function, jax.custom_jvp):
+        return True
+    inner = (body_of(x) for x in equations(body) if x.primitive.name == "custom_jvp_call")
+    return any(opened(x).debug_info.func_name == source.func_name for x in inner)
+
+
+@functools.cache
+def _library_module(filename: str) -> ModuleType | None:
+    """The module of JAX or of this library that a file holds."""
+    path = Path(filename).with_suffix("") if filename else Path()
+    for package in (Path(jax.__file__).parent, Path(__file__).parents[1]):
+        if path.is_relative_to(package):
+            return sys.modules.get(".".join(path.relative_to(package.parent).parts))
+    return None
+
+
+def with_bodies(
+    program: P,
+    chosen: Callable[[core.JaxprEqn], bool],
+    call: core.Primitive = core.primitives.closed_call_p,
+) -> P:
+    """A program in which the chosen custom derivatives are plain calls, inside loops too."""
+
+    def parameter(value: Any) -> Any:
+        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+            return with_bodies(value, chosen, call)
+        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
+            return tuple(map(parameter, value))
+        return value
+
+    def changed(eqn: core.JaxprEqn) -> core.JaxprEqn:
+        if chosen(eqn):
+            return eqn.replace(primitive=call, params={"call_jaxpr": parameter(body_of(eqn))})
+        if eqn.primitive.name.startswith("custom_") or not any(map(chosen, inside(eqn))):
+            return eqn
+        return eqn.replace(params={name: parameter(value) for name, value in eqn.params.items()})
+
+    return _with_equations(program, list(map(changed, opened(program).eqns)))
+
+
+def inside(eqn: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
+    """Every equation of the programs that an equation holds."""
+    for body in core.jaxprs_in_params(eqn.params):
+        yield from equations(body)
 
 
 def _is_hypot(call: core.JaxprEqn) -> bool:

@@ -14,12 +14,16 @@ from jaxconvex.analysis import calls, layout, patterns
 from jaxconvex.analysis.calls import ALL_CALLS, Program
 from jaxconvex.analysis.facts import Facts, Stopped, Unproved, affine, constant, join
 from jaxconvex.analysis.rules import RULES, Reader, logarithms
+from jaxconvex.analysis.rules.reader import ANYTHING
 from jaxconvex.core.jaxprs import Term, bind, carried, source_line, walk
 
 Value: TypeAlias = ArrayLike | Facts | Unproved
 """A term's value in a proof: an array if it is known, else its facts, or why it has none."""
 
 _LONGEST_SCAN = 1024
+
+_LARGEST_BOUNDED = 2**14
+"""The most entries of unknown data that are followed one by one."""
 
 
 class Prover(Reader):
@@ -43,8 +47,11 @@ class Prover(Reader):
 
     def unknown(self, aval: ShapedArray) -> Term:
         """A term that does not depend on w, and may have any value of its type."""
-        limits = (0, 1) if aval.dtype == bool else (-np.inf, np.inf)
-        return Term(self.between(Term(None, aval), *limits), aval)
+        if aval.dtype == bool:
+            return Term(self.between(Term(None, aval), 0, 1), aval)
+        if aval.size > _LARGEST_BOUNDED:
+            return Term(ANYTHING, aval)
+        return Term(self.between(Term(None, aval), -np.inf, np.inf), aval)
 
     def _walk(self, program: Program, arguments: Sequence[Term]) -> list[Term]:
         return walk(calls.labelled(program, ALL_CALLS), arguments, self._apply, ALL_CALLS)
@@ -56,6 +63,8 @@ class Prover(Reader):
             return bind(eqn, [x.value for x in inputs])
         varies = any(x.varies for x in inputs)
         term = Term(None, eqn.outvars[0].aval, varies=varies, eqn=eqn, inputs=inputs)
+        if not varies and any(x.value is ANYTHING for x in inputs):
+            return [self.unknown(aval).value for aval in _output_avals(term)]
         try:
             return [self._annotated(term, output) for output in self._outputs(term)]
         except Unproved as stop:
@@ -68,8 +77,9 @@ class Prover(Reader):
         if term.op == "cond" and term.inputs[0].known:
             branch = term.params["branches"][int(term.inputs[0].value)]
             return [x.value for x in self._walk(branch, term.inputs[1:])]
-        if term.op == "custom_vmap_call":
-            return [x.value for x in self._walk(term.params["call"], term.inputs)]
+        if term.op in ("custom_vmap_call", calls.SEALED.name):
+            body = term.params.get("call") or term.params["call_jaxpr"]
+            return [x.value for x in self._walk(body, term.inputs)]
         if term.op == "scan":
             return self._unrolled(term)
         for x in term.inputs:
@@ -151,5 +161,7 @@ def _is_false_test_for_nan(term: Term) -> bool:
 def _sliced(x: Term, step: int) -> Term:
     if isinstance(x.value, Unproved):
         raise x.value
+    if x.value is ANYTHING:
+        return Term(ANYTHING, x.aval.update(shape=x.aval.shape[1:]))
     index = step if x.known else layout.indices(x.aval.shape)[step].ravel()
     return Term(x.value[index], x.aval.update(shape=x.aval.shape[1:]), x.varies)

@@ -20,10 +20,11 @@ from jaxconvex.analysis.calls import ALL_CALLS, Program, carry_of
 from jaxconvex.core.jaxprs import Term, bind, walk
 from jaxconvex.core.trees import PyTree
 
-__all__ = ["ULPS", "roundoff"]
-
 ULPS = 32
 """The size of an injected error, in units in the last place."""
+
+SAFETY = 4
+"""By what factor an allowance exceeds the likely error."""
 
 _RUNS = 8
 """How often the function is run. The first run has no injected errors."""
@@ -62,6 +63,11 @@ def roundoff(f: Callable[..., Array]) -> Callable[..., Array]:
     return error
 
 
+def allowance(f: Callable[[PyTree], Array], w: PyTree) -> Array:
+    """What a certificate allows for the rounding error of each entry of f(w)."""
+    return SAFETY * roundoff(f)(w) / ULPS
+
+
 class _NoisyRun:
     """Runs a jaxpr with errors drawn from a pool of numbers in [-1, 1], starting at a shift."""
 
@@ -96,7 +102,11 @@ class _NoisyRun:
         self, eqn: core.JaxprEqn, inputs: tuple[Term, ...], shift: ArrayLike
     ) -> list[Array]:
         name = eqn.primitive.name
-        if name in _AMPLIFIERS:
+        if name == "dot_general":  # An error in one factor of each term is enough.
+            values = [
+                self._disturbed(x.value, x.aval, shift) if x.varies else x.value for x in inputs
+            ]
+        elif name in _AMPLIFIERS:
             values = [self._disturbed(x.value, x.aval, shift) for x in inputs]
         else:
             values = [x.value for x in inputs]

@@ -1,6 +1,9 @@
-"""Evaluate a function's jaxpr with rules whose derivatives at the kinks are subgradients."""
+"""Subgradients of convex functions, however they are spelt.
 
-import dataclasses
+Where convexity follows by composition, a rule for each kink is enough. Elsewhere the rules are used
+until a tie is met, and then the tie is broken along a fixed direction.
+"""
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,42 +11,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-from jaxconvex.analysis import calls, hessians, patterns, shortcuts, slopes
-from jaxconvex.analysis.calls import Program
-from jaxconvex.core.jaxprs import Term, bind, equations, walk
-from jaxconvex.core.trees import PyTree
+from jaxconvex.analysis import calls, evaluator, one_sided
+from jaxconvex.analysis.survey import Survey, survey
+from jaxconvex.core import arguments
+from jaxconvex.core.control import rarely, rereading, standard_modes
+from jaxconvex.core.precision import epsilon
+from jaxconvex.core.sums import with_short_sums
+from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.maths.kinks import l2_norm
+from jaxconvex.maths.sets import ConvexSet, Whole
 
+_BACKWARDS = 2.0**-10
+"""By what share of the way inward a point must be able to move outward, to count as inside."""
 
-def safe(f: Callable[..., Any]) -> Callable[..., Any]:
-    """`f(w, *args)` with the same value, and a derivative in w that is right at the kinks.
+_JUMP = 2.0**-10
+"""By what share of the value a piece may differ from the function through rounding."""
 
-    Where there is no subgradient, as for -sqrt(w) at 0, the derivative is not finite. Wrap the
-    whole function that is differentiated: the rules cannot see what is done with its result.
-    """
-
-    @functools.wraps(f, updated=())
-    def evaluate(w: PyTree, *args: Any, **kwargs: Any) -> Any:
-        trace = jax.make_jaxpr(lambda w: f(w, *args, **kwargs), return_shape=True)
-        with jax.disable_jit(False):  # `hypot` is known by its call of `jit`.
-            program, shapes = trace(w)
-        leaves = jax.tree.leaves(w)
-        if _may_change(program):
-            evaluator = _Evaluator(marked=hessians.norms_under_curves(program))
-            outputs = evaluator.run(program, [True] * len(leaves), *leaves)
-        else:
-            outputs = core.jaxpr_as_fun(program)(*leaves)
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-    return evaluate
+_ULPS = 64
+"""By how many roundings a value must fall under a tangent to refute it."""
 
 
 def subgradient(f: Callable[..., Any]) -> Callable[..., PyTree]:
     """Like `jax.grad(f)`, but right at the kinks of a convex function in plain `jax.numpy`.
 
-    A subgradient of f at w is a vector g with ``f(u) >= f(w) + <g, u - w>`` for every u. The result
-    is sure to be one, or else not finite, if `analyze` proves f convex.
+    A subgradient of f at w is a vector g with ``f(u) >= f(w) + <g, u - w>`` for every u. The parts
+    of f need not be convex: kinks may cancel, and branches may meet.
 
     Args:
         f: A function ``f(w, *args, **kwargs)`` that returns one number. The argument w is an array
@@ -53,161 +48,168 @@ def subgradient(f: Callable[..., Any]) -> Callable[..., PyTree]:
         A function of the same arguments, whose result is shaped like w.
 
     Examples:
-        >>> jax.grad(jnp.linalg.norm)(jnp.zeros(2)).tolist()
-        [nan, nan]
+        >>> def identity(w):
+        ...     return jax.nn.relu(w) - jax.nn.relu(-w)
+        >>> float(jax.grad(identity)(0.0)), float(jc.subgradient(identity)(0.0))
+        (0.0, 1.0)
         >>> jc.subgradient(jnp.linalg.norm)(jnp.zeros(2)).tolist()
         [0.0, 0.0]
     """
 
     @functools.wraps(f, updated=())
-    def scalar(w: PyTree, *args: Any, **kwargs: Any) -> Array:
-        value = f(w, *args, **kwargs)
-        require_scalar(value)
+    def slope(w: PyTree, *args: Any, **kwargs: Any) -> PyTree:
+        return value_and_subgradient(lambda w: f(w, *args, **kwargs), w)[1]
+
+    return slope
+
+
+def value_and_subgradient(
+    f: Callable[[PyTree], Array],
+    w: PyTree,
+    *,
+    found: Survey | None = None,
+    domain: ConvexSet | None = None,
+    by_reading: bool = False,
+    rereads: bool = False,
+) -> tuple[Array, PyTree]:
+    """f(w), and a subgradient. Where there is none, as for -sqrt(w) at 0, it is not finite.
+
+    Args:
+        found: The survey of f, or of the function of which f is a mean.
+        domain: Where f is convex. On its edge, ties are broken inward.
+        by_reading: Whether to ignore the author's own derivatives, wherever a proof allows that.
+        rereads: Whether f gathers a few rows, which its derivative may as well gather again.
+    """
+    leaves, structure = jax.tree.flatten(w)
+    program = _traced(f, w)
+    found = found or survey(program, range(len(leaves)))
+    if by_reading and found.custom_rule and found.is_readable:
+        program = calls.with_bodies(program, calls.is_foreign_rule)
+
+    def differentiated(leaves: list[Array]) -> tuple[Array, list[Array]]:
+        return _differentiated(program, leaves, found, domain or Whole(), rereads=rereads)
+
+    value, grads = with_short_sums(differentiated, like=program)(leaves)
+    return value, jax.tree.unflatten(structure, grads)
+
+
+def with_subgradient(
+    f: Callable[[PyTree], Array], w: PyTree, *, found: Survey, domain: ConvexSet
+) -> Array:
+    """f(w), such that its derivative in w is the one that `value_and_subgradient` gives."""
+    program, leaves = _traced(f, w), jax.tree.leaves(w)
+    if not found.has_loose_ties:
+        return evaluator.evaluate(program, *leaves)[0]
+
+    def closed(data: list[Any]) -> core.ClosedJaxpr:
+        return core.ClosedJaxpr(program.jaxpr, data)
+
+    @jax.custom_jvp
+    def value_of(leaves: list[Array], data: list[Any], domain: ConvexSet) -> Array:
+        return evaluator.evaluate(closed(data), *leaves)[0]
+
+    def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+        leaves, data, domain = primals
+        _, grads = _differentiated(closed(data), leaves, found, domain)
+        in_w = sum(jnp.sum(grads[i] * dx) for i, dx in _moving(tangents[0]).items())
+
+        def of_data(moved: dict[int, Array]) -> Array:
+            merged = [moved.get(i, x) for i, x in enumerate(data)]
+            return evaluator.evaluate(closed(merged), *leaves)[0]
+
+        changes = _moving(tangents[1])
+        value, in_data = jax.jvp(of_data, ({i: data[i] for i in changes},), (changes,))
+        return value_of(*primals), (in_w + in_data).astype(value.dtype)
+
+    value_of.defjvp(rule, symbolic_zeros=True)
+    return value_of(leaves, list(program.consts), domain)
+
+
+def _moving(tangents: Sequence[Any]) -> dict[int, Array]:
+    return {i: dx for i, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero)}
+
+
+def _traced(f: Callable[[PyTree], Array], w: PyTree) -> core.ClosedJaxpr:
+    def scalar(w: PyTree) -> Array:
+        value = f(w)
+        arguments.one_number("f", value)
         return value
 
-    return jax.grad(safe(scalar))
+    with jax.disable_jit(False):  # `hypot` is known by its call of `jit`.
+        return jax.make_jaxpr(scalar)(w)
 
 
-def require_scalar(value: Any) -> None:
-    """Refuse a result of the user's function that is not one number."""
-    if not jax.tree_util.all_leaves([value]):
-        raise TypeError(f"f must return one number, got a {type(value).__name__}")
-    if jnp.shape(value):
-        raise TypeError(
-            f"f must return one number, got shape {jnp.shape(value)}; sum or average it"
-        )
+def _differentiated(
+    program: core.ClosedJaxpr,
+    leaves: list[Array],
+    found: Survey,
+    domain: ConvexSet,
+    *,
+    rereads: bool = False,
+) -> tuple[Array, list[Array]]:
+    def by_rules(leaves: list[Array]) -> tuple[Array, Array | None]:
+        if not found.has_loose_ties:
+            return evaluator.evaluate(program, *leaves)[0], None
+        (value,), tied = evaluator.evaluate_with_ties(program, *leaves)
+        return value, tied
+
+    function = rereading(by_rules) if rereads else by_rules
+    (value, tied), plain = jax.value_and_grad(function, has_aux=True)(leaves)
+    if tied is None:
+        return value, plain
+
+    @standard_modes()
+    def at_a_tie() -> list[Array]:
+        return _mean_of_sides(program, leaves, domain, value, otherwise=plain)
+
+    if arguments.is_traced(tied):
+        return value, rarely(tied, at_a_tie, lambda: plain)
+    return value, at_a_tie() if tied else plain
 
 
-def _may_change(program: Program) -> bool:
-    """Whether any rule may apply. If none does, the program keeps its own `jit` calls."""
-    names = set(map(calls.operation, equations(program)))
-    may_hold_a_sigmoid = {"div", "exp"} <= names
-    has_vector_sum = any(map(shortcuts.is_vector_sum, equations(program)))
-    return bool(names & _RULES.keys()) or may_hold_a_sigmoid or has_vector_sum
+def _mean_of_sides(
+    program: core.ClosedJaxpr,
+    leaves: list[Array],
+    domain: ConvexSet,
+    value: Array,
+    *,
+    otherwise: list[Array],
+) -> list[Array]:
+    """The mean gradient of the pieces on two opposite sides, of those that are usable.
+
+    One is not if it lies off the domain, or if the function jumps there or is NaN, as it may be
+    past a guard. Some ties outlast the first derivative. So if a value nearby refutes the result,
+    the gradients nearby are taken instead.
+    """
+    x, restore = ravel(lax.stop_gradient(leaves))
+    domain = lax.stop_gradient(domain)
+    inward = domain.inward(x)
+    eps = epsilon(x)
+    short_way = eps**0.5 * jnp.maximum(1, l2_norm(x) / l2_norm(inward)) * inward
+
+    def by_rules(leaves: list[Array]) -> Array:
+        return evaluator.evaluate(program, *leaves)[0]
+
+    def on_side(sign: Array) -> tuple[Array, Array, Array, Array]:
+        along = restore(sign * inward)
+        piece, grads = jax.value_and_grad(one_sided.evaluate, 1)(program, leaves, along)
+        moved = restore(flat(leaves) + sign * short_way)
+        nearby, near_grads = jax.value_and_grad(by_rules)(moved)
+        return jnp.abs(piece - value), flat(grads), nearby, flat(near_grads)
+
+    signs = jnp.array([1, -1], x.dtype)
+    jumps, grads, nearby, near_grads = lax.map(on_side, signs)
+    is_inside = jnp.array([True, domain._is_whole or domain.contains(x - _BACKWARDS * inward)])
+    is_answer = jnp.isinf(grads).any(1) | ~jnp.isnan(grads).any(1)  # Infinite: there is none.
+    usable = is_inside & is_answer & jnp.isfinite(jumps)
+    usable &= jumps <= jnp.min(jumps, where=usable, initial=jnp.inf) + _JUMP * jnp.abs(value)
+    grad = jnp.where(usable.any(), _mean(grads, usable), flat(otherwise))
+
+    is_seen = is_inside & jnp.isfinite(nearby) & jnp.isfinite(near_grads).all(1)
+    rounding = _ULPS * eps * (jnp.abs(value) + jnp.abs(grad) @ (jnp.abs(x) + jnp.abs(short_way)))
+    refutes = is_seen & (value + signs * (grad @ short_way) - nearby > rounding)
+    return restore(jnp.where(refutes.any(), _mean(near_grads, is_seen), grad).astype(x.dtype))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Evaluator:
-    """Runs a jaxpr with the rules, and marks the kinks of the norms in `marked`."""
-
-    marked: hessians.Norms
-
-    def run(self, program: Program, varies: Sequence[bool], *values: Array) -> list[Array]:
-        arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
-        outputs = walk(calls.labelled(program), arguments, self._apply)
-        return [jnp.asarray(output.value) for output in outputs]
-
-    def _apply(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
-        values = [x.value for x in inputs]
-        if not any(x.varies for x in inputs):
-            return bind(eqn, values)
-        if eqn.primitive.name in _BODIES:
-            return self._control_flow(eqn, inputs)
-        if len(eqn.outvars) != 1:
-            return bind(eqn, values)
-        term = Term(None, eqn.outvars[0].aval, varies=True, eqn=eqn, inputs=inputs)
-        result = _by_rule(term, values)
-        is_no_norm = result is None and term.op in ("pow", "sqrt")
-        if result is None:
-            (result,) = bind(eqn, values)
-        if eqn.outvars[0] in self.marked and not is_no_norm:
-            return [hessians.marked(term, result)]
-        return [result]
-
-    def _control_flow(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
-        name = eqn.primitive.name
-        carry = calls.carry_of(eqn)
-        varies = [x.varies or i in carry for i, x in enumerate(inputs)]
-        parameter = _BODIES[name]
-        changed: Program | tuple[Program, ...]
-        if name == "cond":
-            changed = tuple(self._retraced(branch, varies) for branch in eqn.params[parameter])
-        else:
-            changed = self._retraced(eqn.params[parameter], varies)
-        return bind(eqn, [x.value for x in inputs], **{parameter: changed})
-
-    def _retraced(self, body: Program, varies: list[bool]) -> Program:
-        """A body or a branch with the rules applied inside. It takes the last of the inputs."""
-        if not _may_change(body):
-            return body
-        avals = [v.aval for v in calls.opened(body).invars]
-        run = functools.partial(self.run, body, varies[len(varies) - len(avals) :])
-        closed = jax.make_jaxpr(run)(*avals)
-        return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
-
-
-def _by_rule(term: Term, values: list[Array]) -> Array | None:
-    """The value of a term, or None if no rule applies to it."""
-    assert term.eqn
-    if not hessians.is_real(term):
-        return None
-    if square := hessians.smooth_square(term):
-        return square.compute()
-    if shortcuts.is_vector_sum(term.eqn):
-        return shortcuts.vector_sum(*values)
-    if term.op == "div" and (sigmoid := patterns.sigmoid(term)):
-        # The quotient's own derivative underflows to 0 where its logarithm still has slope 1.
-        return lax.logistic(-sigmoid.x.value if sigmoid.negated else sigmoid.x.value)
-    if term.op in _RULES:
-        return _RULES[term.op](term, *values)
-    return None
-
-
-def _root(term: Term, x: Array, *exponent: Array) -> Array | None:
-    """A root that is a norm, with slope 0 at 0. Any other root keeps its infinite slope."""
-    assert term.eqn
-    power = patterns.power(term)
-    if not power or not 0 < power.exponent < 1:
-        return None
-    powers = patterns.sum_of_powers(power.base)
-    if not powers or powers.degree * power.exponent < 1 - jnp.finfo(term.aval.dtype).eps:
-        return None
-    at_kink = x == 0
-    for weight in powers.weights:
-        at_kink &= ~jnp.any(weight.value < 0)
-    (root,) = bind(term.eqn, [jnp.where(at_kink, 1, x), *exponent])
-    return jnp.where(at_kink, 0, root)
-
-
-def _largest(term: Term, x: Array) -> Array:
-    if shortcuts.is_affine_pieces(term.inputs[0], term):
-        return shortcuts.chosen_piece(term.inputs[0], jnp.argmax)
-    return slopes.largest(x, term.params["axes"])
-
-
-def _smallest(term: Term, x: Array) -> Array:
-    if shortcuts.is_affine_pieces(term.inputs[0], term):
-        return shortcuts.chosen_piece(term.inputs[0], jnp.argmin)
-    return -slopes.largest(-x, term.params["axes"])
-
-
-def _kinks_maximum(term: Term, _: Array) -> Array | None:
-    if shortcuts.is_affine_pieces(term.inputs[0], term):
-        return shortcuts.chosen_piece(term.inputs[0], jnp.argmax)
-    return None
-
-
-_RULES: dict[str, Callable[..., Array | None]] = {
-    "abs": lambda _, x: slopes.absolute(x),
-    "max": lambda _, x, y: slopes.larger(x, y),
-    "min": lambda _, x, y: slopes.smaller(x, y),
-    "clamp": lambda _, low, x, high: slopes.smaller(slopes.larger(x, low), high),
-    "reduce_max": _largest,
-    "reduce_min": _smallest,
-    "sqrt": _root,
-    "pow": _root,
-    "svd": lambda *_: None,  # JAX's derivative is a subgradient, but the kink may need a mark.
-    "hypot": lambda term, *_: slopes.hypot(*calls.hypot_operands(term)),
-    "kinks.maximum": _kinks_maximum,
-    "kinks.mark_kink": lambda _, norm: norm,  # It is put back only where it is needed.
-}
-"""Each takes a term and the values of its inputs, and gives None to leave the term as it is."""
-
-_BODIES = {
-    "cond": "branches",
-    "scan": "jaxpr",
-    "while": "body_jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-}
-"""From a primitive of control flow to the parameter that holds what it runs."""
+def _mean(rows: Array, counted: Array) -> Array:
+    return jnp.sum(jnp.where(counted[:, None], rows, 0), 0) / jnp.maximum(counted.sum(), 1)

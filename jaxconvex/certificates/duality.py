@@ -11,7 +11,7 @@ from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.accelerated import FistaState, accelerate
 from jaxconvex.methods.base import Outcome, Stopping
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.rounding import tangent_error
+from jaxconvex.methods.tangents import loss_tangent, off_ties, tangent_error
 from jaxconvex.problems.problem import Problem
 
 _ROUNDING = 64
@@ -123,6 +123,9 @@ class Accelerated(Certifier):
         # The point ahead may lie off the domain, where only the library's losses are surely convex.
         linear = problem.source.linear
         point, tangent = (fista.ahead, here) if linear and linear.loss._proved else (x, there)
+        if problem.survey.has_loose_ties:
+            point = off_ties(problem, x, oracle.t)
+            tangent = _model(problem, point, smoothing)
         mu = jnp.maximum(self.mu, problem.strong_convexity) * (1 - 1e-6)  # It may be rounded up.
         lower = _least(oracle, point, tangent, mu=mu, cap=bracket.upper, step=step)
         tighter = bracket.tightened(lower, point, problem.penalised(there.value, x), x)
@@ -169,6 +172,7 @@ class AveragedTangents(Certifier):
         problem = oracle.problem
         bracket, x, height, slope = state
         origin = flat(problem.start)
+        x = off_ties(problem, x, oracle.t)
         here = _model(problem, x, 1.0)
         share = 2 / (oracle.t + 1)
         height += share * (here.value + here.grad @ (origin - x) - height)
@@ -188,8 +192,8 @@ class AveragedTangents(Certifier):
 def _model(problem: Problem, x: Array, smoothing: Any) -> Model:
     linear = problem.source.linear
     if not (linear and linear.loss.kink):
-        value, grad = problem.value_and_grad(ravel(problem.w0)[1](x))
-        return Model(value, value, value, flat(grad))
+        value, grad = loss_tangent(problem, ravel(problem.w0)[1](x))
+        return Model(value, value, value, grad)
     # The loss is the largest a * (s - kink) over an interval of slopes a, so any a is a minorant.
     link, y = linear.link, linear.y
     scores = linear.rows @ x

@@ -16,10 +16,10 @@ from jaxconvex.core.trees import PyTree, entries, flat, host_flat
 from jaxconvex.counterexamples import evidence
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.ellipsoid import Ellipsoid
-from jaxconvex.methods.rounding import value_error
+from jaxconvex.methods.tangents import value_error
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import prepare
 from jaxconvex.running.chunks import Runner
+from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 
 SMALL = 64
@@ -35,7 +35,8 @@ class Optimum:
         upper: Certified.
         w: A point that attains one end.
         basis: What the bracket rests on: convexity that was "proved", "declared" or only "sampled".
-            It is at best "declared" if the problem declared its optimum, range or mu.
+            It is at best "declared" if the problem declared its optimum, range or mu, or if a
+            custom derivative had to be taken at its word.
 
     >>> jc.optimum(jc.Problem(abs, None, 1.0, optimum=0.0))
     Optimum(lower=0.0, upper=0.0, basis='declared')
@@ -99,13 +100,15 @@ def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> 
         problem = problem._assuming(strong_convexity=0.0)
     if not evidence.declared(problem, "loss_range", key).met:
         problem = problem._assuming(loss_range=(-math.inf, math.inf))
+    slopes = evidence.slopes(problem)
+    is_certified = convex.met and slopes.met
     bounded = math.isfinite(problem.radius)
     mu = 0.0 if bounded else risk_curvatures(problem).least
     with float64():
         solver = _Solver(problem._widened(), key, tol=tol, steps=steps)
-        solver.solve(convex=convex.met, bounded=bounded, mu=mu)
+        solver.solve(convex=is_certified, bounded=bounded, mu=mu)
     upper, w = solver.best
-    lower = max(float(problem.loss_range[0]), solver.lower if convex.met else -math.inf)
+    lower = max(float(problem.loss_range[0]), solver.lower if is_certified else -math.inf)
     if not math.isfinite(upper):
         raise ValueError(f"the risk is {upper} at every point tried, the start included")
     if lower > upper + 1e-9 * abs(upper) + tol:
@@ -113,8 +116,9 @@ def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> 
             f"a lower bound of {lower:g} exceeds an attained risk of {upper:g}: the loss is not "
             "convex, or a declared constant is wrong"
         )
-    basis = convex.basis if convex.met else "proved"
-    if basis == "proved" and problem.evidence.declared & {"loss_range", "strong_convexity"}:
+    basis = convex.basis if is_certified else "proved"
+    is_declared = problem.evidence.declared & {"loss_range", "strong_convexity"}
+    if basis == "proved" and (is_declared or (is_certified and slopes.basis == "declared")):
         basis = "declared"
     return Optimum(min(lower, upper), upper, w, basis)
 

@@ -9,6 +9,7 @@ from jaxconvex import analysis
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.trees import flat
 from jaxconvex.maths import sets
+from jaxconvex.methods.tangents import loss_tangent
 from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.problem import Problem
 
@@ -33,9 +34,9 @@ def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
 @compiled
 def _around_start(problem: Problem) -> list[Array]:
     """A floor under the mean loss, then ceilings. Any of them may be infinite or NaN."""
-    value, grad = problem.value_and_grad(problem.start)
+    value, grad = loss_tangent(problem, problem.start)
     swing = problem.lipschitz * problem.radius
-    tangent = value + problem.domain.support(grad) - flat(grad) @ flat(problem.start)
+    tangent = value + problem.domain.support(grad) - grad @ flat(problem.start)
     bend = problem.smoothness * problem.radius**2 / 2
     rounding = 16 * jnp.finfo(value.dtype).eps * (jnp.abs(value) + jnp.abs(tangent))
     limits = [value - swing - rounding, value + swing + rounding, tangent + bend + rounding]

@@ -10,11 +10,12 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxconvex.core.jaxprs import Term, bind, walk
 from jaxconvex.core.precision import as_written
+from jaxconvex.core.randomness import IN_LOSS
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Method
-from jaxconvex.methods.oracle import IN_LOSS, Oracle
+from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.wrappers import Wrapper
 from jaxconvex.problems.draws import Drawn
 

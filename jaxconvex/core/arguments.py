@@ -56,6 +56,14 @@ def count(name: str, value: Any) -> int:
     return int(value)
 
 
+def one_number(name: str, result: Any) -> None:
+    """Refuse a result of the user's function that is not one number."""
+    if not jax.tree_util.all_leaves([result]):
+        raise TypeError(f"{name} must return one number, got a {type(result).__name__}")
+    if shape := jnp.shape(result):
+        raise TypeError(f"{name} must return one number, got shape {shape}; sum or average it")
+
+
 def choice(name: str, value: Any, options: Collection[Any]) -> None:
     """Refuse a value that is not one of the options."""
     if value not in options:
@@ -177,10 +185,33 @@ def is_list_of_numbers(node: Any) -> bool:
     return isinstance(node, list) and is_numbers(node)
 
 
+def is_frame(value: Any) -> bool:
+    """Whether it is a data frame, or a column of one."""
+    return hasattr(value, "to_numpy")
+
+
+def on_host(name: str, value: Any) -> np.ndarray:
+    """A NumPy array. A frame may mix boolean, nullable and plain columns; a gap in one is NaN."""
+    array = np.asarray(value)
+    if array.dtype != object or not hasattr(value, "dtypes"):
+        return array
+    kinds = value.dtypes.items() if value.ndim > 1 else [(value.name, value.dtype)]
+    for column, dtype in kinds:
+        if dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold real numbers, but column {column!r} has {dtype}")
+    return value.to_numpy(float, na_value=np.nan)
+
+
+def array(name: str, value: Any) -> jax.Array:
+    """One floating array, whatever kind of sequence holds its entries."""
+    given = value if isinstance(value, jax.Array) else on_host(name, value)
+    return arrays(name, given, floating=True)
+
+
 def _real(name: str, leaf: Any) -> Any:
     """A JAX or NumPy array of real numbers."""
     try:
-        leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        leaf = leaf if isinstance(leaf, jax.Array) else on_host(name, leaf)
     except ValueError:
         raise ValueError(f"the rows of {name} must all have one length") from None
     if not any(jnp.issubdtype(leaf.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):

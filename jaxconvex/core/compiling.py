@@ -16,7 +16,7 @@ from jaxconvex.core.retyping import Varying, varying_axes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-KEPT = 32
+KEPT = 48
 """How many programs of `compiled` are kept. Most are small, and a new loss needs several."""
 
 KEPT_EXECUTABLES = 12
@@ -34,7 +34,7 @@ def compiled(f: F) -> F:
             return f(*args, **kwargs)
         leaves, structure = jax.tree.flatten((args, kwargs))
         target = Target(devices.platform_of(leaves), final=not arguments.is_traced(leaves))
-        program = _program(_kept, f, structure, target, tuned=False)
+        program = _program(_kept, f, structure, leaves, target, tuned=False)
         with standard_modes():
             if axes := varying_axes(leaves):
                 return Varying(axes)(program.of_leaves, *leaves)
@@ -50,7 +50,7 @@ def executable(f: Callable[..., Any], platform: str, *args: Any) -> Callable[...
     """
     leaves, structure = jax.tree.flatten((args, {}))
     target = Target(platform, final=True)
-    program = _program(_kept_executables, f, structure, target, tuned=platform == "cpu")
+    program = _program(_kept_executables, f, structure, leaves, target, tuned=platform == "cpu")
     with standard_modes():
         return program.jitted.lower(*leaves).compile()
 
@@ -94,7 +94,7 @@ class _Program:
         self.jitted = jax.jit(of_leaves, compiler_options=_CPU_OPTIONS if tuned else None)
 
 
-def _new(f: Callable[..., Any], structure: Any, target: Target, tuned: bool, _: bool) -> _Program:
+def _new(f: Callable[..., Any], structure: Any, target: Target, tuned: bool, *_: Any) -> _Program:
     return _Program(f, structure, target, tuned)
 
 
@@ -107,11 +107,14 @@ def _program(
     cache: Callable[..., _Program],
     f: Callable[..., Any],
     structure: Any,
+    leaves: list[Any],
     target: Target,
     *,
     tuned: bool,
 ) -> _Program:
-    program = cache(f, structure, target, tuned, is_switched())
+    # One function would hold a program for each shape that it has met, so each has its own.
+    shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+    program = cache(f, structure, target, tuned, is_switched(), shapes)
     # An equal structure may hold other functions, and only the latest are known to mean the same.
     program.structure = structure
     return program

@@ -14,6 +14,9 @@ from jaxconvex.core.trees import PyTree, entries, select
 
 T = TypeVar("T")
 
+RARELY = "jaxconvex_rarely"
+"""The name of the scope of a branch from `rarely`."""
+
 _HEAVY = 200_000
 """Bytes from which the reading of an array must wait for that of the one before: see `after`."""
 
@@ -52,7 +55,8 @@ def in_any_lane(flag: Array) -> Array:
 def rarely(which: Array, slow: Callable[[], T], usual: Callable[[], T]) -> T:
     """`branch`, but in lanes `slow` is still skipped unless some seed needs it."""
     if not target().in_lanes:
-        return branch(which, slow, usual)
+        with jax.named_scope(RARELY):
+            return branch(which, slow, usual)
     return branch(in_any_lane(which), lambda: select(which, slow(), usual()), usual)
 
 

@@ -18,11 +18,11 @@ from jaxconvex.core.jaxprs import bind
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 
 
-def fingerprint(*programs: Any) -> bytes:
-    """Equal for jaxprs with the same equations, constants and custom derivatives."""
+def fingerprint(*programs: Any, with_rules: bool = True) -> bytes:
+    """Equal for jaxprs with the same equations, constants and, if asked, custom derivatives."""
     digest = hashlib.blake2b(digest_size=16)
     for program in programs:
-        for piece in _pieces(program, with_rules=True):
+        for piece in _pieces(program, with_rules=with_rules):
             digest.update(piece if isinstance(piece, bytes) else f"{piece!r};".encode())
     return digest.digest()
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend import core, source_info_util
 
-CALLS = frozenset({"jit", "closed_call"})
+CALLS = frozenset({"closed_call", "eval_jaxpr", "jit"})
 """Primitives that only call a jaxpr."""
 
 _LIBRARIES = (f"{Path(jax.__file__).parents[1]}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
@@ -117,6 +117,11 @@ def walk(
     return run(program, arguments, None)
 
 
+def is_installed(filename: str | None) -> bool:
+    """Whether a file is Python's, a package's or this library's, and so not the user's own."""
+    return filename is None or filename.startswith((*_LIBRARIES, str(Path(os.__file__).parent)))
+
+
 def source_line(eqn: core.JaxprEqn) -> str:
     """The line of the user's code that led to an equation, or else the library's own."""
     frames = source_info_util.summarize(eqn.source_info, num_frames=16).split("\n")
@@ -155,8 +160,12 @@ def has_guarded_code(program: Any) -> bool:
         if eqn.primitive.name == "cond"
         for branch in eqn.params["branches"]
     )
-    names = (eqn.primitive.name for branch in branches for eqn in equations(branch))
-    return any(name == "while" or name.endswith("callback") for name in names)
+    return any(may_raise_or_hang(eqn) for branch in branches for eqn in equations(branch))
+
+
+def may_raise_or_hang(eqn: core.JaxprEqn) -> bool:
+    """Whether it is a loop of unknown length or a callback."""
+    return eqn.primitive.name == "while" or eqn.primitive.name.endswith("callback")
 
 
 def _open(program: Any) -> core.Jaxpr:

@@ -8,6 +8,7 @@ and the traced program is widened.
 import contextlib
 import contextvars
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -105,6 +106,26 @@ class _Wide:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_wide, (self.values,)
+
+
+def open_in_float64(value: Any) -> None:
+    """Keep 64-bit mode on from here, where a pickle makes `value`, until `finish_opening`.
+
+    The first format held plain JAX arrays, which would otherwise lose their digits as they open. If
+    the pickle is damaged, the mode ends when the unfinished value is dropped.
+    """
+    mode = jax.enable_x64()
+    mode.__enter__()
+    _opening[id(value)] = weakref.finalize(value, mode.__exit__, None, None, None)
+
+
+def finish_opening(value: Any) -> None:
+    """End the mode that `open_in_float64` began, if it did."""
+    if end := _opening.pop(id(value), None):
+        end()
+
+
+_opening: dict[int, Callable[[], Any]] = {}
 
 
 def restore_wide(values: np.ndarray) -> jax.Array:

@@ -18,6 +18,7 @@ _CALLS = {
     "checkpoint": "jaxpr",
     "closed_call": "call_jaxpr",
     "custom_vmap_call": "call",
+    "eval_jaxpr": "call_jaxpr",
     "jit": "jaxpr",
     "remat2": "jaxpr",
 }

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 
-from jaxconvex.core.precision import as_written, keep_precision
+from jaxconvex.core.precision import as_written, finish_opening, keep_precision, open_in_float64
 
 T = TypeVar("T")
 
@@ -73,3 +73,20 @@ class Struct(abc.ABC):  # noqa: B024
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: keep_precision(value) for name, value in vars(self).items()}
+
+
+class Stored(Struct):
+    """A value that users pickle, whose arrays open in the precision in which they were stored."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        value = super().__new__(cls)
+        if not (args or kwargs):  # Only a pickle gives none.
+            open_in_float64(value)
+        return value
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        finish_opening(self)
+        self._restore(state)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._set(**state)

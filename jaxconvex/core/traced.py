@@ -12,6 +12,7 @@ from jax import Array
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.control import full_precision, standard_modes
 from jaxconvex.core.fingerprints import fingerprint
+from jaxconvex.core.generators import FROZEN, Watch
 from jaxconvex.core.jaxprs import equations, has_guarded_code
 from jaxconvex.core.precision import as_written
 from jaxconvex.core.retyping import Widening
@@ -26,9 +27,9 @@ class Program:
     inputs: jax.tree_util.PyTreeDef
     outputs: jax.tree_util.PyTreeDef
     x64: bool
-    jaxpr: Any = dataclasses.field(compare=False)
-    like: list[jax.ShapeDtypeStruct] = dataclasses.field(compare=False)
-    function: Callable[..., Any] = dataclasses.field(compare=False)
+    jaxpr: Any = dataclasses.field(compare=False, repr=False)
+    like: list[jax.ShapeDtypeStruct] = dataclasses.field(compare=False, repr=False)
+    function: Callable[..., Any] = dataclasses.field(compare=False, repr=False)
 
 
 class Traced(Struct):
@@ -104,7 +105,7 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
 
     portable = devices.tracing_for(devices.target(), plain=True, in_lanes=False)
     with standard_modes(), devices.without_mesh(), full_precision(), portable:
-        closed, shapes = jax.make_jaxpr(of_leaves, return_shape=True)(*like)
+        closed, shapes = _without_draws(function, of_leaves, like)
         constants = list(map(_own_copy, closed.consts, closed.jaxpr.constvars))
         # Single numbers stay in the program, where an exponent can be recognised as one.
         lifted = {i: c for i, c in enumerate(constants) if c.size > 1 or arguments.is_traced(c)}
@@ -120,6 +121,23 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
     outputs = jax.tree.structure(shapes)
     program = Program(digest, inputs, outputs, jax.enable_x64.value, jaxpr, like, function)
     return Traced(list(lifted.values()), program)
+
+
+def _without_draws(
+    function: Callable[..., Any], of_leaves: Callable[..., Any], like: list[Any]
+) -> tuple[Any, Any]:
+    """The jaxpr and the shapes of its results, unless tracing would freeze a random draw."""
+
+    def traced() -> tuple[Any, Any]:
+        return jax.make_jaxpr(lambda *leaves: of_leaves(*leaves), return_shape=True)(*like)
+
+    (closed, shapes), draws = Watch(function).run(traced, lambda result: fingerprint(result[0]))
+    if draws:
+        raise ValueError(
+            f"{getattr(function, '__name__', 'this function')} {FROZEN}: draw from a key with "
+            "jax.random, or make the draws beforehand"
+        )
+    return closed, shapes
 
 
 def restore_traced(

@@ -100,7 +100,19 @@ def checksum(tree: PyTree) -> Array:
         wide = leaf if leaf.dtype.itemsize >= 4 else leaf.astype(jnp.float32)
         words.append(lax.stop_gradient(wide).ravel().view(jnp.uint32))
     x = jnp.concatenate(words)
-    x += jnp.arange(x.size, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
+    return jnp.sum(_scrambled(x), dtype=jnp.uint32)
+
+
+def generic(like: Array, seed: Any = 0) -> Array:
+    """A vector, fixed by the seed, whose entries in (-1, 1) stand in no special relation."""
+    offset = _scrambled(jnp.asarray(seed).astype(jnp.uint32).reshape(1) + 1)
+    bits = _scrambled(jnp.broadcast_to(offset, like.shape))
+    return ((bits >> 9).astype(jnp.float32) * 2.0**-22 + (2.0**-23 - 1)).astype(like.dtype)
+
+
+def _scrambled(words: Array) -> Array:
+    """A hash of each word and its place."""
+    x = words + jnp.arange(words.size, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
     for odd in (0x85EBCA6B, 0xC2B2AE35):
         x = (x ^ x >> 16) * jnp.uint32(odd)
-    return jnp.sum(x ^ x >> 16, dtype=jnp.uint32)
+    return x ^ x >> 16

@@ -11,12 +11,17 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxconvex.analysis import value_and_subgradient
+from jaxconvex.analysis.roundoff import allowance
 from jaxconvex.core.compiling import compiled
-from jaxconvex.core.trees import PyTree
+from jaxconvex.core.precision import epsilon
+from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.counterexamples import checks
-from jaxconvex.maths import sets
+from jaxconvex.maths import intervals, sets
+from jaxconvex.methods.tangents import has_false_slopes
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.sources import RISK_DRAWS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +64,84 @@ def convex(problem: Problem, key: Array) -> Support:
     if "convex" in known.declared:
         return Support("declared", f"counterexample: {finding}")
     return Support("sampled", f"counterexample: {finding}; no proof: {known.obstacle}")
+
+
+def slopes(problem: Problem) -> Support:
+    """Whether the slopes that certificates take are subgradients, given that the risk is convex."""
+    found = problem.survey
+    # A proof of convexity vouches for the gradients that it stops, but not for a custom rule.
+    if found.is_readable or (problem.evidence.convex and not found.custom_rule):
+        return Support("proved")
+    source = (
+        f"the custom derivative at {found.custom_rule}" if found.custom_rule else "the gradient"
+    )
+    if _has_false_slopes(problem):
+        return Support("unmet", f"{source} is not a subgradient of the loss")
+    return Support("declared", f"no counterexample to {source}")
+
+
+def custom_rule(problem: Problem, key: Array) -> Support:
+    """Whether the author's own derivative, which the methods take, is a subgradient."""
+    line = problem.source.loss_survey.custom_rule
+    if _breaks_a_tangent(problem, _suspects(problem, key), key):
+        return Support("unmet", f"the rule at {line} is not a subgradient of the loss")
+    return Support("declared", f"no counterexample to the rule at {line}")
+
+
+def exact_risk(problem: Problem, key: Array) -> Support:
+    """Whether a sampler's declared risk agrees with its draws, as far as the loss's range tells."""
+    low, high = map(float, problem.loss_range)
+    for declared, losses in zip(*map(np.asarray, _risks_and_losses(problem, key)), strict=True):
+        if not np.isfinite(losses).all():
+            continue
+        lower, upper = intervals.mean_limits(losses.astype(float), low, high, 1e-9)
+        slack = epsilon(problem.w0) ** 0.5 * abs(declared)
+        if not lower - slack <= declared <= upper + slack:
+            found = f"it is {declared:.4g} at a point where the mean loss is {losses.mean():.4g}"
+            return Support("unmet", f"declared, but {found}")
+    return Support("declared", "no draws contradict it")
+
+
+@compiled
+def _risks_and_losses(problem: Problem, key: Array) -> tuple[Array, Array]:
+    drawn = problem.draw(Sampling(batch=RISK_DRAWS), key, jnp.arange(4))
+
+    def at(w: PyTree) -> tuple[Array, Array]:
+        def losses(items: PyTree) -> Array:
+            return problem.source.each(lambda z: problem.pointwise(w, z), items)
+
+        return problem.mean_loss(w), lax.map(losses, drawn.items).ravel()
+
+    points = jax.vmap(lambda key: _point(problem, key))(jax.random.split(key, 4))
+    return lax.map(at, points)
+
+
+@compiled
+def _has_false_slopes(problem: Problem) -> Array:
+    start = flat(problem.start)
+    reach = jnp.where(problem.radius < jnp.inf, problem.radius, 10 * (1 + jnp.linalg.norm(start)))
+    return has_false_slopes(problem, start, reach)
+
+
+@compiled
+def _breaks_a_tangent(problem: Problem, suspects: Array | None, key: Array) -> Array:
+    def one(key: Array) -> Array:
+        for_z, for_w, for_u, for_share = jax.random.split(key, 4)
+        z = _draw(problem, suspects, for_z)
+        w, restore = ravel(_point(problem, for_w))
+        w = jnp.where(jax.random.bernoulli(for_z, 1 / 8), flat(problem.start), w)
+        share = 2 ** jax.random.uniform(for_share, (), w.dtype, minval=-6, maxval=0)
+        move = share * (flat(_point(problem, for_u)) - w)
+
+        def loss(x: Array) -> Array:
+            return problem.pointwise(restore(x), z)
+
+        value, grad = value_and_subgradient(loss, w, domain=problem.domain)
+        terms = jnp.abs(value) + jnp.abs(grad) @ jnp.abs(move)
+        rounding = epsilon(w) ** 0.5 * terms + allowance(loss, w) + allowance(loss, w + move)
+        return value + grad @ move - loss(w + move) > rounding
+
+    return lax.map(one, jax.random.split(key, 256)).any()
 
 
 def constant(problem: Problem, name: str, key: Array, *, everywhere: bool = False) -> Support:

@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxconvex.analysis.roundoff import ULPS, roundoff
-from jaxconvex.analysis.subgradients import require_scalar
+from jaxconvex.core import arguments
 from jaxconvex.core.trees import PyTree
 from jaxconvex.counterexamples.space import Move, Space
 
@@ -135,7 +135,7 @@ def search(
     def objective(example: dict[str, PyTree]) -> Objective:
         def value(x: Array) -> Array:
             result = f(space.restore(x), *example.values())
-            require_scalar(result)
+            arguments.one_number("f", result)
             return jnp.asarray(result, jnp.result_type(result, 0.0))
 
         return value

@@ -77,7 +77,8 @@ class Penalty(Struct):
     def _by_dykstra(self, domain: sets.ConvexSet, x: Array, step: Any) -> Array:
         """Alternate the proximal step and the projection, each corrected by the other's move.
 
-        They agree exactly at the joint step. If they commute, that takes one round.
+        They agree exactly at the joint step. If they commute, that takes one round. If they
+        never agree, the result is NaN.
         """
 
         def one_round(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
@@ -92,7 +93,9 @@ class Penalty(Struct):
             return (gap > tolerance) & (rounds < _MOST_ROUNDS)
 
         start = x, jnp.zeros_like(x), jnp.asarray(jnp.inf, x.dtype), 0
-        return lax.while_loop(unsettled, one_round, start)[0]
+        member, _, gap, _ = lax.while_loop(unsettled, one_round, start)
+        is_close = gap <= jnp.finfo(x.dtype).eps ** 0.5 * (l2_norm(x) + l2_norm(member))
+        return jnp.where(is_close, member, jnp.nan)
 
 
 class ElasticNet(Penalty):

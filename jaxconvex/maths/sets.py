@@ -14,7 +14,7 @@ from jaxconvex.core.compiling import compiled
 from jaxconvex.core.control import branch, rarely
 from jaxconvex.core.devices import target
 from jaxconvex.core.struct import Struct
-from jaxconvex.core.trees import PyTree, flat, ravel, total
+from jaxconvex.core.trees import PyTree, flat, generic, ravel, total
 from jaxconvex.maths.kinks import absolute, direction, l1_norm, l2_norm, max_norm, maximum
 
 __all__ = ["Ball", "Box", "ConvexSet", "Halfspace", "L1Ball", "Simplex", "Whole"]
@@ -128,6 +128,17 @@ class ConvexSet(Struct):
         radius = 1 / l2_norm(1 / half_widths)
         return jnp.where(radius > 64 * jnp.finfo(x.dtype).eps * l2_norm(center), radius, 0)
 
+    def inward(self, x: Array, seed: Any = 0) -> Array:
+        """The step from a flat vector to a member in general position, off the boundary.
+
+        This default mixes the projections of points that are scattered around `x`.
+        """
+        seeds = 16 * seed + jnp.arange(8)
+        moves = (1 + l2_norm(x)) * jax.vmap(generic, (None, 0))(x, seeds) / x.size**0.5
+        members = jax.vmap(self._project)(x + jnp.concatenate([moves, -moves / 64]))
+        shares = 2 + generic(members[:, 0], seed)
+        return shares @ (members - x) / shares.sum()
+
     def _sizes(self, x: Array) -> Array:
         """The magnitudes that projecting `x` rounds, entry by entry."""
         return x
@@ -172,6 +183,9 @@ class Whole(ConvexSet):
 
     def _farthest(self, x: Array) -> Array:
         return jnp.array(jnp.inf, x.dtype)
+
+    def inward(self, x: Array, seed: Any = 0) -> Array:
+        return generic(x, seed)
 
 
 class Ball(ConvexSet):
@@ -232,6 +246,9 @@ class Ball(ConvexSet):
 
     def _inner_radius(self, x: Array) -> Array:
         return _or_nan(self.radius, x)
+
+    def inward(self, x: Array, seed: Any = 0) -> Array:
+        return _or_nan(self.radius, x) * generic(x, seed) / x.size**0.5 - self._offset(x)
 
     def _placed(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)
@@ -297,6 +314,13 @@ class Box(ConvexSet):
     def _inner_radius(self, x: Array) -> Array:
         lower, upper = self._limits(x)
         return jnp.min(upper - lower) / 2
+
+    def inward(self, x: Array, seed: Any = 0) -> Array:
+        lower, upper = self._limits(x)
+        member = self._project(x)
+        room = 1 + jnp.abs(member)
+        low, high = jnp.maximum(lower, member - room), jnp.minimum(upper, member + room)
+        return (low + high) / 2 - x + (high - low) / 4 * generic(x, seed)
 
     def _violation(self, x: Array) -> Array:
         lower, upper = self._limits(x)
@@ -391,6 +415,9 @@ class L1Ball(ConvexSet):
     def _inner_radius(self, x: Array) -> Array:
         return _or_nan(self.radius, x) / x.size**0.5
 
+    def inward(self, x: Array, seed: Any = 0) -> Array:
+        return _or_nan(self.radius, x) * generic(x, seed) / x.size - x
+
 
 class Simplex(ConvexSet):
     """{w : w_i >= 0, sum of w_i = total}.
@@ -425,6 +452,10 @@ class Simplex(ConvexSet):
 
     def _inner_radius(self, x: Array) -> Array:
         return jnp.zeros((), x.dtype)
+
+    def inward(self, x: Array, seed: Any = 0) -> Array:
+        shares = 2 + generic(x, seed)
+        return _or_nan(self.total, x) * shares / shares.sum() - x
 
     def _violation(self, x: Array) -> Array:
         size = _or_nan(self.total, x)

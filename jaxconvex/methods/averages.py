@@ -26,7 +26,11 @@ class Mean(NamedTuple):
     def absorb(self, deviations: PyTree, total_weight: Array) -> "Mean":
         """Take in one block's weighted sum of (iterate - value); `total_weight` includes it."""
         share = jax.tree.map(lambda sum_: sum_ / total_weight.astype(sum_.dtype), deviations)
-        wanted = optax.tree.add(share, self.dropped)
+        return self.moved(share)
+
+    def moved(self, change: PyTree) -> "Mean":
+        """With a change that may be far too small for its precision."""
+        wanted = optax.tree.cast_like(optax.tree.add(change, self.dropped), self.value)
         value = optax.tree.add(self.value, wanted)
         achieved = optax.tree.sub(value, self.value)
         return Mean(value, optax.tree.sub(wanted, achieved))

@@ -63,6 +63,9 @@ class Method(Struct):
     """A rule for one step. It learns about the problem from the oracle, and the driver loops.
 
     A subclass supplies `init`, `step` and `answer`. The rest describes it, and has defaults.
+
+    >>> isinstance(jc.sgd(), jc.Method)
+    True
     """
 
     _hooks = ("init", "step", "answer")
@@ -82,6 +85,14 @@ class Method(Struct):
     def outcome(self, state: PyTree, oracle: Oracle) -> Outcome:
         """The answer, with any status or certificate."""
         return Outcome(self.answer(state, oracle))
+
+    def resume(self, state: PyTree, oracle: Oracle) -> PyTree:
+        """A caller's state, less whatever this problem and method do not bear out."""
+        return state
+
+    def restored(self, state: PyTree, t: Array) -> PyTree:
+        """A stored state after `t` steps, with the parts that its format lacked."""
+        return state
 
     def check(self, problem: Problem) -> None:
         """Raise, on the host, if this method does not suit the problem."""
@@ -153,10 +164,6 @@ class Stopping(Method):
     def budget(self, problem: Problem) -> Any:
         """The most steps, when the caller gives none."""
         raise ValueError("steps= is required for this method")
-
-    def resume(self, state: PyTree, oracle: Oracle) -> PyTree:
-        """A caller's state, less any verdict that this problem and method do not bear out."""
-        return state
 
     @property
     def stopping(self) -> Self:

@@ -2,14 +2,19 @@
 
 Every cut is made shallower by an estimate of its rounding error, so rounding cannot cut a
 minimiser away. When that estimate takes too much of the cut, the run is out of precision.
+
+If a function's kinks have no proof, the cut passes through a point in general position near the
+centre, where the slope is a true gradient.
 """
 
 import functools
 import math
+import zlib
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxconvex.core import arguments
@@ -17,12 +22,12 @@ from jaxconvex.core.compiling import compiled
 from jaxconvex.core.control import branch
 from jaxconvex.core.precision import epsilon
 from jaxconvex.core.struct import static
-from jaxconvex.core.trees import PyTree, checksum, entries, flat, ravel, select, total
+from jaxconvex.core.trees import PyTree, checksum, entries, flat, generic, ravel, select, total
 from jaxconvex.maths import sets
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.base import RUNNING, Method, Outcome, Status, Stopping, call_text
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.rounding import objective, value_error
+from jaxconvex.methods.tangents import has_false_slopes, risk_tangent, value_error
 from jaxconvex.problems.constraints import Constraint, Cut, Member
 from jaxconvex.problems.problem import Problem
 
@@ -40,7 +45,8 @@ class EllipsoidState(NamedTuple):
         best, value: The best feasible point so far, and its value.
         lower_bound: Under the least value in the starting ball.
         status: `RUNNING`, or how the run ended.
-        inputs: A checksum of the arrays that the verdict so far rests on.
+        inputs: Checksums of the arrays and of the code that the verdict so far rests on. They are 0
+            in a state that was stored without them, whose cuts then certify nothing.
         settings: The radius, tol and inner that it rests on.
     """
 
@@ -83,7 +89,6 @@ class Ellipsoid(Stopping):
         radius = jnp.asarray(self.radius, x.dtype)
         infinity = jnp.asarray(jnp.inf, x.dtype)
         valid = (radius > 0) & (radius < infinity) & (self.tol > 0) & (self.inner > 0)
-        limits = problem.domain, problem.constraints, problem.penalty
         return EllipsoidState(
             center=x,
             factor=radius * jnp.eye(x.size, dtype=x.dtype),
@@ -93,7 +98,7 @@ class Ellipsoid(Stopping):
             value=infinity,
             lower_bound=-infinity,
             status=jnp.where(valid, RUNNING, Status.DIVERGED).astype(jnp.int32),
-            inputs=checksum((x, problem.args, problem.data, problem.weights, limits)),
+            inputs=_checksums(problem),
             settings=jnp.array([radius, self.tol, self.inner], x.dtype),
         )
 
@@ -102,8 +107,11 @@ class Ellipsoid(Stopping):
         d, eps = state.center.size, epsilon(state.center)
         origin, restore = ravel(problem.w0)
         seeks_any_point = problem.loss is None
-        x = problem.domain._onto_hull(state.center)
-        feasible, normal, height = self._separate(problem, state.center, restore(x))
+        asked = state.center
+        if problem.survey.has_loose_ties:
+            asked += state.factor @ generic(asked, oracle.t) / (8 * d**1.5)
+        x = problem.domain._onto_hull(asked)
+        feasible, normal, height = self._separate(problem, asked, restore(x))
         broken = ~jnp.isfinite(height) | ~jnp.isfinite(total(0 * normal))
         if not seeks_any_point:
             improved = feasible & (height < state.value)
@@ -119,24 +127,30 @@ class Ellipsoid(Stopping):
         noise = 2 * eps * total(jnp.abs(normal / unit) * (jnp.abs(state.center) + state.extent))
         rounding = 8 * eps * abs(height)
         depth = (jnp.where(feasible, height - state.value, height) - rounding) / unit
-        leaves_nothing = depth > width + noise
+        # The plane's height at the centre, above that at the point which was asked about.
+        rise = 0.0 if asked is state.center else total(normal / unit * (state.center - asked))
+        leaves_nothing = depth + rise > width + noise
 
-        under_tangent = jnp.minimum(state.value, height - rounding - unit * (width + noise))
+        under_tangent = jnp.minimum(state.value, height - rounding - unit * (width + noise - rise))
         lower = jnp.where(feasible, under_tangent, -jnp.inf)
         # A cut that leaves nothing proves that no point beats the best one.
         under_best = state.value * (1 - 8 * eps * jnp.sign(state.value))
         lower = jnp.where(leaves_nothing & has_a_point, under_best, lower)
         lower = jnp.maximum(state.lower_bound, jnp.where(broken, -jnp.inf, lower))
 
-        alpha = (jnp.maximum(depth, 0) * self.deep - noise) / width
+        # A constraint that rounding leaves in doubt has a negative height, and cuts less than half.
+        in_doubt = ~feasible & (height < 0)
+        depth = jnp.where(in_doubt, depth, jnp.maximum(depth, 0) * self.deep)
+        alpha = (depth + rise - noise) / width
         too_small = state.log_radius < jnp.log(self.inner)
         too_thin = width < self.inner * jnp.sqrt(total((normal / unit) ** 2))
+        is_level = jnp.all(normal == 0) & ~in_doubt
         status = _first(
             (broken, Status.DIVERGED),
             (feasible & seeks_any_point, Status.FOUND),
             (state.value - lower <= 0.9 * self.tol, Status.CONVERGED),  # The rest is for rounding.
-            (~has_a_point & (leaves_nothing | jnp.all(normal == 0)), Status.EMPTY),
-            (~has_a_point & (too_small | too_thin), Status.NO_BALL),
+            (~has_a_point & (leaves_nothing | is_level), Status.EMPTY),
+            (~has_a_point & ~in_doubt & (too_small | too_thin), Status.NO_BALL),
             (leaves_nothing | ~(alpha > -1 / (4 * d)), Status.OUT_OF_PRECISION),
         )
         if seeks_any_point:
@@ -171,7 +185,7 @@ class Ellipsoid(Stopping):
 
         def first_violated(constraints: tuple[Constraint, ...]) -> Cut:
             if not constraints:
-                value, grad = objective(problem, w)
+                value, grad = risk_tangent(problem, w)
                 return through_hull(Cut(jnp.array(True), grad, value))
             cut = through_hull(constraints[0].cut(w, problem.args))
             return lax.cond(cut.inside, lambda: first_violated(constraints[1:]), lambda: cut)
@@ -212,25 +226,39 @@ class Ellipsoid(Stopping):
     def outcome(self, state: EllipsoidState, oracle: Oracle) -> Outcome:
         problem = oracle.problem
         lower = state.lower_bound
+
+        def certified() -> Array:
+            floor = state.lower_bound
+            if problem.constraints:  # The last cuts may all have been theirs.
+                floor = jnp.fmax(floor, self._under_best_tangent(state, problem))
+            return (floor - value_error(problem, state.best)).astype(floor.dtype)
+
         if problem.loss is not None:
-            found = state.value < jnp.inf
-            lower = lax.cond(
-                found,
-                lambda: (state.lower_bound - value_error(problem, state.best)).astype(lower.dtype),
-                lambda: state.lower_bound,
-            )
-        converged = state.status == Status.CONVERGED
+            lower = lax.cond(state.value < jnp.inf, certified, lambda: state.lower_bound)
+        is_closed = (state.status == Status.OUT_OF_PRECISION) & (state.value - lower <= self.tol)
+        converged = (state.status == Status.CONVERGED) | is_closed
+        certifies = state.inputs.any()
         well_inside = l2_norm(state.best - flat(problem.w0)) <= 0.99 * self.radius
         status = _first(
             (lower > state.value, Status.DIVERGED),  # No convex function does that.
-            (state.status == RUNNING, Status.OUT_OF_STEPS),
+            (has_false_slopes(problem, state.best, self.radius), Status.DIVERGED),
+            ((state.status == RUNNING) | ~certifies, Status.OUT_OF_STEPS),
             (~converged, state.status),
             (state.value - lower > self.tol, Status.OUT_OF_PRECISION),
             (well_inside | self.covers_minimisers(state, problem), Status.CONVERGED),
             (converged, Status.ON_EDGE),
         )
-        lower = jnp.where(status == Status.DIVERGED, -jnp.inf, lower)
+        lower = jnp.where(certifies & (status != Status.DIVERGED), lower, -jnp.inf)
         return Outcome(self.answer(state, oracle), status, state.value, lower)
+
+    def _under_best_tangent(self, state: EllipsoidState, problem: Problem) -> Array:
+        """The least value in the ellipsoid of the tangent at the best point."""
+        _, slope = risk_tangent(problem, ravel(problem.w0)[1](state.best))
+        _, pull_back = jax.vjp(problem.domain._onto_hull, state.center)
+        (slope,) = pull_back(slope.astype(state.center.dtype))
+        fall = l2_norm(slope @ state.factor) - slope @ (state.center - state.best)
+        sizes = jnp.abs(state.value) + jnp.abs(slope) @ (jnp.abs(state.center) + state.extent)
+        return state.value - jnp.maximum(fall, 0) - 8 * epsilon(slope) * sizes
 
     @compiled
     def covers_minimisers(self, state: EllipsoidState, problem: Problem) -> Array:
@@ -258,12 +286,17 @@ class Ellipsoid(Stopping):
             oracle.problem, fresh.center, self.answer(state, oracle)
         )
         same_value = feasible & near(value, state.value, atol=self.tol / 16)
-        same_function = (state.value == jnp.inf) | same_value
+        same_function = (state.value == jnp.inf) | same_value  # A callback may have changed.
+        goes_on_unchecked = ~state.inputs.any() & (state.status == RUNNING)
+        same_inputs = jnp.all(state.inputs == fresh.inputs) | goes_on_unchecked
         same_settings = near(state.settings, fresh.settings)
-        same_ball = same_settings[0] & (state.inputs == fresh.inputs)
+        same_ball = same_settings[0] & same_inputs
         status = jnp.where(same_settings.all(), state.status, RUNNING)
         kept = state._replace(status=status, settings=fresh.settings)
         return select(same_function & same_ball & (fresh.status == RUNNING), kept, fresh)
+
+    def restored(self, state: EllipsoidState, t: Array) -> EllipsoidState:
+        return state if np.ndim(state.inputs) else state._replace(inputs=jnp.zeros(2, jnp.uint32))
 
     def check(self, problem: Problem) -> None:
         if (d := entries(problem.w0)) > MAX_DIMENSION:
@@ -324,6 +357,12 @@ def _farthest(problem: Problem) -> Array:
     """The radius of a ball about w0 that holds every feasible point."""
     holders = [problem.domain, *(region for one in problem.constraints for region in one.regions)]
     return functools.reduce(jnp.minimum, (region.farthest(problem.w0) for region in holders))
+
+
+def _checksums(problem: Problem) -> Array:
+    parts = problem.w0, problem.source, problem.domain, problem.constraints, problem.penalty
+    code = zlib.crc32(str(jax.tree.structure(parts)).encode())
+    return jnp.stack([checksum(parts), np.uint32(code | 1)])
 
 
 def _around_cut(direction: Array, alpha: Array) -> Reshape:

@@ -8,17 +8,17 @@ import optax
 from jax import Array, lax
 
 from jaxconvex.core import arguments
-from jaxconvex.core.trees import PyTree, add_scaled, flat, select
+from jaxconvex.core.trees import PyTree, add_scaled, flat, ravel, select
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Method, Outcome, Stepped, call_text
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.rounding import tangent_error
+from jaxconvex.methods.tangents import has_false_slopes, loss_tangent, off_ties, tangent_error
 from jaxconvex.problems.problem import Problem
 
 
 class FrankWolfeState(NamedTuple):
-    """The iterate, the best lower bound so far, and the iterate whose tangent gave that."""
+    """The iterate, the highest floor that a tangent has suggested, and the iterate that gave it."""
 
     w: PyTree
     lower_bound: Array
@@ -39,14 +39,23 @@ class FrankWolfe(Stepped):
         share = jnp.minimum(self.schedule(oracle.t), 1)
         return FrankWolfeState(add_scaled(state.w, share, towards), *certificate)
 
+    def resume(self, state: FrankWolfeState, oracle: Oracle) -> FrankWolfeState:
+        """The problem may be another, so the witness is asked again."""
+        w, witness = (_inside(point, oracle) for point in (state.w, state.witness))
+        asked = self.step(self.init(witness, oracle), oracle)
+        return FrankWolfeState(w, asked.lower_bound, witness)
+
     def answer(self, state: FrankWolfeState, oracle: Oracle) -> PyTree:
         return state.w
 
     def outcome(self, state: FrankWolfeState, oracle: Oracle) -> Outcome:
-        final, fixed = lax.stop_gradient((self.step(state, oracle), oracle.problem))
-        x = flat(final.witness)
-        error = tangent_error(fixed, x, fixed.domain.farthest(x) + l2_norm(x))
-        return Outcome(state.w, lower_bound=final.lower_bound - error)
+        final, oracle = lax.stop_gradient((state, oracle._replace(seed=None)))
+        problem = oracle.problem
+        points = jnp.stack([flat(final.witness), flat(final.w)])
+        floors = lax.map(lambda x: _floor(off_ties(problem, x), oracle), points)
+        is_refuted = has_false_slopes(problem, points[1], problem.radius)
+        lower = jnp.max(jnp.where(jnp.isnan(floors) | is_refuted, -jnp.inf, floors))
+        return Outcome(state.w, lower_bound=lower)
 
     def check(self, problem: Problem) -> None:
         radius = problem.radius
@@ -58,6 +67,18 @@ class FrankWolfe(Stepped):
 
     def __repr__(self) -> str:
         return call_text("frank_wolfe", self.schedule)
+
+
+def _floor(x: Array, oracle: Oracle) -> Array:
+    """The least value on the domain of the tangent at a flat point, less its rounding error."""
+    problem = oracle.problem
+    value, grad = loss_tangent(problem, ravel(problem.w0)[1](x))
+    error = tangent_error(problem, x, problem.domain.farthest(x) + l2_norm(x))
+    return value + grad @ (oracle.lmo(grad) - x) - error
+
+
+def _inside(w: PyTree, oracle: Oracle) -> PyTree:
+    return select(oracle.problem.domain.contains(w), w, oracle.project(w))
 
 
 def frank_wolfe(step: Any = None) -> Method:

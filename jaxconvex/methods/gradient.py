@@ -65,6 +65,13 @@ class Descent(Method):
         least, best = state.best
         return select(oracle.penalised(oracle.value(w), w) < least, w, best)
 
+    def resume(self, state: DescentState, oracle: Oracle) -> DescentState:
+        """The problem may be another, so the best iterate is valued again."""
+        if state.best is None:
+            return state
+        best = oracle.project(state.best[1]) if self.project else state.best[1]
+        return state._replace(best=(oracle.penalised(oracle.value(best), best), best))
+
     def candidate(self, state: DescentState, oracle: Oracle) -> PyTree:
         """The point that stands for the current iterate in the answer."""
         other = optimisers.evaluation_point(state.optimiser, state.w)

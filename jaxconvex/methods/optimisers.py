@@ -1,13 +1,16 @@
 """An optax optimiser as the update of a gradient method."""
 
+import functools
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxconvex.core import arguments
 from jaxconvex.core.precision import as_written
+from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.oracle import Oracle
 
@@ -52,17 +55,49 @@ def update(
     asked: tuple[Array, PyTree],
     oracle: Oracle,
 ) -> tuple[PyTree, optax.OptState]:
-    """The next parameters and state, given the value and subgradient at `w`."""
+    """The next parameters and state, given the value and subgradient at `w`.
+
+    An optimiser that aggregates a gradient for each example, as DP-SGD does, is given those.
+    """
+    value, grad = asked
+    leaves, structure = jax.tree.flatten((state, w))
+    aggregates = _aggregates(optimiser, structure, tuple(map(type_of, leaves)))
+    given = oracle.grads(w) if aggregates else grad
 
     @as_written
-    def apply(state: optax.OptState, w: PyTree, asked: Any, oracle: Oracle) -> Any:
+    def apply(state: optax.OptState, w: PyTree, given: PyTree, asked: Any, oracle: Oracle) -> Any:
         value, grad = asked
         change, state = optax.with_extra_args_support(optimiser).update(
-            grad, state, w, value=value, grad=grad, value_fn=oracle.value
+            given, state, w, value=value, grad=grad, value_fn=oracle.value
         )
+        if _shapes(change) != _shapes(w):
+            raise ValueError(
+                f"{name_of(optimiser)} returned an update of shape {_shapes(change)}, but w has "
+                f"shape {_shapes(w)}"
+            )
         return optax.apply_updates(w, change), state
 
-    return apply(state, w, asked, oracle)
+    return apply(state, w, given, (value, grad), oracle)
+
+
+def _shapes(tree: PyTree) -> PyTree:
+    return jax.tree.map(jnp.shape, tree)
+
+
+@functools.lru_cache(maxsize=16)
+def _aggregates(optimiser: Optimiser, structure: Any, leaves: tuple[Any, ...]) -> bool:
+    """Whether it turns gradients with a leading axis of examples into one update."""
+
+    @as_written
+    def update_from_three(state: optax.OptState, w: PyTree) -> PyTree:
+        grads = jax.tree.map(lambda x: jnp.stack([x, x, x]), w)
+        return optimiser.update(grads, state, w)[0]
+
+    state, w = jax.tree.unflatten(structure, leaves)
+    try:
+        return _shapes(jax.eval_shape(update_from_three, state, w)) == _shapes(w)
+    except Exception:  # Most optimisers cannot take them, and each fails in its own way.
+        return False
 
 
 def evaluation_point(state: optax.OptState, w: PyTree) -> PyTree | None:

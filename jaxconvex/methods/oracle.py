@@ -6,14 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex import analysis
+from jaxconvex.analysis.subgradients import value_and_subgradient, with_subgradient
+from jaxconvex.core.randomness import IN_LOSS
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.problems.draws import FOR_METHOD, Drawn
 from jaxconvex.problems.problem import Problem
-
-IN_LOSS = "jaxconvex_loss"
-"""The name of the scope in which the oracle evaluates losses, which tells them from the method."""
 
 
 class Oracle(Struct):
@@ -22,7 +20,7 @@ class Oracle(Struct):
     Attributes:
         problem: For its constants, such as `lipschitz`, `distance` and `size`.
         t: The number of this step, from 1. It is 0 in `init`.
-        horizon: The number of steps that the run's first call asked for.
+        horizon: T, the planned length of the run.
         params: Those given to `method`. They are traced, so new values compile nothing.
 
     >>> def step(w, oracle):
@@ -57,12 +55,30 @@ class Oracle(Struct):
 
     def value(self, w: PyTree) -> Array:
         """The loss on this step's rows. Its derivative is the subgradient that `grad` gives."""
+        problem, drawn = self.problem, self.drawn
         with jax.named_scope(IN_LOSS):
-            return analysis.safe(self.problem.mean_loss)(w, self.drawn)
+            return with_subgradient(
+                lambda w: problem.mean_loss(w, drawn),
+                w,
+                found=problem.source.survey(drawn),
+                domain=problem.domain,
+            )
 
     def grad(self, w: PyTree) -> PyTree:
         """A subgradient of the loss on this step's rows."""
         return self.value_and_grad(w)[1]
+
+    def grads(self, w: PyTree) -> PyTree:
+        """A subgradient for each example of this step, along a leading axis.
+
+        Their mean is `grad(w)`: where rows count by their weights, each is scaled to match.
+        """
+        source = self.problem.source
+        if self.drawn is None and not source.is_random:
+            return jax.tree.map(lambda g: g[None], self.grad(w))
+        drawn = source.every_row() if self.drawn is None else self.drawn
+        singles = jax.tree.map(lambda a: a[:, None], drawn)
+        return source.each(lambda one: self._ask(w, one)[1], singles)
 
     def row_grad(self, w: PyTree, i: Any) -> PyTree:
         """A subgradient of the loss on row `i`, or of the mean over several rows."""
@@ -100,6 +116,6 @@ class Oracle(Struct):
             raise ValueError(f"lmo needs {type(domain).__name__} to have a _support method")
         slope, restore = ravel(g)
         # The subgradients of a support function are the members that attain it.
-        height, member = jax.value_and_grad(analysis.safe(lambda v: domain._support(v)))(-slope)
+        height, member = value_and_subgradient(domain._support, -slope)
         member = flat(domain.project(member))
         return restore(jnp.where(jnp.isfinite(height), member, jnp.nan))

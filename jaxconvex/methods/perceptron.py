@@ -11,7 +11,8 @@ from jaxconvex.core.control import when
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import select, total
 from jaxconvex.maths import sets
-from jaxconvex.methods.base import Method, Outcome, Status, Stopping, call_text
+from jaxconvex.methods.averages import Mean
+from jaxconvex.methods.base import Blocks, Method, Outcome, Status, Stopping, call_text
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Problem
@@ -26,8 +27,10 @@ class PerceptronState(NamedTuple):
         w: The weights.
         mistakes: How many there have been.
         done_at: The step after which the run ends, unless it makes another mistake.
-        late: The sum of t y x over the mistakes, so that the mean iterate is w - late / T.
+        late: Within a block, the sum of k y x over its mistakes, where k counts its steps. The
+            block's iterates then sum to k w - late.
         best: The fewest training errors so far, and the weights that made them.
+        mean: Of the iterates before the block.
     """
 
     w: Array
@@ -35,6 +38,7 @@ class PerceptronState(NamedTuple):
     done_at: Array
     late: Array | None
     best: tuple[Array, Array] | None
+    mean: Mean | None = None
 
 
 class Perceptron(Stopping):
@@ -51,9 +55,19 @@ class Perceptron(Stopping):
             done_at=jnp.uint32(problem.size if self.kind == "cyclic" else _NEVER),
             late=jnp.zeros_like(w) if self.output == "mean" else None,
             best=(_errors(problem, w), w) if self.output == "best" else None,
+            mean=Mean.of(w) if self.output == "mean" else None,
         )
 
     def step(self, state: PerceptronState, oracle: Oracle) -> PerceptronState:
+        block = self.blocks()
+        opened = block.open(state, oracle._replace(t=oracle.t - 1))
+        return block.close(block.step(opened, oracle), oracle)
+
+    def blocks(self) -> Blocks:
+        return _Corrections(self)
+
+    def visit(self, state: PerceptronState, opened_at: Array, oracle: Oracle) -> PerceptronState:
+        """One step of a block that began after step `opened_at`."""
         problem = oracle.problem
         t = oracle.t.astype(jnp.uint32)
         if self.kind == "batch":
@@ -68,27 +82,28 @@ class Perceptron(Stopping):
             mistake = ~(y * row.dot(state.w) > 0)
 
         def correct(state: PerceptronState) -> PerceptronState:
-            w, mistakes, done_at, late, best = state
+            w, mistakes, done_at, late, best, mean = state
             if late is None:
                 (w,) = row.add((y,), (w,))
             else:
-                w, late = row.add((y, y * t.astype(y.dtype)), (w, late))
+                w, late = row.add((y, y * (oracle.t - opened_at).astype(y.dtype)), (w, late))
             if best:
                 errors = _errors(problem, w)
                 best = select(errors < best[0], (errors, w), best)
             if self.kind == "cyclic":  # The end of the next pass, if that one is clean.
                 done_at = t - i.astype(jnp.uint32) - 1 + 2 * problem.size
-            return PerceptronState(w, mistakes + 1, done_at, late, best)
+            return PerceptronState(w, mistakes + 1, done_at, late, best, mean)
 
-        return when(mistake, correct, state)
+        # The mean stays outside, where no branch copies it.
+        return when(mistake, correct, state._replace(mean=None))._replace(mean=state.mean)
 
     def answer(self, state: PerceptronState, oracle: Oracle) -> Array:
         return self.outcome(state, oracle).w
 
     def outcome(self, state: PerceptronState, oracle: Oracle) -> Outcome:
         w = state.best[1] if state.best else state.w
-        if state.late is not None:
-            w = w - state.late / jnp.maximum(oracle.t, 1).astype(w.dtype)
+        if state.mean is not None:
+            w = state.mean.value
         if self.kind == "online":
             return Outcome(w, mistakes=state.mistakes)
         separated = ~self.running(state, oracle.t) | (_errors(oracle.problem, state.w) == 0)
@@ -113,6 +128,12 @@ class Perceptron(Stopping):
         best = state.best and (_errors(problem, state.best[1]), state.best[1])
         return state._replace(done_at=done_at, best=best)
 
+    def restored(self, state: PerceptronState, t: Array) -> PerceptronState:
+        if state.late is None or state.mean is not None:
+            return state
+        mean = state.w - state.late / jnp.maximum(t, 1).astype(state.w.dtype)  # It was one block.
+        return state._replace(late=jnp.zeros_like(mean), mean=Mean.of(mean))
+
     def check(self, problem: Problem) -> None:
         linear = problem.source.linear
         if not (linear and linear.loss.margin):
@@ -133,6 +154,33 @@ class Perceptron(Stopping):
 
     def __repr__(self) -> str:
         return call_text("perceptron", self.kind, output=self.output)
+
+
+class _Corrections(Blocks):
+    """The steps of a `Perceptron`. The working form is its state, and the step before the block."""
+
+    method: Perceptron
+
+    def open(self, state: PerceptronState, oracle: Oracle) -> tuple[PerceptronState, Array]:
+        return state, oracle.t
+
+    def step(
+        self, work: tuple[PerceptronState, Array], oracle: Oracle
+    ) -> tuple[PerceptronState, Array]:
+        state, opened_at = work
+        return self.method.visit(state, opened_at, oracle), opened_at
+
+    def proceeds(self, work: tuple[PerceptronState, Array], t: Array) -> Array:
+        return self.method.running(work[0], t)
+
+    def close(self, work: tuple[PerceptronState, Array], oracle: Oracle) -> PerceptronState:
+        state, opened_at = work
+        if state.mean is None or state.late is None:
+            return state
+        count = (oracle.t - opened_at).astype(state.w.dtype)
+        deviations = count * (state.w - state.mean.value) - state.late
+        mean = state.mean.absorb(deviations, jnp.maximum(oracle.t, 1))
+        return state._replace(late=jnp.zeros_like(state.late), mean=mean)
 
 
 class AdversarialPerceptron(Method):

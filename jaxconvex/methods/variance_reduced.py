@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
+from jax import Array, lax
 
-from jaxconvex.core.trees import PyTree, add_scaled, entries
+from jaxconvex.core.precision import epsilon
+from jaxconvex.core.trees import PyTree, add_scaled, entries, select
+from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods import schedules
+from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Method, Stepped, call_text
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.problems.draws import Sampling
@@ -34,11 +37,12 @@ class _Corrected(Stepped):
 
 
 class SagaState(NamedTuple):
-    """The iterate, each row's last gradient, and the mean of those."""
+    """The iterate, each row's last gradient, their mean, and what rounding dropped from that."""
 
     w: PyTree
     table: PyTree
     mean: PyTree
+    dropped: PyTree = None
 
 
 class Saga(_Corrected):
@@ -46,9 +50,7 @@ class Saga(_Corrected):
 
     def init(self, w: PyTree, oracle: Oracle) -> SagaState:
         table = lax.map(lambda i: oracle.row_grad(w, i), oracle.rows)
-        weights = oracle.problem.weights
-        mean = jax.tree.map(lambda rows: jnp.average(rows, 0, weights).astype(rows.dtype), table)
-        return SagaState(w, table, mean)
+        return SagaState(w, table, *Mean.of(_mean_of(table, oracle)))
 
     def step(self, state: SagaState, oracle: Oracle) -> SagaState:
         (i,) = oracle.rows
@@ -58,11 +60,25 @@ class Saga(_Corrected):
         share = 1 / max(oracle.problem.size, 1) if weights is None else weights[i]
         # Reading the old row first, behind a barrier, lets XLA update the table in place.
         change, table = lax.optimization_barrier((change, state.table))
+        mean = Mean(state.mean, state.dropped).moved(optax.tree.scale(share, change))
         return SagaState(
             w=self.move(state.w, optax.tree.add(change, state.mean), oracle),
             table=jax.tree.map(lambda old, new: old.at[i].set(new), table, grad),
-            mean=add_scaled(state.mean, share, change),
+            mean=mean.value,
+            dropped=mean.dropped,
         )
+
+    def restored(self, state: SagaState, t: Array) -> SagaState:
+        if state.dropped is not None:
+            return state
+        return state._replace(dropped=optax.tree.zeros_like(state.mean))
+
+    def resume(self, state: SagaState, oracle: Oracle) -> SagaState:
+        """The rows may have other weights, under which the table has another mean."""
+        mean = _mean_of(state.table, oracle)
+        tolerance = epsilon(mean) ** 0.5 * l2_norm(state.table) / max(oracle.problem.size, 1) ** 0.5
+        is_same = l2_norm(optax.tree.sub(mean, state.mean)) <= tolerance
+        return select(is_same, state, SagaState(state.w, state.table, *Mean.of(mean)))
 
     def check(self, problem: Problem) -> None:
         if problem.sampler:
@@ -76,6 +92,11 @@ class Saga(_Corrected):
 
     def __repr__(self) -> str:
         return call_text("saga", self.schedule)
+
+
+def _mean_of(table: PyTree, oracle: Oracle) -> PyTree:
+    weights = oracle.problem.weights
+    return jax.tree.map(lambda rows: jnp.average(rows, 0, weights).astype(rows.dtype), table)
 
 
 def saga(step: Any = None) -> Method:
@@ -118,6 +139,10 @@ class Svrg(_Corrected):
             lambda: (state.reference, state.full_grad),
         )
         return SvrgState(w, reference, full_grad)
+
+    def resume(self, state: SvrgState, oracle: Oracle) -> SvrgState:
+        """The problem may be another, with another gradient at the reference point."""
+        return state._replace(full_grad=oracle.full_grad(state.reference))
 
     def check(self, problem: Problem) -> None:
         if problem.sampler:

@@ -3,13 +3,15 @@
 import abc
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxconvex.analysis import safe
+from jaxconvex.analysis import value_and_subgradient
+from jaxconvex.analysis.roundoff import allowance
+from jaxconvex.analysis.survey import Survey, is_proved_convex, survey_of
 from jaxconvex.core.arguments import takes
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.core.traced import Traced, trace
@@ -38,6 +40,16 @@ class Constraint(Struct):
         return self
 
     @property
+    def survey(self) -> Survey:
+        """How far its normals can be believed."""
+        return Survey()
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether its cuts need no test: they are proved, or given as they are."""
+        return True
+
+    @property
     def regions(self) -> list[ConvexSet]:
         """The sets, with projections, that are known to hold this one."""
         return []
@@ -50,19 +62,18 @@ class _TracedCuts(Constraint):
         return self.cuts(w, args)
 
 
-class _OfFunction(Constraint):
-    def traced_at(self, w: PyTree, args: tuple[Any, ...]) -> Constraint:
-        return _TracedCuts(trace(self.cut, w, args))
+class Inequality(Constraint):
+    """{w : f(w) <= 0} for a convex f, or for every entry of it.
 
+    A cut is made shallower by the rounding error of f, so its depth may be negative.
+    """
 
-class Inequality(_OfFunction):
-    """{w : f(w) <= 0} for a convex f, or for every entry of it."""
+    worst: Traced
 
-    f: Callable[..., Any] = static()
-
-    def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
-        def worst(w: PyTree) -> Array:
-            values = call(self.f, w, args)
+    @classmethod
+    def of(cls, f: Callable[..., Any], w: PyTree, args: tuple[Any, ...]) -> Self:
+        def worst(w: PyTree, args: tuple[Any, ...]) -> Array:
+            values = call(f, w, args)
             if any(jnp.result_type(leaf) == "bool" for leaf in jax.tree.leaves(values)):
                 raise TypeError(
                     "a constraint returns numbers that must be at most 0, not a boolean: write "
@@ -70,8 +81,23 @@ class Inequality(_OfFunction):
                 )
             return maximum(flat(values))
 
-        depth, normal = jax.value_and_grad(safe(worst))(w)
-        return Cut(depth <= 0, flat(normal), depth)
+        return cls(trace(worst, w, args))
+
+    @property
+    def survey(self) -> Survey:
+        return survey_of(self.worst)
+
+    @property
+    def is_vouched_for(self) -> bool:
+        return is_proved_convex(self.worst)
+
+    def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
+        def worst(w: PyTree) -> Array:
+            return self.worst(w, args)
+
+        value, normal = value_and_subgradient(worst, w, found=self.survey, by_reading=True)
+        error = lax.cond(value > 0, lambda: allowance(worst, w), lambda: jnp.zeros_like(value))
+        return Cut(value <= 0, flat(normal), value - jnp.nan_to_num(error, posinf=value))
 
 
 class Member(Constraint):
@@ -88,7 +114,7 @@ class Member(Constraint):
         return [self.region]
 
 
-class SeparationOracle(_OfFunction):
+class SeparationOracle(Constraint):
     """A constraint for the ellipsoid method, given by a function that separates.
 
     Args:
@@ -102,6 +128,9 @@ class SeparationOracle(_OfFunction):
     """
 
     oracle: Callable[..., Any] = static()
+
+    def traced_at(self, w: PyTree, args: tuple[Any, ...]) -> Constraint:
+        return _TracedCuts(trace(self.cut, w, args))
 
     def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
         answer = call(self.oracle, w, args)
@@ -121,16 +150,16 @@ class SeparationOracle(_OfFunction):
         return Cut(inside & ~broken, -v.astype(x.dtype), jnp.asarray(depth, x.dtype))
 
 
-def as_constraints(given: Any) -> tuple[Constraint, ...]:
+def as_constraints(given: Any, w: PyTree, args: tuple[Any, ...]) -> tuple[Constraint, ...]:
     """A function, set or oracle, or a nested list of them, which means their intersection."""
     if isinstance(given, list | tuple):
-        return tuple(one for part in given for one in as_constraints(part))
+        return tuple(one for part in given for one in as_constraints(part, w, args))
     if isinstance(given, Constraint):
-        return (given,)
+        return (given.traced_at(w, args),)
     if isinstance(given, ConvexSet):
         return (Member(given),)
     if callable(given):
-        return (Inequality(given),)
+        return (Inequality.of(given, w, args),)
     raise TypeError(f"a constraint must be a function, a set or a SeparationOracle, got {given!r}")
 
 

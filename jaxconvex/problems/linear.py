@@ -8,16 +8,18 @@ import numpy as np
 from jax import Array
 
 from jaxconvex import analysis
+from jaxconvex.analysis.survey import Survey, survey_of
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.control import at, take
 from jaxconvex.core.precision import as_written
 from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.sums import LONGEST
 from jaxconvex.core.traced import Traced, trace
 from jaxconvex.core.trees import PyTree, total
 from jaxconvex.maths.kinks import l2_norm
-from jaxconvex.maths.sets import ConvexSet
-from jaxconvex.problems import losses
+from jaxconvex.maths.sets import ConvexSet, Whole
+from jaxconvex.problems import frames, losses
 from jaxconvex.problems.constants import Evidence, LossConstants
 from jaxconvex.problems.draws import Drawn
 from jaxconvex.problems.rows import DenseRows, Rows, as_rows
@@ -40,10 +42,18 @@ class Link(Struct):
             return self.loss.formula(score, y)
         return jnp.vectorize(self.own)(score, y)
 
-    def slope(self, score: Array, y: Array) -> Array:
+    def slope(self, score: Array, y: Array, *, by_reading: bool = False) -> Array:
         """The subgradient in the score, elementwise."""
-        formula = self.loss.formula if self.own is None else analysis.safe(self.__call__)
-        return jax.grad(lambda score: jnp.sum(formula(score, y)))(score)
+        if self.own is None:
+            return jax.grad(lambda score: jnp.sum(self.loss.formula(score, y)))(score)
+        return analysis.value_and_subgradient(
+            lambda score: jnp.sum(self(score, y)), score, found=self.survey, by_reading=by_reading
+        )[1]
+
+    @property
+    def survey(self) -> Survey:
+        """How far `slope` can be believed."""
+        return Survey() if self.own is None else survey_of(self.own)
 
     def kink(self, y: Array) -> Array:
         """The score at which a loss of two lines is 0."""
@@ -69,7 +79,7 @@ class Linear(Finite):
             link=Link.of(loss, y.dtype),
             l2=l2 if arguments.is_traced(l2) or l2 else None,
             intercept=bool(intercept),
-        )
+        ).named_as((x, y))
 
     @property
     def linear(self) -> Self:
@@ -119,23 +129,31 @@ class Linear(Finite):
         if jnp.shape(w) != self.rows.shape[1:]:
             raise ValueError(f"w must have shape {self.rows.shape[1:]}, got {jnp.shape(w)}")
         if drawn is not None:
-            return self.value_and_grad(w, drawn)[0]
+            return self.value_and_grad(w, drawn, Whole())[0]
         return self._penalised(self.average(self.link(self.rows @ w, self.y)), w)
 
-    def value_and_grad(self, w: Array, drawn: Drawn | None = None) -> tuple[Array, Array]:
+    @property
+    def loss_survey(self) -> Survey:
+        return self.link.survey
+
+    def value_and_grad(
+        self, w: Array, drawn: Drawn | None, domain: ConvexSet, *, by_reading: bool = False
+    ) -> tuple[Array, Array]:
         if drawn is None:
-            value, grad = self._over_rows(w, self.rows, self.y, self.shares)
+            value, grad = self._over_rows(w, self.rows, self.y, self.shares, by_reading)
         elif len(drawn.items) == 1 and not self.rows.is_sparse:
             value, grad = self._at_one_row(w, drawn)
         else:
             x, y = self.over(self.example, drawn.items)
             shares = (1 if drawn.scale is None else drawn.scale) / len(y)
-            value, grad = self._over_rows(w, DenseRows(x), y, shares)
+            value, grad = self._over_rows(w, DenseRows(x), y, shares, by_reading)
         return self._penalised(value, w), grad if self.l2 is None else grad + self.l2 * w
 
-    def _over_rows(self, w: Array, rows: Rows, y: Array, shares: Any) -> tuple[Array, Array]:
+    def _over_rows(
+        self, w: Array, rows: Rows, y: Array, shares: Any, by_reading: bool
+    ) -> tuple[Array, Array]:
         scores = rows @ w
-        slopes = (shares * self.link.slope(scores, y)).astype(w.dtype)
+        slopes = (shares * self.link.slope(scores, y, by_reading=by_reading)).astype(w.dtype)
         return jnp.sum(shares * self.link(scores, y)), rows.combine(slopes)
 
     def _at_one_row(self, w: Array, drawn: Drawn) -> tuple[Array, Array]:
@@ -146,7 +164,7 @@ class Linear(Finite):
         return share * self.link(score, y), slope * row.read(1)
 
     def with_rows(self, data: Any, w0: PyTree) -> Self:
-        x, y = data
+        x, y = frames.matched(tuple(data), self.names)
         rows, y = _checked(self.loss, x, y, self.intercept)
         if rows.shape[1] != w0.size:
             given, wanted = rows.shape[1] - self.intercept, w0.size - self.intercept
@@ -226,7 +244,9 @@ class Linear(Finite):
         """
         slopes = self.shares * jnp.abs(self.link.slope(self.rows @ w, self.y))
         terms = self._unsigned().combine(slopes) + self.ridge * jnp.abs(w)
-        return jnp.finfo(w.dtype).eps * self.size**0.25 * l2_norm(terms)
+        # Where the terms are alike, so are their errors, which then add up over one pass of a sum.
+        ulps = max(self.size**0.25, min(self.size, LONGEST) / 32)
+        return jnp.finfo(w.dtype).eps * ulps * l2_norm(terms)
 
     def _unsigned(self) -> Rows:
         return self.rows._replace(values=jnp.abs(self.rows.values))
@@ -254,7 +274,7 @@ def _times(a: Any, b: Any) -> Array:
 
 def _checked(loss: losses.Loss, x: Any, y: Any, intercept: bool) -> tuple[Rows, Array]:
     rows = as_rows(x, intercept)
-    y = arguments.arrays("y", y if isinstance(y, jax.Array) else np.asarray(y), floating=True)
+    y = arguments.array("y", y)
     if y.shape != rows.shape[:1]:
         raise ValueError(f"y must have shape {rows.shape[:1]}, one for each row, got {y.shape}")
     loss.check_labels(y)

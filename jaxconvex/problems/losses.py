@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxconvex.analysis import safe
+from jaxconvex.analysis import subgradient
 from jaxconvex.core import arguments
 from jaxconvex.core.control import standard_modes
 from jaxconvex.core.struct import documented
@@ -91,8 +91,8 @@ class Loss:
 
     def slope(self, score: Array, y: Array) -> Array:
         """The subgradient in the score, elementwise."""
-        formula = self.formula if self._proved else safe(self.formula)
-        return jax.grad(lambda s: jnp.sum(formula(s, y)))(score)
+        derivative = jax.grad if self._proved else subgradient
+        return derivative(lambda s: jnp.sum(self.formula(s, y)))(score)
 
     def check_labels(self, y: ArrayLike) -> None:
         """Refuse labels other than -1 and +1 for a margin loss, unless they are traced."""

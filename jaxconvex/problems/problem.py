@@ -1,5 +1,6 @@
 """A source of losses, a domain, a penalty and constants, as one pytree."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,26 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxconvex.analysis.survey import Survey, survey_of
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.control import standard_modes
 from jaxconvex.core.precision import holds_float64, widen
-from jaxconvex.core.struct import Struct
+from jaxconvex.core.struct import Stored
+from jaxconvex.core.traced import trace
 from jaxconvex.core.trees import PyTree, entries, flat
 from jaxconvex.maths import sets
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.penalties import Penalty
 from jaxconvex.problems import views
 from jaxconvex.problems.constants import LossConstants, checked_declarations
-from jaxconvex.problems.constraints import Constraint, as_constraints
-from jaxconvex.problems.draws import FOR_RISK, Sampling
+from jaxconvex.problems.constraints import Constraint, Member, as_constraints
+from jaxconvex.problems.draws import FOR_RISK, Drawn, Sampling
 from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.losses import Loss
 from jaxconvex.problems.sources import RISK_DRAWS, Source, source_of
 from jaxconvex.problems.stored import source_of_format_1
 
 
-class Problem(Struct, views.Views):
+class Problem(Stored, views.Views):
     """Minimise the risk, E loss(w, z) + penalty(w), over a domain.
 
     The loss is traced now, and the problem keeps its own copy of the data and of whatever the loss
@@ -157,6 +160,18 @@ class Problem(Struct, views.Views):
         """D: a bound on the distance between two points of the domain."""
         return _diameter(self.domain, self.w0)
 
+    def value_and_grad(self, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, PyTree]:
+        """`mean_loss` and a subgradient."""
+        return self.source.value_and_grad(w, drawn, self.domain)
+
+    @property
+    def survey(self) -> Survey:
+        """How far the slopes of its risk and its constraints can be believed."""
+        parts = [self.source.survey(), *(constraint.survey for constraint in self.constraints)]
+        if self.penalty is not None and self.penalty._is_own:
+            parts.append(survey_of(trace(self.penalty, self.w0)))
+        return functools.reduce(Survey.joined, parts)
+
     def penalised(self, value: Array, w: PyTree) -> Array:
         """`value` plus the penalty at `w`."""
         return value if self.penalty is None else value + self.penalty(w)
@@ -183,7 +198,7 @@ class Problem(Struct, views.Views):
                 parts.append(f"{symbol}={float(value):.4g}")
         return f"Problem({', '.join(parts)})"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any]) -> None:
         """A stored loss is traced as it is today, so its constants are derived again."""
         with jax.enable_x64(jax.enable_x64.value or holds_float64(state["w0"])):
             if "source" not in state:
@@ -212,7 +227,7 @@ def build(
     """
     domain, penalty = _checked_limits(domain, penalty)
     args = source.parts().get("args", ())
-    cuts = tuple(one.traced_at(w0, args) for one in as_constraints(constraints))
+    cuts = as_constraints(constraints, w0, args)
     if cuts:
         domain, cuts = _with_flat_domain(domain, cuts)
     declarations = dict(declarations or {})
@@ -300,7 +315,9 @@ def _with_flat_domain(
     if not flat_sets or domain._simplex_total is not None:
         return domain, constraints
     simplex_first = max(flat_sets, key=lambda region: region._simplex_total is not None)
-    return simplex_first, as_constraints([] if domain._is_whole else domain) + constraints
+    if domain._is_whole:
+        return simplex_first, constraints
+    return simplex_first, (Member(domain), *constraints)
 
 
 def _member(name: str, w: PyTree, w0: PyTree, domain: sets.ConvexSet) -> PyTree:

@@ -13,6 +13,7 @@ from jaxconvex.core import arguments
 from jaxconvex.core.control import after, at, full_precision, take, take_in_turn
 from jaxconvex.core.devices import on_cpu, target
 from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.sums import with_short_sums
 from jaxconvex.core.trees import total
 from jaxconvex.maths.kinks import direction
 
@@ -157,6 +158,7 @@ class DenseRows(Rows):
         return self.values @ w
 
     @full_precision()
+    @with_short_sums
     def combine(self, coefficients: Array) -> Array:
         return coefficients @ self.values
 
@@ -183,6 +185,7 @@ class DenseRows(Rows):
     def to_host(self) -> np.ndarray:
         return np.asarray(self.values)
 
+    @with_short_sums
     def second_moment(self, weights: Array) -> Array:
         return self.values.T @ (weights[:, None] * self.values)
 
@@ -209,6 +212,7 @@ class SparseRows(Rows):
     def __matmul__(self, w: Array) -> Array:
         return self._by_row(self.values * at(jnp.asarray(w), self.columns))
 
+    @with_short_sums
     def combine(self, coefficients: Array) -> Array:
         entries = self.values * at(coefficients, self._owners())
         return jax.ops.segment_sum(entries, self.columns, self.shape[1])
@@ -250,7 +254,7 @@ def as_rows(x: Any, intercept: bool) -> Rows:
     """An array or a SciPy sparse matrix as rows, with a last column of ones for an intercept."""
     is_sparse = hasattr(x, "tocsr")
     if not is_sparse:
-        x = arguments.arrays("x", x if isinstance(x, jax.Array) else np.asarray(x), floating=True)
+        x = arguments.array("x", x)
     if x.ndim != 2:
         raise ValueError(f"x must have shape (rows, features), got {x.shape}")
     if 0 in x.shape:

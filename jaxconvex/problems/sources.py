@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxconvex import analysis
-from jaxconvex.core import arguments
+from jaxconvex.analysis.survey import Survey, is_proved_convex, survey_of
+from jaxconvex.core import arguments, randomness
 from jaxconvex.core.compiling import on_host
-from jaxconvex.core.control import at, rereading, take
+from jaxconvex.core.control import at, take
 from jaxconvex.core.precision import widen
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.traced import Traced, trace
 from jaxconvex.core.trees import PyTree, entries, flat, floating
 from jaxconvex.maths.sets import ConvexSet
+from jaxconvex.problems import frames
 from jaxconvex.problems.constants import Evidence, LossConstants
 from jaxconvex.problems.draws import Drawn, Sampling, distribution
 
@@ -34,6 +36,9 @@ _MOST_ANALYSED = 2**22
 
 class Source(Struct):
     """A distribution over losses. The defaults are those of a single loss with no rows."""
+
+    names: ClassVar[frames.Names] = ()
+    """Those of its data's columns. They stay on the host, so that new ones compile nothing."""
 
     @abc.abstractmethod
     def pointwise(self, w: PyTree, z: PyTree) -> Array:
@@ -115,6 +120,10 @@ class Source(Struct):
         """These rows as a batch."""
         return None
 
+    def every_row(self) -> Drawn:
+        """All rows as one batch, scaled so that its mean loss is the expected one."""
+        return Drawn(self.rows_of(None))
+
     def losses(self, w: PyTree) -> Array:
         """The loss of each row."""
         return self.pointwise(w, None)[None]
@@ -134,10 +143,32 @@ class Source(Struct):
         values = self.over(lambda item: self.pointwise(w, self.example(item)), drawn.items)
         return jnp.mean(values if drawn.scale is None else values * drawn.scale)
 
-    def value_and_grad(self, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, PyTree]:
+    @property
+    def loss_survey(self) -> Survey:
+        """How far the derivative of `pointwise` can be believed."""
+        return Survey()
+
+    @property
+    def is_proved_convex(self) -> bool:
+        """Whether the risk's code alone shows that it is convex, whatever the data may be."""
+        return self.loss is None
+
+    def survey(self, drawn: Drawn | None = None) -> Survey:
+        """How far the derivative of `mean_loss` can be believed."""
+        return self.loss_survey
+
+    def value_and_grad(
+        self, w: PyTree, drawn: Drawn | None, domain: ConvexSet, *, by_reading: bool = False
+    ) -> tuple[Array, PyTree]:
         """`mean_loss` and a subgradient, which is NaN wherever the value is not finite."""
-        loss = analysis.safe(lambda w: self.mean_loss(w, drawn))
-        value, grad = jax.value_and_grad(loss if drawn is None else rereading(loss))(w)
+        value, grad = analysis.value_and_subgradient(
+            lambda w: self.mean_loss(w, drawn),
+            w,
+            found=self.survey(drawn),
+            domain=domain,
+            by_reading=by_reading,
+            rereads=drawn is not None,
+        )
         poison = jnp.where(jnp.isfinite(value), 0, jnp.nan)
         return value, jax.tree.map(lambda g: g + poison.astype(g.dtype), grad)
 
@@ -194,6 +225,14 @@ class _OfFunction(Source):
     def is_guarded(self) -> bool:
         return self.function.is_guarded
 
+    @property
+    def loss_survey(self) -> Survey:
+        return survey_of(self.function)
+
+    @property
+    def is_proved_convex(self) -> bool:
+        return is_proved_convex(self.function)
+
     def pointwise(self, w: PyTree, z: PyTree) -> Array:
         return floating(self.function(w, z))
 
@@ -222,7 +261,11 @@ class _OfFunction(Source):
 
     def _largest_entry(self, w0: PyTree, domain: ConvexSet, examples: dict[str, Any]) -> float:
         def largest(w: PyTree, *rest: Any) -> Array:
-            return jnp.max(jnp.abs(flat(analysis.subgradient(self.function)(w, *rest))))
+            # Every subgradient is a mixture of limits of gradients, so ties need no care here.
+            _, grad = analysis.value_and_subgradient(
+                lambda w: self.function(w, *rest), w, found=Survey()
+            )
+            return jnp.max(jnp.abs(flat(grad)))
 
         return analysis.analyze(largest, w0, domain=domain, **examples).upper
 
@@ -288,11 +331,18 @@ class Finite(Source):
     def at_rows(self, rows: Array) -> Drawn:
         return Drawn(rows)
 
+    def every_row(self) -> Drawn:
+        return Drawn(self.rows_of(None), None if self.weights is None else self.size * self.weights)
+
     def average(self, values: Array) -> Array:
         return jnp.mean(values) if self.weights is None else jnp.sum(self.weights * values)
 
     def expected_loss(self, w: PyTree) -> Array:
         return self.average(self.losses(w))
+
+    def named_as(self, data: PyTree) -> Self:
+        """With the names of the columns of the frames that it was built from."""
+        return self._replace(names=frames.names_of(data))
 
     def reweighted(self, weights: Any) -> Self:
         """The same rows under other weights."""
@@ -333,9 +383,9 @@ class Data(Finite, _OfFunction):
     def with_rows(self, data: Any, w0: PyTree) -> Source:
         if data is None or callable(data):
             return super().with_rows(data, w0)
-        rows = _checked_rows(data)
+        rows = _checked_rows(frames.matched(data, self.names))
         function = _scalar(self.function.suited_to(w0, _like_a_row(rows)))
-        return Data(function=function, data=rows, weights=None, thresholds=None)
+        return self._replace(function=function, data=rows, weights=None, thresholds=None)
 
     def subset(self, index: np.ndarray) -> Self:
         rows = jax.tree.map(lambda a: arguments.owned(np.asarray(a)[index]), self.data)
@@ -362,6 +412,9 @@ class Sampler(_OfFunction):
 
     def parts(self) -> dict[str, Any]:
         return {"sampler": self.sample.function, "exact_risk": self.risk and self.risk.function}
+
+    def survey(self, drawn: Drawn | None = None) -> Survey:
+        return survey_of(self.risk if self.risk and drawn is None else self.function)
 
     def describe(self) -> str:
         return f"loss {self.function!r} on a sampler"
@@ -413,11 +466,12 @@ def source_of(
     if data is not None and not callable(data):
         rows = _checked_rows(data)
         function = _scalar(trace(loss, w0, _like_a_row(rows)))
-        return Data(function=function, data=rows, weights=None, thresholds=None).reweighted(weights)
+        source = Data(function=function, data=rows, weights=None, thresholds=None)
+        return source.named_as(data).reweighted(weights)
     distribution(weights, 0)
     if data is None:
         return Objective.of(loss, w0, () if arguments.takes(loss, 1) else (None,))
-    sample = trace(data, jax.eval_shape(jax.random.key, 0))
+    sample = _random(trace(data, jax.eval_shape(jax.random.key, 0)))
     function = _scalar(trace(loss, w0, sample.results))
     return Sampler(function, sample, None if risk is None else _scalar(trace(risk, w0)))
 
@@ -427,6 +481,17 @@ def _scalar(function: Traced) -> Traced:
     if shapes != () or function.program.outputs.num_leaves != 1:
         raise ValueError(f"the objective must return a scalar, got shape {shapes}")
     return function
+
+
+def _random(sample: Traced) -> Traced:
+    """Refuse a sampler that draws, but not from its key."""
+    noise = randomness.noise_of(sample.program.jaxpr, key_at=len(sample.constants))
+    if not noise.seeded and (noise.fixed or noise.calls_back):
+        raise ValueError(
+            f"the sampler {sample!r} ignores its key, so its draws would not be independent: "
+            "draw from the key that it is given"
+        )
+    return sample
 
 
 def _like_a_row(rows: PyTree) -> PyTree:

@@ -104,7 +104,3 @@ class Views:
     def mean_loss(self, w: PyTree, drawn: Drawn | None = None) -> Array:
         """The loss averaged over a batch, or over the whole distribution."""
         return self.source.mean_loss(w, drawn)
-
-    def value_and_grad(self, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, PyTree]:
-        """`mean_loss` and a subgradient."""
-        return self.source.value_and_grad(w, drawn)

@@ -7,18 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.compiling import Keyed, compiled
 from jaxconvex.core.control import standard_modes
-from jaxconvex.core.precision import holds_float64
 from jaxconvex.core.trees import PyTree, entries, nbytes
 from jaxconvex.maths import sets
 from jaxconvex.maths.penalties import Penalty
-from jaxconvex.methods.base import Method
-from jaxconvex.methods.custom import as_method
+from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.ellipsoid import Ellipsoid
 from jaxconvex.methods.perceptron import AdversarialPerceptron
 from jaxconvex.methods.schedules import MissingConstant
@@ -26,6 +23,13 @@ from jaxconvex.problems.problem import Problem, build, checked_start
 from jaxconvex.problems.sources import NoLoss, Objective
 from jaxconvex.running.driver import Run
 from jaxconvex.running.inspection import Inspection, inspect
+from jaxconvex.running.preparing import (
+    check_code,
+    checked_state,
+    draws_rows,
+    planned_length,
+    prepare,
+)
 from jaxconvex.running.solution import History, Solution, State
 
 
@@ -38,6 +42,7 @@ def learn(
     key: Array | None = None,
     state: State | None = None,
     record_every: int | None = None,
+    horizon: int | None = None,
 ) -> Solution:
     """Run a method on a problem. It works under `jit`, `vmap` and, for gradient methods, `grad`.
 
@@ -50,6 +55,8 @@ def learn(
         key: Needed when anything is drawn. The rows of step t depend on it and t alone.
         state: An earlier solution's `state`, to continue that run.
         record_every: Keep a `history` with a checkpoint after every so many steps.
+        horizon: The full length T of a run that is made in pieces. By default it is that of the
+            `state`, or else `steps`.
 
     >>> problem = jc.linear_problem(jc.losses.squared, [[1.0], [2.0]], [3.0, 6.0])
     >>> run = jc.learn(problem, jc.sgd(0.1, output="last"), steps=100, key=jax.random.key(0))
@@ -61,14 +68,22 @@ def learn(
         raise ValueError("this run draws at random, so it needs key=jax.random.key(seed)")
     key = None if key is None else arguments.key(key)
     found = inspect(problem, method, key)
-    check_state(found, method, state, steps)
+    state = checked_state(found, method, state, steps)
+    horizon = planned_length(found, method, steps, horizon, state)
+    check_code(found, (key, problem, method), steps, horizon, state)
     if every is not None:
         devices.require_memory(
             f"a history of {steps // every:,} checkpoints",
             steps // every * (nbytes(found.state) + nbytes(problem.w0)),
             "raise record_every",
         )
-    return solve(problem, method, found, steps=steps, every=every, key=key, state=state)
+    run = solve(
+        problem, method, found, steps=steps, every=every, key=key, state=state, horizon=horizon
+    )
+    if state is not None and arguments.is_traced(state.t) and found.counts_down:
+        is_late = run.steps > run.state.horizon  # A traced counter cannot be refused.
+        return run._replace(status=jnp.where(is_late, Status.DIVERGED, run.status))
+    return run
 
 
 def minimize(
@@ -84,6 +99,7 @@ def minimize(
     state: State | None = None,
     record_every: int | None = None,
     key: Array | None = None,
+    horizon: int | None = None,
 ) -> Solution:
     """Minimise `f(w, *args) + penalty(w)` over a domain. The other arguments are those of `learn`.
 
@@ -109,7 +125,15 @@ def minimize(
         problem = build(
             source, w0, domain=domain, penalty=penalty, constraints=constraints, derive=derive
         )
-        return learn(problem, method, steps=steps, key=key, state=state, record_every=record_every)
+        return learn(
+            problem,
+            method,
+            steps=steps,
+            key=key,
+            state=state,
+            record_every=record_every,
+            horizon=horizon,
+        )
 
     with contextlib.suppress(MissingConstant):  # Most methods need no proof of any constant.
         return run(derive=False)
@@ -125,6 +149,7 @@ def find_point(
     args: tuple[Any, ...] = (),
     state: State | None = None,
     record_every: int | None = None,
+    horizon: int | None = None,
 ) -> Solution:
     """Find a point that meets some constraints. The other arguments are those of `minimize`.
 
@@ -141,7 +166,9 @@ def find_point(
         raise TypeError("find_point needs an ellipsoid(...) as its method")
     source = NoLoss(jax.tree.map(arguments.owned, tuple(args)))
     problem = build(source, checked_start(w0), constraints=constraints)
-    return learn(problem, method, steps=steps, state=state, record_every=record_every)
+    return learn(
+        problem, method, steps=steps, state=state, record_every=record_every, horizon=horizon
+    )
 
 
 def perceptron_against(
@@ -151,6 +178,7 @@ def perceptron_against(
     steps: int,
     state: State | None = None,
     record_every: int | None = None,
+    horizon: int | None = None,
 ) -> Solution:
     """Run the online perceptron on examples that are chosen with its weights in view.
 
@@ -165,68 +193,9 @@ def perceptron_against(
     3
     """
     problem, method = build(NoLoss(), checked_start(w0)), AdversarialPerceptron(adversary)
-    return learn(problem, method, steps=steps, state=state, record_every=record_every)
-
-
-def prepare(
-    problem: Problem, method: Any, steps: Any, record_every: int | None = None
-) -> tuple[Method, Any, int | None]:
-    """The method, the steps and the steps between checkpoints, all checked."""
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, got {problem!r}; for a function use minimize")
-    _check_precision("problem", problem)
-    method = as_method(method, draws=problem.source.is_random)
-    method.check(problem)
-    if problem.sampler and method.sampling and method.sampling.order != "independent":
-        raise ValueError(f"a sampler has no rows to take in {method.sampling.order} order")
-    if steps is None and method.stopping is None:
-        raise ValueError("steps= is required for this method")
-    if steps is None and method.stopping:
-        steps = method.stopping.budget(problem)
-    if method.stopping and record_every is None and arguments.is_traced(steps):
-        return method, steps, None
-    steps = arguments.count("steps", steps)
-    _check_length(method, steps)
-    every = None if record_every is None else arguments.count("record_every", record_every)
-    if every is not None and every > steps:
-        raise ValueError(f"record_every must be at most steps = {steps}, got {record_every}")
-    return method, steps, every
-
-
-def draws_rows(problem: Problem, method: Method) -> bool:
-    """Whether the key affects the examples that a run sees."""
-    at_random = method.sampling is not None and method.sampling.order != "cyclic"
-    return problem.estimates_risk or (at_random and problem.source.is_random)
-
-
-def check_state(found: Inspection, method: Method, state: Any, steps: Any) -> None:
-    """Refuse a state that this method cannot take `steps` more steps from."""
-    if state is None:
-        return
-    if not isinstance(state, State):
-        raise TypeError(f"state must be a solution's .state, got {type(state).__name__}")
-    if _layout(found.state) != _layout(state):
-        raise ValueError("state comes from another method, or from a w of another shape")
-    _check_precision("state", state)
-    if method.stopping or arguments.is_traced(state.t):
-        return
-    _check_length(method, end := int(state.t) + steps)
-    if not steps <= end < 2**31:
-        raise ValueError(f"a run takes fewer than 2**31 steps in all, but this would make {end:,}")
-
-
-def _check_length(method: Method, steps: int) -> None:
-    if method.step_sizes and steps > (length := method.step_sizes._length):
-        raise ValueError(f"the schedule has sizes for {length:,} steps, but {steps:,} are needed")
-
-
-def _check_precision(name: str, value: PyTree) -> None:
-    if not jax.enable_x64.value and holds_float64(value):
-        raise ValueError(f"this {name} holds float64 arrays: run it inside jax.enable_x64()")
-
-
-def _layout(state: State) -> Any:
-    return jax.tree.structure(state), [np.shape(leaf) for leaf in jax.tree.leaves(state)]
+    return learn(
+        problem, method, steps=steps, state=state, record_every=record_every, horizon=horizon
+    )
 
 
 @jax.tree_util.register_static
@@ -254,10 +223,13 @@ def solve(
     every: int | None = None,
     key: Array | None,
     state: State | None,
+    horizon: Any = None,
     afresh: bool = False,
 ) -> Solution:
     """One run on checked arguments."""
-    operands = problem, found.keyed(method), key, state, found.closed_over
+    if horizon is None:
+        horizon = steps if state is None else state.horizon
+    operands = problem, found.keyed(method), key, state, horizon, found.closed_over
     checkpoints = steps // every if every else 0
     counts = (every, steps % every) if every else (0, steps)
     if arguments.is_traced((operands, steps)):
@@ -279,13 +251,13 @@ def _solve(
     method: Keyed,
     key: Array | None,
     state: State | None,
+    horizon: Any,
     closed_over: tuple[Array, ...],
 ) -> Solution:
     every, rest = plan.counts or counts
-    horizon = plan.checkpoints * every + rest if state is None else state.horizon
     run = Run.of(problem, method.value, horizon, key)
     first = run.begin()
-    state = first if state is None else run.resume(state)
+    state = first if state is None else run.resume(state._replace(horizon=run.horizon))
     if plan.afresh:
         run = run._replace(origin=state.t)
 

@@ -20,10 +20,10 @@ from jaxconvex.core.trees import PyTree, select
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running import layout
-from jaxconvex.running.calls import draws_rows
 from jaxconvex.running.driver import Run
-from jaxconvex.running.inspection import inspect
+from jaxconvex.running.inspection import inspect, refuse_overflow
 from jaxconvex.running.layout import Layout
+from jaxconvex.running.preparing import draws_rows
 from jaxconvex.running.solution import Solution, State
 
 Stops = Sequence[int] | np.ndarray
@@ -50,7 +50,8 @@ class Runner:
         if self.found.closed_over:
             raise TypeError("trials run from the host, but this method closes over a traced value")
         noise = self.found.noise
-        self.is_random = draws_rows(problem, method) or noise.seeded or noise.calls_back
+        has_choice = draws_rows(problem, method) and problem.size != 1
+        self.is_random = has_choice or noise.seeded or noise.calls_back
 
     def one(self, steps: int) -> Solution:
         """Trial 0 alone."""
@@ -71,16 +72,20 @@ class Runner:
         n: int,
         *,
         expected: int | None = None,
+        horizon: int | None = None,
         read: Callable[[Solution], PyTree] = lambda solutions: solutions,
     ) -> Generator[PyTree, None, None]:
         """The same with a second axis, for the solution after each of these numbers of steps.
 
         Args:
             expected: How many trials are likely to be read, if fewer than `n`.
+            horizon: The planned length of a run; by default the last stop.
             read: From the solutions of one call to what is kept of them, with the same two axes.
                 It runs in a worker's thread, so that a long path never holds all its states.
         """
-        calls = _Calls(self, stops, min(expected or n, n))
+        horizon = horizon or int(stops[-1])
+        refuse_overflow(self.found, (self.key, self.problem, self.method), horizon, int(stops[-1]))
+        calls = _Calls(self, stops, min(expected or n, n), horizon)
         size, workers = calls.size, calls.layout.workers
         with progress("trials", n * stops[-1]) as report, ThreadPoolExecutor(workers) as pool:
             waiting: collections.deque[Future[Solution]] = collections.deque()
@@ -100,7 +105,7 @@ class Runner:
 class _Calls:
     """The compiled program of a job, and the calls that take one chunk through it."""
 
-    def __init__(self, runner: Runner, stops: Stops, n: int) -> None:
+    def __init__(self, runner: Runner, stops: Stops, n: int, horizon: int) -> None:
         problem, found, key = runner.problem, runner.found, runner.key
         chosen = devices.devices_for(
             jax.tree.leaves((problem, key)), entries=found.work, sequential=not runner.is_random
@@ -122,7 +127,7 @@ class _Calls:
         self.may_stop = runner.method.stopping is not None
 
         blank = jax.tree.map(self._blank, jax.eval_shape(_as_words, found.state))
-        shared = problem, found.keyed(runner.method), key, np.int32(stops[-1]), runner.by_value
+        shared = problem, found.keyed(runner.method), key, np.int32(horizon), runner.by_value
         self.fixed, self.blank = _placed((shared, blank), chosen[0], self.mesh)
         varying = self._varying(0, 0, np.zeros(self.layout.stops, np.int32), fresh=True)
         operands = self.layout, Static(self.mesh), self.fixed, varying, self.blank

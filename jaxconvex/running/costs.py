@@ -44,7 +44,7 @@ class Cost(NamedTuple):
 
         def trace(problem: Problem, method: Method, key: Array, t: Array) -> None:
             run = Run.of(problem, method, t, key)
-            drawn = jax.tree.map(lambda a: a[0], run._draw(t, 1))
+            drawn = run.draw_one_step(t)
             init, _ = _marked(run.method.init, problem.start, run.oracle(t))
             step, _ = _marked(run.method.step, run.begin().method, run.oracle(t, drawn))
             each = _fixed_cost(step) if _marks(step) else _rows(problem, drawn)

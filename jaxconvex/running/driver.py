@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxconvex.core import arguments
 from jaxconvex.core.control import differentiated_as, take
 from jaxconvex.core.devices import LANES, on_cpu, target, tracing_for
+from jaxconvex.core.jaxprs import equations, may_raise_or_hang
 from jaxconvex.core.kernel import as_one_kernel
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.core.trees import PyTree, all_finite, entries, select
@@ -75,9 +76,7 @@ class Run(Struct):
 
     def resume(self, state: State) -> State:
         """A caller's state, less any verdict that this problem and method do not bear out."""
-        if (stopping := self.method.stopping) is None:
-            return state
-        return state._replace(method=stopping.resume(state.method, self.oracle(state.t)))
+        return state._replace(method=self.method.resume(state.method, self.oracle(state.t)))
 
     def finish(self, state: State, first: State, by_value: Array | bool = False) -> Solution:
         """The answer that a state stands for, with its risk and status.
@@ -184,7 +183,7 @@ class Run(Struct):
         def step(carry: Carry) -> Carry:
             return self._step(blocks, carry, take(drawn, carry[1] - first))
 
-        if on_cpu():
+        if on_cpu() or _is_unsafe_to_idle(jax.make_jaxpr(step)(carry)):
             return lax.while_loop(going, step, carry)
         # A GPU would wait for the host to test each step, so a finished run idles instead.
         return lax.fori_loop(0, size, lambda _, c: select(going(c), step(c), c), carry)
@@ -211,6 +210,10 @@ class Run(Struct):
     def _unfinished(self, end: Array, state: State) -> Array:
         stopping = self.method.stopping
         return (state.t != end) & (stopping is None or stopping.running(state.method, state.t))
+
+    def draw_one_step(self, t: Array) -> Drawn | None:
+        """The batch of the step after `t`."""
+        return jax.tree.map(lambda a: a[0], self._draw(t, 1))
 
     def _draw(self, t: Array, size: int) -> Drawn | None:
         """The batches of the next steps, along a leading axis."""
@@ -240,6 +243,11 @@ class Run(Struct):
             )
         drawn = sampling.batch * problem.source.drawn_entries
         return max(min(most, (2 if self.in_lanes else 16) * _BLOCK // drawn), 1)
+
+
+def _is_unsafe_to_idle(step: Any) -> bool:
+    """Whether a step that nobody asked for could be seen, raise or hang."""
+    return any(map(may_raise_or_hang, equations(step)))
 
 
 def _strongly_typed(leaf: Any) -> Array:

@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend import core
 
+from jaxconvex.core import randomness
 from jaxconvex.core.compiling import KEPT, Keyed
-from jaxconvex.core.control import full_precision, standard_modes
+from jaxconvex.core.control import RARELY, full_precision, standard_modes
 from jaxconvex.core.devices import Target, tracing_for, without_mesh
 from jaxconvex.core.fingerprints import fingerprint
+from jaxconvex.core.generators import Watch
 from jaxconvex.core.jaxprs import equations, has_guarded_code
 from jaxconvex.core.precision import is_switched
 from jaxconvex.core.traced import type_of
@@ -22,8 +25,10 @@ from jaxconvex.core.trees import entries
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.draws import Drawn
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running import randomness
+from jaxconvex.running import counters
+from jaxconvex.running.counters import Counter
 from jaxconvex.running.driver import Run
+from jaxconvex.running.horizons import counts_down
 from jaxconvex.running.solution import State
 
 _IN_PLACE = {"dynamic_update_slice": 1, "scatter": 2, "scatter-add": 2}
@@ -36,21 +41,32 @@ class Inspection:
 
     Attributes:
         meaning: Equal for methods that compute the same; None if they hold no code of the user's.
+        like: The problem, the method and the seed, with shapes in place of arrays.
         state: The shapes and types of a run's state.
         work: About how many entries a step touches.
         footprint: About how many it writes. A matrix that all seeds read counts as work alone.
         branches: Whether a step has a branch that lanes, which take both sides, cannot afford.
+        is_guarded: Whether a branch guards code that may raise or hang, which rules out lanes.
         noise: Where its randomness comes from.
         closed_over: The traced values that the user's code closes over.
+        hooks: For a user's code, the jaxprs of `init`, `step` and the answer.
     """
 
     meaning: Hashable
+    like: tuple[Problem, Method, Any]
     state: State
     work: int
     footprint: int
     branches: bool = False
+    is_guarded: bool = False
     noise: randomness.Noise = dataclasses.field(default_factory=randomness.Noise)
     closed_over: tuple[Array, ...] = ()
+    hooks: tuple[core.ClosedJaxpr, ...] = ()
+
+    @functools.cached_property
+    def counts_down(self) -> bool:
+        """Whether its steps depend on how many are left."""
+        return counts_down(*self.like)
 
     def keyed(self, method: Method) -> Keyed:
         """The method as an argument of a compiled program."""
@@ -66,7 +82,7 @@ def inspect(problem: Problem, method: Method, seed: Array | None) -> Inspection:
 
 @functools.lru_cache(maxsize=KEPT)
 def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool) -> Inspection:
-    problem, method, seed = jax.tree.unflatten(structure, leaves)
+    problem, method, seed = like = jax.tree.unflatten(structure, leaves)
     counter = jax.ShapeDtypeStruct((), jnp.int32)
     has_fast_blocks = []
 
@@ -76,7 +92,7 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
         return run.begin()
 
     def draw(seed: Array | None, problem: Problem, method: Method, t: Array) -> Drawn | None:
-        return jax.tree.map(lambda a: a[0], Run.of(problem, method, t, seed)._draw(t, 1))
+        return Run.of(problem, method, t, seed).draw_one_step(t)
 
     def step(seed: Array | None, state: State, problem: Problem, method: Method, drawn: Any) -> Any:
         run = Run.of(problem, method, state.horizon, seed)
@@ -88,20 +104,33 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
         run = Run.of(problem, method, state.horizon, seed)
         return run.method.answer(state.method, run.oracle(state.t))
 
+    watch = Watch(method if method.has_own_code else None)
+
+    def traced(hook: Callable[..., Any], *args: Any) -> tuple[tuple[Any, Any], bool]:
+        def once() -> tuple[Any, Any]:
+            return jax.make_jaxpr(lambda *args: hook(*args), return_shape=True)(*args)
+
+        return watch.run(once, lambda result: fingerprint(result[0]))
+
     target = Target("cpu", plain=True)
     with standard_modes(), without_mesh(), full_precision(), tracing_for(target):
-        first, state = jax.make_jaxpr(begin, return_shape=True)(seed, problem, method, counter)
+        (first, state), init_draws = traced(begin, seed, problem, method, counter)
         if not method.has_own_code and (method.stopping or has_fast_blocks[0]):
             work = _work_by_rows(problem, method, state)
-            return Inspection(None, state, work, footprint=work)
+            return Inspection(
+                None, like, state, work, footprint=work, is_guarded=problem.source.is_guarded
+            )
         drawn = jax.eval_shape(draw, seed, problem, method, counter)
-        each = jax.make_jaxpr(step)(seed, state, problem, method, drawn)
-        last = jax.make_jaxpr(answer)(seed, state, problem, method)
+        (each, _), step_draws = traced(step, seed, state, problem, method, drawn)
+        (last, _), answer_draws = traced(answer, seed, state, problem, method)
         meaning: Any = None
         if method.has_own_code:
             types = jax.tree.structure(state), type(method), method.sampling
             meaning = fingerprint(first, each, last), *types
 
+    noise = randomness.trace_noise(first, each, last, seeded=seed is not None)
+    if step_draws or init_draws or answer_draws:
+        noise.frozen = "step" if step_draws else "init" if init_draws else "output"
     always, heaviest = _work(each), max(map(_work, _branches(each)), default=0)
     work, footprint = always, _work(each, with_terms=False)
     if has_fast_blocks[0]:
@@ -109,13 +138,39 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
     constants = [*first.consts, *each.consts, *last.consts]
     return Inspection(
         meaning=meaning,
+        like=like,
         state=state,
         work=work,
         footprint=footprint,
-        branches=has_guarded_code(each) or heaviest > 16 * always + 4096,
-        noise=randomness.trace_noise(first, each, last, seeded=seed is not None),
+        branches=heaviest > 16 * always + 4096,
+        is_guarded=has_guarded_code(each) or problem.source.is_guarded,
+        noise=noise,
         closed_over=tuple(c for c in constants if isinstance(c, jax.core.Tracer)),
+        hooks=(first, each, last) if method.has_own_code else (),
     )
+
+
+def refuse_overflow(found: Inspection, operands: tuple[Any, ...], horizon: int, end: int) -> None:
+    """Raise if an integer of the user's code would wrap round within `end` steps.
+
+    Args:
+        operands: The seed, the problem and the method that were inspected.
+    """
+    if not found.hooks:
+        return
+    begin, step, answer = found.hooks
+    seed, *fixed = ([Counter.of(leaf) for leaf in jax.tree.leaves(part)] for part in operands)
+    problem_and_method = [*fixed[0], *fixed[1]]
+    steps, total = counters.steps_to_try(end), Counter.of(horizon)
+
+    def run(hook: Any, state: list[Counter], t: np.ndarray) -> list[Counter]:
+        known = [*seed, *state, Counter(t), total, *problem_and_method]
+        return counters.run(hook, known + [Counter()] * (len(hook.in_avals) - len(known)))
+
+    first = counters.run(begin, [*seed, *problem_and_method, total])[:-2]
+    before = counters.counting_state(first, lambda state: run(step, state, steps - 1), steps)
+    after = run(step, before, steps - 1)
+    counters.refuse_overflow([*first, *after, *run(answer, after, steps)], steps)
 
 
 def _check_kept(before: Any, after: Any) -> None:
@@ -160,5 +215,7 @@ def _work(program: Any, with_terms: bool = True) -> int:
 
 
 def _branches(program: Any) -> list[Any]:
+    """Those that lanes would always take, which leaves out the ones from `rarely`."""
     conds = (eqn for eqn in equations(program) if eqn.primitive.name == "cond")
+    conds = (eqn for eqn in conds if RARELY not in str(eqn.source_info.name_stack))
     return [branch for eqn in conds for branch in eqn.params["branches"]]

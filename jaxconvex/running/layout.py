@@ -100,7 +100,7 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
     lanes = _power_below(min(_MOST_LANES, in_cache, 2**23 // job.work, _CHUNK_BYTES // job.kept))
     if lanes * job.steps * job.work > _CALL_WORK:  # Idle lanes would cost more than compiling.
         lanes = min(lanes, _power_above(-(-job.n // (device_count * workers))))
-    may_vmap = not (job.separate or job.found.branches or is_sparse)
+    may_vmap = not (job.separate or job.found.branches or job.found.is_guarded or is_sparse)
     in_lanes = may_vmap and lanes >= _FEWEST_LANES
 
     trials = lanes
@@ -120,14 +120,17 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
 
 
 def _on_gpu(job: Job, devices: Sequence[jax.Device]) -> Layout:
-    room = memory(devices[0]) // 4
+    # A host can ask only its own devices, and those of the others are taken to be alike.
+    local = (x for x in devices if getattr(x, "process_index", 0) == jax.process_index())
+    room = memory(next(local, devices[0])) // 4
     stops = min(_power_above(job.stops), 16)
     # A trial holds its solutions, a block of drawn rows and a step's temporaries, several times.
     # There a sparse row is made dense, so a step touches at least all of w.
     step_work = max(job.work, 8 * job.d)
     each = (8 + 2 * stops) * job.kept + 8 * step_work + 2**14
     wanted = _power_above(-(-job.n // len(devices)))
-    trials = 1 if job.separate else min(wanted, _power_below(room // each), 2**17)
+    is_alone = job.separate or job.found.is_guarded
+    trials = 1 if is_alone else min(wanted, _power_below(room // each), 2**17)
     # A step takes some ten microseconds however little it does, so a call has at most 2**15.
     steps_per_call = min(max(2**38 // (trials * step_work), 128), 2**15)
     return Layout(

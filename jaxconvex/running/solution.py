@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxconvex.core.precision import keep_precision
-from jaxconvex.core.struct import Struct
+from jaxconvex.core.struct import Stored
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Status
 
@@ -30,7 +30,7 @@ class History(NamedTuple):
     method: PyTree
 
 
-class Solution(Struct):
+class Solution(Stored):
     """The result of any run. From `trials`, every array has a leading axis of trials.
 
     Attributes:

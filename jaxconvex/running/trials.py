@@ -9,10 +9,11 @@ from jax import Array
 
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.compiling import from_host
+from jaxconvex.core.generators import FROZEN
 from jaxconvex.core.trees import nbytes
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import prepare
 from jaxconvex.running.chunks import Runner, as_keys
+from jaxconvex.running.preparing import planned_length, prepare
 from jaxconvex.running.solution import History, Solution
 
 
@@ -25,6 +26,7 @@ def trials(
     n: int,
     key: Array,
     record_every: int | None = None,
+    horizon: int | None = None,
 ) -> Solution:
     """Many runs, as one `Solution` with a leading axis. Run i is `learn` with `fold_in(key, i)`.
 
@@ -38,6 +40,7 @@ def trials(
         n: How many runs.
         key: From which their keys are made.
         record_every: Keep a `history` with a checkpoint after every so many steps.
+        horizon: The planned length of a run, if these steps are only its first part.
 
     >>> problem = jc.Problem(lambda w, z: (w - z) ** 2, [0.0, 1.0], 0.0)
     >>> jc.trials(problem, jc.sgd(0.1), steps=10, n=100, key=jax.random.key(0)).value.shape
@@ -46,6 +49,9 @@ def trials(
     n = arguments.count("n", n)
     method, steps, every = prepare(problem, method, steps, record_every)
     runner = Runner(problem, method, arguments.key(key))
+    if hook := runner.found.noise.frozen:
+        raise ValueError(f"the method's {hook} {FROZEN}: draw from oracle.key")
+    horizon = planned_length(runner.found, method, steps, horizon, state=None)
     like = runner.found.state
     checkpoints = steps // every if every else 0
     devices.require_memory(
@@ -55,8 +61,8 @@ def trials(
     )
     stops = np.append(np.arange(1, checkpoints + 1) * (every or 0), steps)
 
-    results, done = None, 0
-    with contextlib.closing(runner.paths(stops, n if runner.is_random else 1)) as source:
+    results, done, distinct = None, 0, n if runner.is_random else 1
+    with contextlib.closing(runner.paths(stops, distinct, horizon=horizon)) as source:
         for paths in source:
             chunk = _with_history(paths, checkpoints)
             if results is None:

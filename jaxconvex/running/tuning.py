@@ -17,6 +17,7 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.sources import Finite
 from jaxconvex.running import calls
 from jaxconvex.running.inspection import inspect
+from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 
 __all__ = ["StepChoice", "choose_step"]
@@ -60,7 +61,7 @@ def choose_step(
         method: A function from a step size to a method, such as `sgd` or `gd` itself.
         steps: In each run.
         key: For the subsample and the runs.
-        candidates: By default 1e-6 to 100, two for each power of ten. They run side by side.
+        candidates: By default 1e-6 to 100, two for each power of ten.
         folds: Into how many parts the subsample is split.
         rows: The most rows in the subsample.
 
@@ -76,7 +77,7 @@ def choose_step(
     if not sizes:
         raise ValueError("candidates is empty")
     key = arguments.key(key)
-    example, steps, _ = calls.prepare(problem, method(sizes[0]), steps)
+    example, steps, _ = prepare(problem, method(sizes[0]), steps)
     if not isinstance(problem.source, Finite):
         raise ValueError("choose_step needs a problem with rows to hold out")
     weights = np.ones(problem.size) if problem.weights is None else np.asarray(problem.weights)
@@ -93,7 +94,12 @@ def choose_step(
         held = np.arange(len(index)) % folds == fold
         train = problem._replace(source=sample.reweighted(weights[index] * ~held))
         test = problem._replace(source=sample.reweighted(weights[index] * held))
-        found = _held_out(make, Static(steps), train, test, jnp.array(sizes), key)
+        if problem.source.linear and problem.source.linear.rows.is_sparse:
+            # Side by side, every step of every run would visit every column.
+            runs = (_held_out_risk(method(size), steps, train, test, key) for size in sizes)
+            found = jnp.array(list(runs))
+        else:
+            found = _side_by_side(make, Static(steps), train, test, jnp.array(sizes), key)
         risks += np.asarray(found) * weights[index][held].sum() / weights[index].sum()
 
     tried = [sizes[np.argmin(risks)] / 4**i for i in range(_SHRINKS + 1)]
@@ -105,13 +111,17 @@ def choose_step(
     raise ValueError(f"even a step of {tried[-1]:.1g} diverges: check the loss and its gradient")
 
 
+def _held_out_risk(method: Method, steps: int, train: Problem, test: Problem, key: Array) -> Array:
+    run = calls.learn(train, method, steps=steps, key=key)
+    value = test.risk(run.w)
+    return jnp.where((run.status != Status.DIVERGED) & jnp.isfinite(value), value, jnp.inf)
+
+
 @compiled
-def _held_out(
+def _side_by_side(
     make: Keyed, steps: Static, train: Problem, test: Problem, sizes: Array, key: Array
 ) -> Array:
     def risk(size: Array) -> Array:
-        run = calls.learn(train, make.value.value(size), steps=steps.value, key=key)
-        value = test.risk(run.w)
-        return jnp.where((run.status != Status.DIVERGED) & jnp.isfinite(value), value, jnp.inf)
+        return _held_out_risk(make.value.value(size), steps.value, train, test, key)
 
     return jax.vmap(risk)(sizes)

@@ -72,7 +72,9 @@ class AnyLoss(Source):
     def mean_loss(self, w: Array, drawn: Drawn | None = None) -> Array:
         return self.value_and_grad(w, drawn)[0]
 
-    def value_and_grad(self, w: Array, drawn: Drawn | None = None) -> tuple[Array, Array]:
+    def value_and_grad(
+        self, w: Array, drawn: Drawn | None = None, domain: Any = None, **_: Any
+    ) -> tuple[Array, Array]:
         value, grad = query_p.bind(w, drawn=drawn is not None)
         return value, grad
 

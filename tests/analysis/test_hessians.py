@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxconvex.analysis import safe, subgradient
+from jaxconvex.analysis import subgradient, value_and_subgradient
 from jaxconvex.maths import kinks
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -52,7 +52,7 @@ EXACT = {
 def test_a_plain_square_has_its_exact_hessian(f, expected):
     assert_allclose(hessians(f), [expected, expected], rtol=1e-6)
     w = np.float32([0.5, -2])
-    ours, theirs = jax.jit(lambda w: (jax.value_and_grad(safe(f))(w), jax.value_and_grad(f)(w)))(w)
+    ours, theirs = jax.jit(lambda w: (value_and_subgradient(f, w), jax.value_and_grad(f)(w)))(w)
     assert_allclose(np.hstack(ours), np.hstack(theirs), rtol=1e-5)
 
 
@@ -98,7 +98,7 @@ def test_a_run_that_stays_at_a_kink_can_be_differentiated(f):
     def run(start):
         def step(state, _):
             w, _ = state
-            value, slope = jax.value_and_grad(safe(f))(w)
+            value, slope = value_and_subgradient(f, w)
             return (w - 0.1 * slope, value), None
 
         return lax.scan(step, (start, 0.0), length=2)[0][0]

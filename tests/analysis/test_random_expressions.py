@@ -15,7 +15,7 @@ import optax
 from jax.scipy import special
 from scipy.spatial.distance import cdist
 
-from jaxconvex.analysis import analyze, safe
+from jaxconvex.analysis import analyze, value_and_subgradient
 from jaxconvex.maths import kinks, sets
 from jaxconvex.problems import losses
 
@@ -152,7 +152,7 @@ def check(seed):
     z = rows[seed % 2]
 
     def measure(w):
-        return f(w, z), *jax.value_and_grad(safe(f))(w, z)
+        return f(w, z), *value_and_subgradient(lambda w: f(w, z), w)
 
     value, same, slope = map(np.asarray, run(jax.vmap(measure))(w))
     if (convex or concave) and not STEEP.search(source):

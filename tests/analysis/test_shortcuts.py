@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxconvex.analysis import safe, subgradient
+from jaxconvex.analysis import subgradient, value_and_subgradient
 from jaxconvex.core.jaxprs import equations
 from jaxconvex.core.trees import total
 from jaxconvex.maths import kinks
@@ -35,7 +35,7 @@ def test_a_maximum_of_affine_pieces_reads_one_row(f):
     names += primitives(jax.vmap(subgradient(f), (0, None, None)), A, A, B)
     assert not any("scatter" in name for name in names)
 
-    run = jax.jit(jax.value_and_grad(safe(f)))
+    run = jax.jit(lambda w, *data: value_and_subgradient(lambda w: f(w, *data), w))
     value, slope = run(W, A, B)
     assert_allclose(value, (A @ W + B).max(), rtol=1e-6)
     assert_array_equal(slope, A[np.argmax(A @ W + B)])
@@ -47,7 +47,7 @@ def test_a_maximum_of_affine_pieces_reads_one_row(f):
 
 def test_an_outer_derivative_sees_the_matrix_and_the_offsets():
     def outer(a, b):
-        value, slope = jax.value_and_grad(safe(lambda w: jnp.max(a @ w + b) ** 2 / 2))(W)
+        value, slope = value_and_subgradient(lambda w: jnp.max(a @ w + b) ** 2 / 2, W)
         return value + slope.sum()
 
     chosen = np.arange(7) == np.argmax(A @ W + B)
@@ -69,14 +69,16 @@ def test_pieces_with_a_varying_intercept_under_vmap():
 def test_a_nan_among_thousands_of_pieces_is_not_hidden():
     a = np.ones((5000, 3), np.float32)
     a[1234, 0] = np.nan
-    value, slope = jax.jit(jax.value_and_grad(safe(MAXIMA["max"])))(W, a, 0.0)
+    value, slope = jax.jit(lambda a: value_and_subgradient(lambda w: MAXIMA["max"](w, a, 0.0), W))(
+        a
+    )
     assert np.isnan(value) and np.isnan(slope[0])
 
 
 @pytest.mark.parametrize("f", [lambda w: jnp.sum(w**2), lambda w: w @ w])
 def test_sums_of_a_vector_go_through_total_without_any_kink(f):
     w = np.arange(45, dtype=np.float32)
-    assert set(primitives(total, w)) <= set(primitives(safe(f), w))
-    value, slope = jax.jit(jax.value_and_grad(safe(f)))(w)
+    assert set(primitives(total, w)) <= set(primitives(lambda w: value_and_subgradient(f, w), w))
+    value, slope = jax.jit(lambda w: value_and_subgradient(f, w))(w)
     assert value == w @ w
     assert_array_equal(slope, 2 * w)

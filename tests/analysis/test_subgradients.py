@@ -5,12 +5,20 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxconvex.analysis import safe, subgradient
+from jaxconvex.analysis import subgradient, value_and_subgradient
+from jaxconvex.analysis.subgradients import with_subgradient
+from jaxconvex.analysis.survey import Survey
 from jaxconvex.maths import kinks
+from jaxconvex.maths.sets import Whole
 from jaxconvex.problems import losses
 
 norm = jnp.linalg.norm
 GROUPS, SIGNS = np.array([0, 0, 1, 1]), np.array([1.0, -1.0, 0.0, 2.0])
+
+
+def as_value(f, w):
+    return with_subgradient(f, w, found=Survey(), domain=Whole())
+
 
 NORMS = {
     "norm": norm,
@@ -38,7 +46,7 @@ NORMS = {
 @pytest.mark.parametrize("f", NORMS.values(), ids=NORMS)
 def test_a_norm_has_subgradient_zero_at_zero_and_is_unchanged_elsewhere(f):
     def both(w):
-        return subgradient(f)(0 * w), jax.value_and_grad(safe(f))(w), jax.value_and_grad(f)(w)
+        return subgradient(f)(0 * w), value_and_subgradient(f, w), jax.value_and_grad(f)(w)
 
     at_zero, ours, theirs = jax.jit(both)(jnp.array([0.5, -2.0, 3.0, 1.0]))
     assert_array_equal(at_zero, 0)
@@ -111,8 +119,8 @@ def test_a_maximum_over_several_axes():
 def test_a_nan_is_not_hidden(f):
     w = np.ones(5000, np.float32)
     w[1234] = np.nan
-    assert np.isnan(jax.jit(safe(f))(w))
-    assert np.isnan(jax.jit(jax.value_and_grad(safe(f)))(w)[0])
+    assert np.isnan(jax.jit(lambda w: as_value(f, w))(w))
+    assert np.isnan(jax.jit(lambda w: value_and_subgradient(f, w))(w)[0])
 
 
 def test_custom_derivatives_are_respected():
@@ -150,7 +158,7 @@ def test_a_while_loop_in_forward_mode():
     def f(w):
         return lax.while_loop(lambda c: c < 2, lambda c: c + 1 + norm(w), 0.0)
 
-    assert_array_equal(jax.jit(jax.jacfwd(safe(f)))(jnp.zeros(2)), 0)
+    assert_array_equal(jax.jit(jax.jacfwd(lambda w: as_value(f, w)))(jnp.zeros(2)), 0)
 
 
 def test_a_function_without_kinks_is_left_as_it_is():
@@ -170,3 +178,67 @@ def test_the_rules_hold_no_scatter():
 def test_a_function_that_is_not_scalar_is_refused(f, message):
     with pytest.raises(TypeError, match=f"must return one number, got {message}"):
         subgradient(f)(jnp.ones(2))
+
+
+def textbook_logistic(z):
+    return jax.nn.relu(z) + jnp.log1p(jnp.exp(-jnp.abs(z)))
+
+
+def test_a_function_has_one_rule_inside_and_outside_jit_and_vmap():
+    def proved(w, y):
+        return kinks.positive_part(-y * w)
+
+    for f, expected in [(proved, -1), (lambda w, y: textbook_logistic(y * w), 0.5)]:
+        slope, one = subgradient(f), jnp.ones(1)
+        assert (
+            slope(0.0, 1.0) == jax.jit(slope)(0.0, 1.0) == jax.vmap(slope)(0 * one, one) == expected
+        )
+
+
+def test_large_data_does_not_change_the_rule():
+    x = np.ones((200, 100), np.float32)
+    slope = jax.jit(subgradient(lambda w: kinks.positive_part(x @ w).mean()))(jnp.zeros(100))
+    assert_allclose(slope, 1, rtol=1e-5)
+
+
+def test_a_tie_is_broken_through_custom_rules_and_stopped_gradients():
+    double = jax.custom_vjp(lambda x: 2 * x)
+    double.defvjp(lambda x: (2 * x, None), lambda _, g: (2 * g,))
+
+    def f(w):
+        return jax.nn.relu(double(w)) + 2 * w * (lax.stop_gradient(w) < 0)
+
+    assert jax.jit(subgradient(f))(0.0) == 2
+
+
+def test_a_guard_is_kept_where_the_other_branch_would_be_nan_or_hang():
+    def sinhc(w):
+        return jnp.where(w == 0, 1, jnp.sinh(w) / jnp.where(w == 0, 1, w))
+
+    def doublings(w):
+        count = lax.cond(
+            w > 0, lambda: lax.while_loop(lambda x: x < 1, lambda x: 2 * x, w), lambda: w
+        )
+        return w * w + 0 * lax.stop_gradient(count)
+
+    assert jax.jit(subgradient(sinhc))(0.0) == 0
+    assert jax.jit(subgradient(lambda w: doublings(lax.stop_gradient(w)) + w))(0.0) == 1
+
+
+def test_the_root_of_a_quadratic_form_and_the_square_of_a_maximum():
+    q = np.array([[2.0, 1.0], [1.0, 3.0]])
+    assert_array_equal(jax.jit(subgradient(lambda w: jnp.sqrt(w @ q @ w)))(jnp.zeros(2)), 0)
+    assert jax.jit(jax.grad(subgradient(lambda w: (w * (w > 0) - w * (w < 0)) ** 2)))(0.0) == 2
+    assert jax.jit(jax.grad(subgradient(lambda w: abs(w**2))))(0.0) == 2
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda w: jnp.where(w * w > 0, w, 0), 1),
+        (lambda w: jnp.where(w == 0, 1, jnp.expm1(w) / jnp.where(w == 0, 1, w)), 0.5),
+    ],
+    ids=["a lasting tie", "a guard"],
+)
+def test_a_slope_that_values_refute_is_taken_nearby(f, slope):
+    assert jax.jit(subgradient(f))(0.0) == pytest.approx(slope, abs=2e-3)

@@ -286,10 +286,15 @@ def test_feasibility_statuses(quick_compile, x64):
     assert sol.value[0] == 0 and np.isinf(sol.value[1:]).all()
 
 
-@pytest.mark.parametrize(
-    "f", [lambda w: -jnp.sqrt(w), lambda w: jnp.where(w > 0.3, jnp.nan, -w)], ids=["root", "nan"]
-)
-def test_no_certificate_without_a_subgradient(f):
+def test_a_start_with_no_subgradient_is_asked_again_nearby():
+    sol = jc.minimize(lambda w: -jnp.sqrt(w), 0.0, jc.ellipsoid(1.0), domain=jc.sets.Box(0.0, 1.0))
+    assert sol.lower_bound <= -1 <= sol.value <= sol.lower_bound + 1e-5
+
+
+def test_no_certificate_past_a_nan():
+    def f(w):
+        return jnp.where(w > 0.3, jnp.nan, -w)
+
     sol = jc.minimize(f, 0.0, jc.ellipsoid(1.0), domain=jc.sets.Box(0.0, 1.0))
     assert sol.status == Status.DIVERGED and sol.lower_bound == -np.inf
 

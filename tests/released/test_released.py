@@ -137,3 +137,12 @@ def test_a_stored_estimator_predicts_as_before_and_learns_on(stored, name):
     assert model.predict(x).tolist() == pytest.approx(predictions.tolist())
     assert model.partial_fit(x, predictions).score(x, predictions) > 0.9
     assert model.fit(x, predictions).score(x, predictions) > 0.9
+
+
+def test_a_float64_problem_and_solution_open_whole_and_leave_the_mode_off(stored):
+    problem, run = stored("float64")
+    assert np.asarray(problem.x)[0, 0] == 1 + 1e-12 and run.w.dtype == np.float64
+    data = (HERE / "format1" / "float64.pickle").read_bytes()
+    with pytest.raises(pickle.UnpicklingError):
+        pickle.loads(data[:200] + b"\xff" + data[201:400])
+    assert not jax.enable_x64.value

@@ -6,7 +6,7 @@ from jaxconvex.analysis import combine, curves, layout, patterns
 from jaxconvex.analysis.combine import Groups
 from jaxconvex.analysis.facts import Facts, constant
 from jaxconvex.analysis.rules import logarithms, matrices, powers
-from jaxconvex.analysis.rules.reader import Reader, numbers
+from jaxconvex.analysis.rules.reader import ANYTHING, Reader, numbers
 from jaxconvex.core.jaxprs import Term
 
 
@@ -88,6 +88,8 @@ def divide(reader: Reader, term: Term) -> Facts:
 
 def dot(reader: Reader, term: Term) -> Facts:
     a, b = term.inputs
+    if a.value is ANYTHING or b.value is ANYTHING:
+        return _times_any_matrix(reader, term, b if a.value is ANYTHING else a)
     places = layout.products(term)
     groups = Groups(places.result, term.aval.size)
     if b.known:
@@ -103,6 +105,16 @@ def dot(reader: Reader, term: Term) -> Facts:
     if groups.size == 1 and (form := matrices.quadratic_form(term, left, right)) is not None:
         return form
     return combine.linear(combine.product(left, right), groups)
+
+
+def _times_any_matrix(reader: Reader, product: Term, x: Term) -> Facts:
+    facts = reader.facts(x)
+    facts.require_finite()
+    unbounded = reader.between(product, -np.inf, np.inf)
+    if not facts.affine.all():
+        return unbounded
+    true = np.ones(len(unbounded), bool)
+    return unbounded.but(convex=true, concave=true, smoothness=np.zeros(len(unbounded)))
 
 
 def reduce_sum(reader: Reader, term: Term) -> Facts:

@@ -11,6 +11,9 @@ from jaxconvex.core.jaxprs import Term
 
 Shape = tuple[int, ...]
 
+ANYTHING = object()
+"""The value of a large array of unknown data. Facts for its entries are made only on request."""
+
 
 class Reader:
     """Gives the facts of terms over one region."""
@@ -24,6 +27,9 @@ class Reader:
             raise term.value
         if term.known:
             return self.exactly(numbers(term, shape))
+        if term.value is ANYTHING:
+            aval = term.aval if shape is None else term.aval.update(shape=shape)
+            return self.between(Term(None, aval), -np.inf, np.inf)
         if shape is None or shape == term.aval.shape:
             return term.value
         return term.value[layout.spread(layout.indices(term.aval.shape), shape)]

@@ -20,8 +20,8 @@ from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.gradient import gd, sgd
 from jaxconvex.methods.perceptron import perceptron
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import prepare
 from jaxconvex.running.chunks import Runner
+from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.tuning import choose_step
 

@@ -1,4 +1,4 @@
-"""Whether a method draws random numbers, and whether they all descend from the oracle's key."""
+"""Whether a program draws random numbers, and whether they all descend from the key it is given."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from typing import Any
 from jax.extend import core
 
 from jaxconvex.core.jaxprs import source_line
-from jaxconvex.methods.oracle import IN_LOSS
+
+IN_LOSS = "jaxconvex_loss"
+"""The name of the scope in which the oracle evaluates losses, which tells them from the method."""
 
 _DRAWS = {"random_bits", "random_gamma", "rng_bit_generator", "rng_uniform", "threefry2x32"}
 
@@ -20,11 +22,21 @@ class Noise:
         seeded: Whether its result depends on `oracle.key`.
         fixed: A source line that draws from another key, and so draws the same in every trial.
         calls_back: Whether it calls code outside JAX, which may do anything.
+        frozen: The hook, "init" or "step", that draws from a generator outside JAX as it is traced.
     """
 
     seeded: bool = False
     fixed: str | None = None
     calls_back: bool = False
+    frozen: str | None = None
+
+
+def noise_of(program: Any, *, key_at: int) -> Noise:
+    """Follow the key, which is this one of its inputs, through a closed jaxpr."""
+    noise = Noise()
+    is_key = [i == key_at for i in range(len(program.in_avals))]
+    noise.seeded = any(_follow(program, is_key, noise))
+    return noise
 
 
 def trace_noise(init: Any, step: Any, answer: Any, *, seeded: bool) -> Noise:

@@ -1,0 +1,192 @@
+"""Run a jaxpr with every tie broken as it would fall at w + eps v, for one direction v.
+
+Each value carries its derivative along v, which decides the ties. The result is one smooth piece of
+the function, and its gradient is a limit of gradients (Kakade and Lee, 2018). For a convex function
+that is a subgradient, provided that the first derivative decides every tie that matters.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend import core
+from jax.flatten_util import ravel_pytree
+
+from jaxconvex.analysis import calls, evaluator, hessians, pieces, ties
+from jaxconvex.analysis.calls import Program
+from jaxconvex.core.jaxprs import CALLS, Term, bind, has_guarded_code, walk
+from jaxconvex.maths import kinks
+
+_OPENED = CALLS | {"checkpoint", "custom_vmap_call", "remat2"}
+
+
+class Dual(NamedTuple):
+    """A value, and its derivative along the direction: None if that is 0 or has no meaning."""
+
+    value: Array
+    slope: Array | None
+
+    def filled(self) -> "Dual":
+        """With a slope if it is floating, as the carry of a loop needs."""
+        value = jnp.asarray(self.value)
+        if self.slope is None and ties.is_floating(value):
+            return Dual(value, jnp.zeros_like(value))
+        return Dual(value, self.slope)
+
+
+def evaluate(program: core.ClosedJaxpr, values: Sequence[Array], along: Sequence[Array]) -> Array:
+    """The one output of a program, on the piece that lies in this direction from its arguments."""
+    side = _Side(hessians.norms_under_curves(program), has_guarded_code(program))
+    opened = calls.with_bodies(program, _is_opened)
+    return side.run(opened, *map(Dual, values, along))[0].value
+
+
+def _is_opened(eqn: core.JaxprEqn) -> bool:
+    return calls.is_known_kink(eqn) and calls.operation(eqn) != "abs"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Side:
+    """The walk. Rules look back through terms whose values are arrays, so each term has a twin.
+
+    Attributes:
+        marked: The norms whose kinks make a second derivative undefined.
+        is_guarded: Whether a test may guard a loop or a callback, and so must fall as written.
+    """
+
+    marked: hessians.Norms
+    is_guarded: bool
+    slopes: dict[Term, Array] = dataclasses.field(default_factory=dict)
+
+    def run(self, program: Program, *arguments: Dual) -> list[Dual]:
+        terms = []
+        for dual in arguments:
+            aval = jax.typeof(dual.value)
+            twin = self._noted(Term(dual.value, aval, varies=dual.slope is not None), dual.slope)
+            terms.append(Term(twin, aval, varies=True) if twin.varies else twin)
+        outputs = map(_twin, walk(calls.labelled(program, CALLS), terms, self._apply))
+        return [Dual(x.value, self.slopes.get(x)).filled() for x in outputs]
+
+    def _noted(self, twin: Term, slope: Array | None) -> Term:
+        if slope is not None and ties.is_floating(twin.aval):
+            self.slopes[twin] = slope
+        return twin
+
+    def _slope_of(self, twin: Term) -> Array:
+        return self.slopes[twin] if twin in self.slopes else jnp.zeros_like(twin.value)
+
+    def _apply(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> Sequence[Array | Term]:
+        twins = tuple(map(_twin, inputs))
+        if not (eqn.outvars and any(x.varies for x in inputs)):
+            return bind(eqn, [x.value for x in twins])
+        results = self._results(Term(None, eqn.outvars[0].aval, True, eqn, twins))
+        return [
+            self._noted(Term(result.value, v.aval, True, eqn, twins), result.slope)
+            for result, v in zip(results, eqn.outvars, strict=True)
+        ]
+
+    def _results(self, term: Term) -> list[Dual]:
+        eqn = term.eqn
+        assert eqn
+        duals = [Dual(x.value, self.slopes.get(x)) for x in term.inputs]
+        match term.op:
+            case "cond":
+                branches = [functools.partial(self.run, body) for body in eqn.params["branches"]]
+                return lax.switch(duals[0].value, branches, *duals[1:])
+            case "scan":
+                return self._scan(eqn, duals)
+            case "while":
+                return self._while(eqn, duals)
+            case "stop_gradient":
+                return [Dual(lax.stop_gradient(duals[0].value), duals[0].slope)]
+            case "kinks.mark_kink":
+                return [duals[0]._replace(value=self._marked(term, duals[0].value))]
+            case name if name in _OPENED:
+                (body,) = (x for x in eqn.params.values() if isinstance(x, Program))
+                return self.run(body, *duals)
+        return self._operation(term)
+
+    def _operation(self, term: Term) -> list[Dual]:
+        eqn = term.eqn
+        assert eqn
+        is_fixed = self.is_guarded and term.op in ties.COMPARISONS
+        piece = None if is_fixed else pieces.piece(term, self._slope_of)
+        operands, function = piece or (term.inputs, lambda *inputs: bind(eqn, inputs))
+        duals = [Dual(x.value, self.slopes.get(x)) for x in operands]
+        slopes = _slopes(function, duals, forward=term.op != "custom_vjp_call")
+        is_plain = piece is None and len(eqn.outvars) == 1 and hessians.is_real(term)
+        better = evaluator.smoothed(term) if is_plain else None
+        values = function(*(x.value for x in duals)) if better is None else [better]
+        if piece and term.op in ("hypot", "pow", "sqrt"):
+            values = [self._marked(term, values[0])]
+        return list(map(Dual, values, slopes))
+
+    def _marked(self, norm: Term, value: Array) -> Array:
+        assert norm.eqn
+        return kinks.mark_kink(value) if norm.eqn.outvars[0] in self.marked else value
+
+    def _scan(self, eqn: core.JaxprEqn, duals: list[Dual]) -> list[Dual]:
+        carried = calls.carry_of(eqn)
+        constants = duals[: carried.start]
+
+        def step(carry: list[Dual], sliced: list[Dual]) -> tuple[list[Dual], list[Dual]]:
+            results = self.run(eqn.params["jaxpr"], *constants, *carry, *sliced)
+            return results[: len(carried)], results[len(carried) :]
+
+        last, stacked = lax.scan(
+            step,
+            init=[duals[i].filled() for i in carried],
+            xs=duals[carried.stop :],
+            length=eqn.params["length"],
+            reverse=eqn.params["reverse"],
+        )
+        return [*last, *stacked]
+
+    def _while(self, eqn: core.JaxprEqn, duals: list[Dual]) -> list[Dual]:
+        """Its test falls as written, since another answer might never end the loop."""
+        carried = calls.carry_of(eqn)
+        for_test = [x.value for x in duals[: eqn.params["cond_nconsts"]]]
+        constants = duals[len(for_test) : carried.start]
+        test = core.jaxpr_as_fun(eqn.params["cond_jaxpr"])
+        return lax.while_loop(
+            lambda carry: test(*for_test, *(x.value for x in carry))[0],
+            lambda carry: self.run(eqn.params["body_jaxpr"], *constants, *carry),
+            [duals[i].filled() for i in carried],
+        )
+
+
+def _twin(term: Term) -> Term:
+    return term.value if term.varies else term
+
+
+def _slopes(
+    function: Callable[..., list[Array]], duals: Sequence[Dual], *, forward: bool
+) -> list[Array | None]:
+    """The derivatives of a function's results along the direction. They are not differentiated.
+
+    Args:
+        forward: Whether it has a rule for that. A `custom_vjp` has only the reverse one.
+    """
+    fixed = [lax.stop_gradient(x.value) for x in duals]
+    along = {i: x.slope for i, x in enumerate(duals) if x.slope is not None}
+    at = {i: fixed[i] for i in along}
+
+    def floating_results(moving: dict[int, Array]) -> list[Array | None]:
+        results = function(*(moving.get(i, x) for i, x in enumerate(fixed)))
+        return [y if ties.is_floating(y) else None for y in results]
+
+    if forward:
+        return lax.stop_gradient(jax.jvp(floating_results, (at,), (along,))[1])
+    results, pull_back = jax.vjp(floating_results, at)
+    flat, restore = ravel_pytree(results)
+
+    def entry(i: Array) -> Array:
+        (grads,) = pull_back(restore((np.arange(flat.size) == i).astype(flat.dtype)))
+        return sum(jnp.sum(grads[k] * along[k]) for k in along).astype(flat.dtype)  # type: ignore[union-attr]
+
+    return lax.stop_gradient(restore(lax.map(entry, jnp.arange(flat.size))))

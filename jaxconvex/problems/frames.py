@@ -1,0 +1,48 @@
+"""Data frames, whose columns are known by name and not by place."""
+
+from typing import Any
+
+import jax
+
+from jaxconvex.core import arguments
+from jaxconvex.core.trees import PyTree
+
+Names = tuple[tuple[Any, ...] | None, ...]
+"""For each array of some data, the names of its columns if it was a data frame."""
+
+
+def names_of(data: PyTree) -> Names:
+    """Columns that are only numbered have no names."""
+
+    def names(leaf: Any) -> tuple[Any, ...] | None:
+        columns = tuple(getattr(leaf, "columns", ())) if arguments.is_frame(leaf) else ()
+        return None if columns == tuple(range(len(columns))) else columns
+
+    return tuple(map(names, jax.tree.leaves(data, _is_array)))
+
+
+def matched(data: PyTree, expected: Names) -> PyTree:
+    """Some data, with the columns of each frame in the order of these names."""
+    leaves, structure = jax.tree.flatten(data, _is_array)
+    if len(leaves) != len(expected):
+        return data
+    return jax.tree.unflatten(structure, map(_in_order, leaves, names_of(data), expected))
+
+
+def _is_array(node: Any) -> bool:
+    return isinstance(node, list) and not any(map(arguments.is_frame, node))
+
+
+def _in_order(frame: Any, given: tuple[Any, ...] | None, wanted: tuple[Any, ...] | None) -> Any:
+    if given is None or wanted is None or given == wanted:
+        return frame
+    missing = [name for name in wanted if name not in given]
+    unknown = [name for name in given if name not in wanted]
+    if missing or unknown:
+        raise ValueError(
+            f"the columns differ from the problem's: {missing[:5]} are missing, and "
+            f"{unknown[:5]} are new"
+        )
+    if len(set(given)) < len(given):
+        raise ValueError("the columns are in another order than the problem's, and names repeat")
+    return frame[list(wanted)]

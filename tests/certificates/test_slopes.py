@@ -1,0 +1,74 @@
+"""No floor rests on a slope that is not vouched for."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxconvex as jc
+
+BALL = jc.sets.Ball(5.0)
+
+
+def with_rule(f, rule):
+    custom = jax.custom_jvp(f)
+    custom.defjvps(lambda dw, _, w: jnp.sum(rule(w) * dw))
+    return custom
+
+
+def bowl(w):
+    return jnp.sum((w - 1) ** 2)
+
+
+def unproved_bowl(w):
+    return jnp.sum((w - 2) * w + 1)
+
+
+def test_a_proved_function_is_certified_from_its_own_slopes_whatever_its_rule_says():
+    f = with_rule(bowl, jnp.zeros_like)
+    run = jc.minimize(f, np.zeros(2), jc.ellipsoid(5.0, tol=1e-3))
+    assert -1e-3 <= run.lower_bound <= 0 and run.status == jc.Status.CONVERGED
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_a_rule_with_no_proof_is_a_declaration():
+    right = with_rule(unproved_bowl, lambda w: 2 * w - 2)
+    best = jc.optimum(jc.Problem(right, None, np.zeros(2), domain=BALL, convex=True))
+    assert -1e-6 <= best.lower <= 0 and best.basis == "declared"
+    wrong = with_rule(unproved_bowl, lambda w: 2 * w - 1)
+    assert jc.optimum(jc.Problem(wrong, None, np.zeros(2), domain=BALL, convex=True)).lower <= 0
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize("method", [jc.ellipsoid(tol=1e-3), jc.frank_wolfe()], ids=repr)
+def test_values_that_refute_a_slope_end_the_certificate(method):
+    def f(w):
+        return unproved_bowl(w) + jnp.sum(jax.lax.stop_gradient(w) - w)
+
+    assert jc.minimize(f, np.zeros(2), method, steps=200, domain=BALL).lower_bound == -np.inf
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_a_true_theorem_is_not_violated_through_a_wrong_rule(key):
+    problem = jc.Problem(with_rule(bowl, jnp.zeros_like), None, np.zeros(2), domain=BALL, optimum=0)
+    report = jc.verify(jc.bounds.gd_smooth_projected, problem, steps=100, key=key)
+    assert report.verdict == "inapplicable"
+    assert "test_slopes.py" in report.hypotheses["custom derivative"].detail
+
+
+def test_a_constraint_that_cancels_cuts_no_feasible_point_away():
+    def run(c):
+        def ball(w):
+            return w @ w - 2 * w @ c + c @ c - 1
+
+        return jc.minimize(lambda w: (w - c).sum(), c, jc.ellipsoid(5.0, 1e-3), constraints=ball)
+
+    runs = jax.vmap(run)(np.geomspace(1, 1e5, 200, dtype="float32")[:, None] * np.float32([1, 1]))
+    assert (runs.lower_bound <= -(2**0.5)).all() and runs.lower_bound[0] > -1.42
+    assert not np.isin(runs.status, [jc.Status.EMPTY, jc.Status.NO_BALL]).any()
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_a_function_that_is_not_convex_gets_no_floor():
+    run = jc.minimize(lambda w: w**4 - 2 * w**2 + w / 2, 1.0, jc.ellipsoid(3.0, tol=1e-3))
+    assert run.status == jc.Status.DIVERGED and run.lower_bound == -np.inf
