@@ -52,6 +52,15 @@ def more_trials(needed: float, *, is_tie: bool) -> str:
     return f"The interval still holds the bound. About n={count} trials would decide."
 
 
+def every_run(trials: int, error: float) -> str:
+    """What so many runs that all kept the bound do show of the others."""
+    share = -math.expm1(math.log(error) / trials)
+    return (
+        f"None of {trials:,} runs broke the bound, but no sample shows that every run keeps it: up "
+        f'to {100 * share:.2g}% of runs may break it. A claim with kind="probability" can hold.'
+    )
+
+
 def too_few_for_quantile(delta: float | None, error: float, trials: int) -> str:
     """A limit on the 1 - delta quantile needs ln(1 / error) / delta trials to exist at all."""
     least = math.ceil(-math.log(error) / (delta or 1))

@@ -17,11 +17,13 @@ from jaxconvex.claims.gauges import Gauge
 from jaxconvex.claims.quantities import Quantity, excess_risk
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.compiling import from_host, on_host
+from jaxconvex.core.precision import epsilon, float64, widen
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import prepare
 from jaxconvex.running.costs import Cost
+from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
+from jaxconvex.verdicts import rounding
 from jaxconvex.verdicts.comparison import Comparison, Curve
 from jaxconvex.verdicts.measuring import Experiment, Sample
 from jaxconvex.verdicts.one_problem import describe
@@ -29,7 +31,13 @@ from jaxconvex.verdicts.request import provenance
 
 _FIRST_TOL, _LEAST_TOL = 1e-6, 1e-13
 
-_NO_OPTIMUM = "The least risk is not known, so this is the risk itself: give the Problem optimum=."
+_REPEATED = 32
+"""How many trials are repeated in float64, to see what rounding did to them."""
+
+_NO_OPTIMUM = (
+    "The least risk is not known closely enough, so this is the risk itself: give the Problem "
+    "optimum=."
+)
 
 _ESTIMATED = (
     "Each risk is estimated from draws, whose noise widens the quantiles: give the Problem risk=."
@@ -120,15 +128,22 @@ def _naming(name: str) -> Iterator[None]:
 
 def _log_spaced(steps: int, count: int) -> np.ndarray:
     """At most `count` whole numbers, of which the last is `steps`."""
+    if count >= steps:
+        return np.arange(1, steps + 1)
     return np.unique(np.geomspace(steps, 1, count).round().astype(np.int64))
 
 
 class _Readings(NamedTuple):
-    """All that is kept of some runs. Each array has axes of trials and checkpoints."""
+    """All that is kept of some runs. Each array has axes of trials and checkpoints.
+
+    Attributes:
+        drift: The most that rounding can have done to the value of the first trial.
+    """
 
     values: np.ndarray
     doubt: np.ndarray
     gradients: np.ndarray
+    drift: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,37 +173,68 @@ class _Entry:
 
     def curve(self, gauge: Gauge, n: int, stops: np.ndarray) -> Curve:
         counted = self.cost.watch(self.method)
-        runner = Experiment(gauge, gauge.c.problem, counted, self.steps, self.key).runner
-        one_at_a_time = threading.Lock()
-
-        def read(paths: Solution) -> _Readings:
-            with one_at_a_time, on_host():
-                return self._read(gauge, paths)
-
-        values = np.empty((n if runner.is_random else 1, len(stops)))
-        doubt, gradients = np.zeros((2, len(stops)))
-        done = 0
-        with contextlib.closing(runner.paths(stops, len(values), read=read)) as source:
-            for chunk in source:
-                values[done : done + len(chunk.values)] = chunk.values
-                doubt = np.maximum(doubt, chunk.doubt.max(axis=0))
-                gradients += chunk.gradients.sum(axis=0)
-                done += len(chunk.values)
-
-        low, high = gauge.limits(self.method, self.steps, tight=runner.is_random)
+        experiment = Experiment(gauge, gauge.c.problem, counted, self.steps, self.key)
+        is_random = experiment.runner.is_random
+        found = self._along(experiment, n if is_random else 1, stops)
+        low, high = gauge.limits(self.method, self.steps, tight=is_random)
         return Curve(
             method=repr(self.method),
             steps=stops,
-            gradients=gradients / len(values),
-            values=values + gauge.origin,
-            is_random=runner.is_random,
+            gradients=found.gradients,
+            values=found.values + gauge.origin,
+            is_random=is_random,
             limits=(float(low + gauge.origin), float(high + gauge.origin)),
-            doubt=doubt,
+            doubt=found.doubt + self._rounding(experiment, stops, found),
             noise=self.noise,
         )
 
-    def _read(self, gauge: Gauge, paths: Solution) -> _Readings:
-        shape = paths.status.shape
+    def _rounding(self, experiment: Experiment, stops: np.ndarray, found: _Readings) -> np.ndarray:
+        """At each checkpoint, how far rounding may have moved the mean.
+
+        The drift assumes the worst of every step. Where that could matter, the first trials are
+        repeated in float64.
+        """
+        values = found.values
+        with np.errstate(invalid="ignore"):
+            noise = np.nan_to_num(values.std(axis=0)) / math.sqrt(len(values))
+        is_wide = epsilon(experiment.problem.w0) == rounding.EPS64
+        if is_wide or self.noise or (len(values) > 1 and np.all(found.drift <= noise / 4)):
+            return found.drift
+        first = values[:_REPEATED]
+        with float64():
+            problem, method = experiment.problem._widened(), widen(experiment.method)
+        wide = dataclasses.replace(experiment, problem=problem, method=method, in_float64=True)
+        again = self._along(wide, len(first), stops)
+        with np.errstate(invalid="ignore"):
+            changes = np.where(first == again.values, 0, first - again.values)
+        return np.array(list(map(rounding.bias, changes.T))) + again.drift
+
+    def _along(self, experiment: Experiment, n: int, stops: np.ndarray) -> _Readings:
+        """The values of `n` trials. Each other array has one figure for each checkpoint."""
+        one_at_a_time = threading.Lock()
+        x64 = jax.enable_x64.value
+
+        def read(paths: Solution) -> _Readings:
+            with one_at_a_time, on_host(), jax.enable_x64(x64):
+                return self._read(experiment, paths)
+
+        values = np.empty((n, len(stops)))
+        doubt, gradients, drift = np.zeros((3, len(stops)))
+        done = 0
+        with (
+            experiment.mode(),
+            contextlib.closing(experiment.runner.paths(stops, n, read=read)) as source,
+        ):
+            for chunk in source:
+                values[done : done + len(chunk.values)] = chunk.values
+                doubt = np.maximum(doubt, chunk.doubt.max(axis=0))
+                drift = np.maximum(drift, chunk.drift.max(axis=0))
+                gradients += chunk.gradients.sum(axis=0)
+                done += len(chunk.values)
+        return _Readings(values, doubt, gradients / n, drift)
+
+    def _read(self, experiment: Experiment, paths: Solution) -> _Readings:
+        gauge, shape = experiment.gauge, paths.status.shape
         runs = jax.tree.map(lambda a: a.reshape(math.prod(shape), *a.shape[2:]), paths)
         gradients, runs = self.cost.read(runs)
         sample = Sample.of(gauge, runs)
@@ -199,17 +245,20 @@ class _Entry:
             )
         # The least risk is the same for every method, so it cancels from a difference.
         doubt = np.zeros(shape) if gauge.best else np.maximum(sample.below, sample.above)
-        return _Readings(*(part.reshape(shape) for part in (sample.values, doubt, gradients)))
+        first_trial = jax.tree.map(lambda a: a[: shape[1]], runs)
+        drift = rounding.drift(experiment, first_trial)[None]
+        values, doubt, gradients = (x.reshape(shape) for x in (sample.values, doubt, gradients))
+        return _Readings(values, doubt, gradients, drift)
 
 
 def _from_least_risk(risks: Comparison, problem: Problem, best: Optimum) -> Comparison:
     """Curves of the risk as those of its excess, with a bracket tight enough to show their ends."""
     notes = [_ESTIMATED] if problem.estimates_risk else []
-    if math.isinf(best.gap):
+    closest = min(curve.mean.min() for curve in risks.curves.values()) - best.upper
+    if not best.gap <= max(_FIRST_TOL, 0.1 * closest):
         record = risks.record | {"notes": [_NO_OPTIMUM, *notes]}
         return dataclasses.replace(risks, quantity="risk", record=record)
 
-    closest = min(curve.mean.min() for curve in risks.curves.values()) - best.upper
     wanted = max(1e-3 * closest, _LEAST_TOL * min(abs(best.upper) or 1, 1))
     if wanted < best.gap <= _FIRST_TOL:
         best = min(best, least_risk(problem, wanted), key=lambda bracket: bracket.gap)

@@ -37,8 +37,8 @@ class Curve:
             that diverged is infinite. A method that draws nothing has one row.
         is_random: Whether its trials differ.
         limits: A range that is proved to hold every value.
-        doubt: At each checkpoint, how far the values may be off because the minimiser or the best
-            fixed point is only bracketed.
+        doubt: At each checkpoint, how far the values may be off: through rounding, or because
+            the minimiser or the best fixed point is only bracketed.
         noise: A sentence on any randomness that the trials' keys do not control.
     """
 
@@ -120,7 +120,7 @@ class Difference:
             return "no interval"
         if self.approximate:
             return "approximate"
-        return "exact" if self.lower == self.upper else "guaranteed"
+        return "guaranteed" if self.lower < self.upper else "exact"
 
     def _interval(self) -> str:
         if self._kind in ("no interval", "exact"):
@@ -147,7 +147,7 @@ class Comparison(Shown):
     >>> result.curves["short"].mean.tolist()
     [0.25, 0.0625]
     >>> print(result.difference("short", "long"))
-    0.0625, exact.
+    0.0625, guaranteed [0.0625, 0.0625].
     """
 
     quantity: str
@@ -249,7 +249,7 @@ class Comparison(Shown):
             f"{one._interval()}."
             for name, one in found.items()
         ]
-        if any(one._kind == "guaranteed" for one in found.values()):
+        if any(one._kind == "guaranteed" and one.standard_error for one in found.values()):
             lines.append(
                 f"A guaranteed interval misses with a chance of at most {_ERROR:g}. For a normal "
                 "one, which is narrower, call difference(..., approximate=True)."

@@ -28,6 +28,9 @@ _FIRST_LOOK = 32
 FAIR_SHARE = 1e-3
 """An allowance may turn a tie into "holds" only while it is this small a part of the bound."""
 
+_LOCATED = 0.1
+"""A figure is shown only if brackets blur it by less than this share of it or of the bound."""
+
 _NEGLIGIBLE_SHARE = 1e-6
 """With an allowance this small a part of the bound, a tie needs no closer look."""
 
@@ -160,10 +163,16 @@ class Judge:
         """Whether the claim is about a mean over trials that differ."""
         return self._is_random and self.bound.kind == "expectation"
 
+    @property
+    def _is_sampled_always(self) -> bool:
+        """Whether the claim is about every run, of which only some can be made."""
+        return self._is_random and self.bound.kind == "always"
+
     @functools.cached_property
     def _range(self) -> tuple[float, float]:
         experiment = self.experiment
-        return experiment.gauge.limits(experiment.method, experiment.steps, tight=self._is_mean)
+        is_needed = self._is_mean or self._is_sampled_always
+        return experiment.gauge.limits(experiment.method, experiment.steps, tight=is_needed)
 
     @property
     def _is_approximate(self) -> bool:
@@ -233,9 +242,10 @@ class Judge:
             note = f"{diverged} of the trials diverged, and count as infinite."
         if refutation := self._refutation(sample, upper, allowance):
             verdict, note = Verdict.INAPPLICABLE, refutation
-        is_located = gauge.best is None or any(
-            map(math.isfinite, (gauge.best.lower, gauge.best.upper))
-        )
+        # With a wide bracket on the optimum, no one number is the quantity.
+        doubt = float(sample.below.max() + sample.above.max())
+        scale = max(abs(estimate.value), abs(self.limit))
+        is_located = doubt <= max(_LOCATED * scale, allowance) and doubt < math.inf
         return dataclasses.replace(
             self._blank(verdict, note),
             trials=len(values),
@@ -263,8 +273,7 @@ class Judge:
             note = "Judging single runs needs the exact risk=."
             return Estimate(float(values.mean()), -math.inf, math.inf, note=note)
         if delta is None:
-            note = "An 'always' claim is judged by the worst of the runs made."
-            return Estimate(worst, worst, worst, note=note)
+            return Estimate(worst, worst, max(worst, self._range[1]))
         level = float(np.quantile(values, 1 - delta, method="inverted_cdf"))
         low, high = intervals.quantile_limits(values, delta, 0.16)  # One standard error each way.
         limits = intervals.quantile_limits(values, delta, self.error)
@@ -288,6 +297,8 @@ class Judge:
     def _why_undecided(self, sample: Sample, estimate: Estimate, allowance: float) -> str:
         doubt = float(sample.below.max() + sample.above.max())
         gap = abs(self.limit - estimate.value)
+        if self._is_sampled_always and estimate.value + doubt <= self.limit + allowance:
+            return advice.every_run(len(sample.values), self.error)
         floor, ceiling = self._range
         end = ceiling if estimate.value <= self.limit else floor
         if self._is_mean and math.isinf(end):
@@ -298,6 +309,8 @@ class Judge:
             return advice.rounding(self._eps)
         if gap <= doubt or not self._is_random:
             return "The bound lies within the bracket's width of the measured value."
+        if self._is_sampled_always:
+            return advice.rounding(self._eps)
         if not self._is_mean:
             return advice.too_few_for_quantile(self.bound.delta, self.error, len(sample.values))
         reach = abs(end - estimate.value)

@@ -14,9 +14,9 @@ from jaxconvex.claims.gauges import Gauge
 from jaxconvex.core.precision import float64
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.calls import prepare
 from jaxconvex.running.chunks import Runner
 from jaxconvex.running.inspection import inspect
+from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 
 _FIRST_TRIALS = 2048
@@ -79,12 +79,13 @@ class Experiment:
     key: Array
     in_float64: bool = False
 
-    def _mode(self) -> contextlib.AbstractContextManager[None]:
+    def mode(self) -> contextlib.AbstractContextManager[None]:
+        """The context in which it runs."""
         return float64() if self.in_float64 else contextlib.nullcontext()
 
     @functools.cached_property
     def runner(self) -> Runner:
-        with self._mode():
+        with self.mode():
             watched = self.gauge.watch(self.method, self.steps)
             method, _, _ = prepare(self.problem, watched, self.steps)
             return Runner(self.problem, method, self.key, by_value=True)
@@ -94,7 +95,7 @@ class Experiment:
         source = self.runner.chunks(self.steps, n, expected=_FIRST_TRIALS)
         with contextlib.closing(source):
             while True:
-                with self._mode():
+                with self.mode():
                     runs = next(source, None)
                 if runs is None:
                     return
@@ -113,8 +114,10 @@ class Experiment:
             return None
         if found.noise.fixed:
             cause = f"draws from a key of its own at {found.noise.fixed}"
+        elif found.noise.frozen:
+            cause = "draws from NumPy's generator or Python's"
         elif inspect(self.problem, runner.method, self.key).meaning != found.meaning:
-            cause = "changes each time that it is traced, as one that uses NumPy's generator does"
+            cause = "changes each time that it is traced"
         elif found.noise.calls_back and not _repeats(runner):
             cause = "calls code outside JAX that gives other results each time"
         else:

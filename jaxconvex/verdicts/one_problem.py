@@ -110,4 +110,8 @@ def _declarations(
     found = {test.name: test(c) for test in untested}
     if "loss_range" in declared:
         found["range of the loss"] = evidence.declared(problem, "loss_range", c.key)
+    if problem.exact_risk and not problem.source.is_built_on_optimum:
+        found["exact risk"] = evidence.exact_risk(problem, c.key)
+    if problem.source.loss_survey.custom_rule and hypotheses.convex(c).met:
+        found["custom derivative"] = evidence.custom_rule(problem, c.key)
     return found

@@ -121,8 +121,9 @@ class Report(Shown):
 
     @property
     def rate(self) -> float | None:
-        """The slope of log estimate against log T, if each horizon has one positive estimate."""
-        points = {c.steps: c.estimate for c in self.checks if 0 < (c.estimate or 0) < math.inf}
+        """The slope of log estimate against log T, if each horizon has a clearly positive one."""
+        least = 0 if self.optimum is None else 2 * self.optimum.gap  # A smaller one is no figure.
+        points = {c.steps: c.estimate for c in self.checks if least < (c.estimate or 0) < math.inf}
         if len(points) < max(len(self.checks), 2):
             return None
         horizons, estimates = np.log(np.array(list(points.items()), float)).T

@@ -6,6 +6,7 @@ step costs a compilation, and covers the rest.
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -15,8 +16,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxconvex.claims.gauges import Gauge
-from jaxconvex.core.precision import float64, widen
+from jaxconvex.core.precision import epsilon, float64, widen
 from jaxconvex.core.trees import PyTree, host_flat
+from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Blocks, Method
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.wrappers import Wrapper
@@ -39,16 +41,42 @@ def sensitivity(gauge: Gauge, runs: Solution, size: float, *, floor: float = 0.0
     Args:
         floor: Every entry moves as if it were at least this large.
     """
-    count = min(len(runs.value), _RUNS)
+    first = jax.tree.map(lambda leaf: leaf[:_RUNS], runs)
+    return float(_changes(gauge, first, np.full(len(first.value), size), floor).max())
+
+
+def drift(experiment: Experiment, runs: Solution) -> np.ndarray:
+    """For each run, what it would do to its reading if every step's rounding had pushed one way."""
+    eps = epsilon(experiment.problem.w0)
+    steps = np.zeros_like(runs.steps) if experiment.method.stopping else runs.steps
+    sizes = np.minimum(eps * (ULPS + steps), 1.0)
+    return _changes(experiment.gauge, runs, sizes, largest_entry(experiment.problem, runs))
+
+
+def bias(changes: np.ndarray) -> float:
+    """A limit on the mean of what rounding did to some trials, unless chance explains that mean.
+
+    A rounding that flips a kink sends a run down another path, as another seed would.
+    """
+    if not np.isfinite(changes).all():
+        return math.inf
+    mean = abs(float(changes.mean()))
+    spread = 3 * intervals.standard_error(changes) if len(changes) > 1 else mean / 2
+    return mean + spread if mean > spread else 0.0
+
+
+def _changes(gauge: Gauge, runs: Solution, sizes: np.ndarray, floor: float) -> np.ndarray:
+    count = len(sizes)
     index = np.tile(np.arange(count), _PATTERNS + 1)
     rng = np.random.default_rng(0)
     shapes = {np.shape(leaf)[1:] for leaf in jax.tree.leaves(runs.w)}
 
-    def nudged(leaf: np.ndarray, floor: float = floor) -> np.ndarray:
+    def nudged(leaf: np.ndarray) -> np.ndarray:
         if leaf.dtype.kind != "f" or leaf.shape[1:] not in shapes:
             return leaf
         half = rng.choice([-1.0, 1.0], (count * _PATTERNS // 2, *leaf.shape[1:]))
         signs = np.concatenate([0 * half[:count], half, -half])
+        size = sizes[index].reshape(-1, *[1] * (leaf.ndim - 1))
         return (leaf + signs * size * np.maximum(np.abs(leaf), floor)).astype(leaf.dtype)
 
     copies = jax.tree.map(lambda leaf: leaf[index], runs)
@@ -56,11 +84,11 @@ def sensitivity(gauge: Gauge, runs: Solution, size: float, *, floor: float = 0.0
         moved = copies._replace(
             w=jax.tree.map(nudged, copies.w),
             state=jax.tree.map(nudged, copies.state) if gauge.reads_state else copies.state,
-            value=copies.value * (1 + size * rng.choice([-1, 1], len(index))),
+            value=copies.value * (1 + sizes[index] * rng.choice([-1, 1], len(index))),
         )
         values = np.asarray(gauge.at_answer(moved)).reshape(-1, count)
         changes = np.abs(values - values[0])
-    return float(changes[np.isfinite(changes)].max(initial=0))
+    return np.where(np.isfinite(changes), changes, 0).max(axis=0)
 
 
 def largest_entry(problem: Problem, runs: Solution) -> float:

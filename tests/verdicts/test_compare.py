@@ -61,7 +61,7 @@ def test_a_paired_interval_covers_the_truth_and_beats_an_unpaired_one(result):
     long, short = (result.curves[name].values[:, -1] for name in ("long", "short"))
     paired = stats.ttest_rel(long, short).confidence_interval(0.999)
     unpaired = stats.ttest_ind(long, short, equal_var=False).confidence_interval(0.999)
-    assert (found.lower, found.upper) == pytest.approx(paired)
+    assert (found.lower, found.upper) == pytest.approx(tuple(paired), abs=1e-4)
     assert found.upper - found.lower < (unpaired.high - unpaired.low) / 3
 
 
@@ -127,7 +127,7 @@ def test_states_are_read_a_call_at_a_time(problem, key, monkeypatch):
     monkeypatch.setattr(layout, "_CHUNK_BYTES", 2**10)
     options = {"steps": STEPS, "n": 64, "quantity": jc.Quantity("w", of)}
     values = jc.compare({"a": last_iterate(0.2)}, problem, key=key, **options).curves["a"].values
-    assert sum(sizes) == values.size and max(sizes) <= 32
+    assert values.size <= sum(sizes) < 2 * values.size and max(sizes) <= 32
 
 
 def test_a_quantity_that_is_nan_is_an_error(problem, key):
@@ -189,3 +189,19 @@ def test_a_difference_needs_names_and_checkpoints_that_exist(result):
         result.difference("short", "long", steps=STEPS - 1)
     early = result.difference("short", "long", steps=1)
     assert early.estimate == pytest.approx(exact_excess(0.2, 1) - exact_excess(0.25, 1), rel=0.2)
+
+
+def test_an_interval_covers_a_difference_that_rounding_decided(key):
+    """In float32 the short steps stall, though in real numbers they end far closer."""
+    problem = jc.Problem(lambda w: (w - 1024.25) ** 2 / 2, None, 1024.0, optimum=0.0)
+    methods = {"stalls": jc.gd(0.01, output="last"), "mean": jc.gd(0.5)}
+    gap = jc.compare(methods, problem, steps=3000, key=key).difference("stalls", "mean")
+    exact = ((0.25 * 0.99**3000) ** 2 - (0.5 / 3000) ** 2) / 2
+    assert gap.estimate > 0 > exact and gap.lower <= exact <= gap.upper < 1e-4
+
+
+def test_a_wide_bracket_shows_the_risk_and_many_checkpoints_cost_nothing(key):
+    problem = jc.Problem(lambda w: w**2 + 1, None, 1.0, optimum=(0.0, 1.0))
+    result = jc.compare({"a": last_iterate(0.25)}, problem, steps=3, checkpoints=10**9, key=key)
+    assert result.quantity == "risk"
+    assert result.curves["a"].mean.tolist() == [1 + 0.25**t for t in (1, 2, 3)]

@@ -50,7 +50,7 @@ def test_watching_the_path_of_a_method_that_draws_rows_adds_no_noise(key):
     least = jc.quantities.least_squared_gradient
     claim = jc.Bound("mine", lambda c, T: 10.0, method, kind="always", quantity=least)
     (check,) = jc.verify(claim, problem, steps=1, key=key, n=16).checks
-    assert (check.verdict, check.estimate) == ("holds", pytest.approx(9))
+    assert check.estimate == pytest.approx(9) and "None of 16 runs" in check.note
 
 
 def test_optax_noise_is_fresh_in_each_trial_and_a_floor_can_refute(key):

@@ -25,7 +25,7 @@ def test_it_names_the_method_that_ran_and_its_schedule(key):
 
 
 def test_a_domain_that_is_bounded_already_is_not_advised(key):
-    problem = jc.Problem(lambda w, z: (w - z) ** 2, [0.5], 0.0, domain=Interval(), optimum=0.0)
+    problem = jc.Problem(lambda w, z: (w - z) ** 2, [0.5, 0.5], 0.0, domain=Interval(), optimum=0.0)
     claim = jc.Bound("mine", lambda c, T: 5.0, jc.sgd(0.1))
     assert "_farthest" in jc.verify(claim, problem, steps=2, key=key, n=8).checks[0].note
     assert "_farthest" in str(jc.verify(jc.bounds.sgd_lipschitz, problem, steps=2, key=key))

@@ -226,3 +226,38 @@ def test_a_bound_is_a_value(problem):
 def test_bad_input_is_refused(problem, key, options, message):
     with pytest.raises(ValueError, match=message):
         jc.verify(bounds.sgd_lipschitz, problem, key=key, **options)
+
+
+def test_a_sample_cannot_show_that_every_run_keeps_a_bound_but_a_range_can(key):
+    problem = jc.linear_problem(
+        jc.losses.absolute, np.ones((2000, 1)), np.arange(2000) == 0, domain=jc.sets.Ball(1.0)
+    )
+
+    def check(limit):
+        claim = jc.Bound("mine", lambda c, T: limit, jc.sgd(1.0, output="last"), kind="always")
+        return jc.verify(claim, problem, steps=1, key=key).checks[0]
+
+    unsettled = check(0.1)
+    assert unsettled.verdict == "inconclusive" and unsettled.upper >= 0.999
+    assert f"{100 * (1 - 0.0005 ** (1 / 256)):.2g}% of runs" in unsettled.note
+    assert check(3.0).verdict == "holds"
+
+
+def test_a_wide_bracket_on_the_least_risk_gives_no_figure(key):
+    problem = jc.Problem(lambda w: w**2 + 1, None, 1.0, optimum=(0.0, 1.0))
+    claim = jc.Bound("mine", lambda c, T: 0.1, jc.gd(0.25), kind="always")
+    report = jc.verify(claim, problem, steps=[10, 20], key=key)
+    assert report.rate is None and [check.ratio for check in report.checks] == [None, None]
+    assert report.checks[0].lower < 0.1 < 1 < report.checks[0].upper
+
+
+def test_a_declared_risk_that_the_draws_refute_gets_no_verdict(key):
+    problem = jc.Problem(
+        lambda w, z: (w - z) ** 2,
+        jax.random.normal,
+        1.0,
+        domain=jc.sets.Ball(2.0),
+        risk=lambda w: (w**2 + 1) / 2,
+    )
+    report = jc.verify(jc.Bound("mine", lambda c, T: 1.0, jc.sgd(0.1)), problem, steps=2, key=key)
+    assert report.verdict == "inapplicable" and not report.hypotheses["exact risk"].met
