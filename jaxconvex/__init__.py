@@ -17,7 +17,7 @@ from jaxconvex.maths import kinks, penalties, sets
 from jaxconvex.methods import schedules
 from jaxconvex.methods.accelerated import fista, ogm
 from jaxconvex.methods.adagrad import adagrad_norm
-from jaxconvex.methods.base import Status
+from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.custom import method
 from jaxconvex.methods.ellipsoid import ellipsoid
 from jaxconvex.methods.frank_wolfe import frank_wolfe
@@ -50,6 +50,7 @@ __all__ = [
     "Comparison",
     "Constants",
     "Curvature",
+    "Method",
     "Optimum",
     "Oracle",
     "Problem",
@@ -107,6 +108,8 @@ __all__ = [
     "verify",
     "worst_case",
 ]
+
+__version__ = "0.2.0"
 
 moved.install()
 

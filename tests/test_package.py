@@ -1,5 +1,6 @@
 import ast
 import doctest
+import importlib
 import inspect
 import re
 import subprocess
@@ -126,3 +127,10 @@ def test_every_public_name_is_in_the_docs():
     modules = [getattr(jc, name) for name in [*jc.__all__, "estimators", "plots"]]
     names = {*jc.__all__, *(name for module in modules for name in getattr(module, "__all__", ()))}
     assert not [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", text)]
+
+
+def test_each_public_module_can_be_imported_by_name():
+    for name in [*jc.__all__, "estimators", "plots"]:
+        if inspect.ismodule(getattr(jc, name)):
+            assert importlib.import_module(f"jaxconvex.{name}") is getattr(jc, name)
+    assert f"## {jc.__version__}" in (ROOT / "CHANGELOG.md").read_text()
