@@ -29,6 +29,7 @@ LAYERS = [
     "worstcase",
     "verdicts",
     "studies",
+    "datafiles",
     "frontends",
 ]
 SOURCES = sorted(

@@ -3,6 +3,8 @@
 import argparse
 import inspect
 
+import numpy as np
+
 from jaxconvex.claims import bounds, hypotheses
 from jaxconvex.claims.bound import Bound
 from jaxconvex.core import arguments
@@ -61,6 +63,15 @@ def domain(bound: Bound, radius: float | None) -> tuple[sets.ConvexSet, str]:
     if radius is not None:
         raise ValueError(f"--bound {bound.name} is about {found[1]}: leave out --radius")
     return found
+
+
+def suggest_intercept(y: np.ndarray) -> list[str]:
+    """A sentence, if a target's mean is more than half a standard deviation from 0."""
+    unit = np.abs(y).max() or 1.0  # Squares of y itself may overflow.
+    mean = np.mean(y / unit)
+    if abs(mean) <= np.std(y / unit) / 2:
+        return []
+    return [f"The target is not centred (its mean is {mean * unit:.4g}): consider --intercept."]
 
 
 def statement(bound: Bound) -> str:

@@ -1,13 +1,16 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 
 import jaxconvex as jc
-from jaxconvex.frontends import cache, cli
+from jaxconvex.frontends import cache, cli, posing
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -54,10 +57,44 @@ def test_bad_input_is_one_line_and_status_2(capsys, arguments, message):
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
 
 
-def test_a_figure_that_cannot_be_saved_is_status_2_after_the_report(capsys, tmp_path):
-    (tmp_path / "a.png").mkdir()
-    status, out, err = run(capsys, "verify", "--steps", 100, "--plot", tmp_path / "a.png")
+def test_a_figure_that_cannot_be_saved_leaves_the_old_one(capsys, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    old = tmp_path / "a.png"
+    old.write_text("the old figure")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    status, out, err = run(capsys, "verify", "--steps", 100, "--plot", old)
     assert status == 2 and "holds" in out and "a.png" in err
+    assert old.read_text() == "the old figure" and list(tmp_path.iterdir()) == [old]
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_closed_pipe_has_a_status_of_its_own(monkeypatch, stream):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with (
+        open(writer, "w") as closed,
+        open(os.devnull, "w") as other,
+        monkeypatch.context() as patch,
+    ):
+        for name in ("stdout", "stderr"):
+            patch.setattr(sys, name, closed if name == stream else other)
+        assert cli.main(["verify", "--json"] if stream == "stderr" else ["verify"]) == 141
+
+
+def test_a_crash_is_not_a_verdict(capsys, monkeypatch):
+    def out_of_memory(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(cli, "verify", out_of_memory)
+    status, _, err = run(capsys, "verify")
+    assert status == 4 and "MemoryError" in err
+
+
+def test_an_intercept_is_suggested_for_an_uncentred_target():
+    assert "mean is 11): consider --intercept" in posing.suggest_intercept(np.array([10, 12]))[0]
+    assert not posing.suggest_intercept(np.array([-1, 1])) + posing.suggest_intercept(np.zeros(2))
 
 
 @pytest.mark.parametrize(
@@ -107,6 +144,26 @@ def test_it_runs_if_the_cache_folder_cannot_be_made(capsys, settings, tmp_path):
     (tmp_path / "cache").touch()
     assert run(capsys, "verify", "--steps", 100)[0] == 0
     assert "jax_compilation_cache_dir" not in settings
+
+
+def test_a_cache_entry_that_was_cut_short_is_replaced():
+    def run_afresh():
+        def cut_short(x):
+            return x + 1
+
+        with cache.keeping_programs(True):
+            assert jax.jit(cut_short)(1.0) == 2
+
+    folder = Path(jax.config.jax_compilation_cache_dir)
+    for stale in folder.glob("jit_cut_short-*"):
+        stale.unlink()
+    sizes = []
+    for _ in range(2):  # From one line, which an entry's key may depend on.
+        run_afresh()
+        (entry,) = folder.glob("jit_cut_short-*-cache")
+        sizes.append(entry.stat().st_size)
+        entry.write_bytes(entry.read_bytes()[:50])
+    assert min(sizes) > 50
 
 
 @pytest.mark.slow

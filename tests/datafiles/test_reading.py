@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_breast_cancer, load_iris
 from sklearn.preprocessing import StandardScaler, maxabs_scale, normalize
 
-from jaxconvex.frontends import files
+from jaxconvex.datafiles import options, reading
 
 X = np.array([[1.5, -2.25, 0.0], [0.25, 3.5, 7.0], [2.125, 0.0, 0.1], [3.5, -1.75, 1e-3]])
 Y = [-1, 1, -1, 1]
@@ -26,10 +26,10 @@ BOM = "\N{BYTE ORDER MARK}"
 
 def load(*words, classes=True):
     parser = argparse.ArgumentParser()
-    files.add_arguments(parser)
+    options.add_arguments(parser)
     parser.add_argument("--loss")
-    options = parser.parse_args(map(str, words))
-    return files.load(options, classes=classes and options.loss is None)
+    given = parser.parse_args(map(str, words))
+    return reading.load(given, classes=classes and given.loss is None)
 
 
 @pytest.fixture
@@ -86,6 +86,21 @@ HABITS = {
     "full stop": lambda t: t.replace("dog", "dog.", 1),
     "accents": lambda t: t.replace("cat", "cafe\u0301", 1).replace("cat", "caf\xe9"),
     "numeric labels": lambda t: t.replace("cat", "2").replace("dog", "1e1", 1).replace("dog", "10"),
+    "title": lambda t: "My pets, spring 2024\n\n" + t,
+    "padded title": lambda t: "My pets,,,\n" + t,
+    "comments": lambda t: "# From: 1, 2, 3, 4\n# by me\n" + t.replace("2.125", "# more\n2.125"),
+    "footer": lambda t: t + "Source: the vet\n",
+    "code fence": lambda t: f"```csv\n{t}```\n",
+    "sep line": lambda t: "sep=:\n" + t.replace(",", ":"),
+    "decimal commas": lambda t: t.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": lambda t: t.replace(",", "\t").replace(".", ","),
+    "quoted decimal commas": lambda t: re.sub(r"(-?\d)\.(\d+)", r'"\1,\2"', t),
+    "single quotes": lambda t: each_line(t.replace(",", "','"), "'{}'"),
+    "commas in single quotes": lambda t: t.replace("cat", "'cat, tame'"),
+    "both quotes": lambda t: t.replace("cat", "'cat'").replace("dog", '"dog"'),
+    "apostrophes": lambda t: t.replace("cat", "'tis cat's").replace("dog", "dog's"),
+    "cells that span lines": lambda t: t.replace("cat", '"a\ncat"').replace("age", '"a\nb"'),
+    "totals": lambda t: t + "Total:,-0.5,7.101,\n",
     "minus sign": lambda t: t.replace(",-", ",\N{MINUS SIGN}"),
 }
 
@@ -114,6 +129,96 @@ def test_libsvm_keeps_empty_rows_and_takes_a_width(read):
     assert y.tolist() == [2.5, *Y]
 
 
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Rows,4\nFrom A, B, C, D, E\n" + CLEAN, "lines 1 and 2, as notes"),
+        ("Body,,Other,\n" + CLEAN, "line 1, as notes"),
+        (HEADER + "cm,kg,years,\n" + ROWS, "line 2, as notes"),
+        (CLEAN.replace("2.125", HEADER + "2.125"), "line 4, as notes"),
+        ("# " + CLEAN.replace(",", " "), "line 1, as notes"),
+        ("My 4 pets\n\n" + LIBSVM, "line 1, as notes"),
+        ("a,title,with,commas\n" + CLEAN, "'commas / label'"),
+        (
+            CLEAN.replace("age", "age,notes").replace(",cat", ",,cat").replace(",dog", ",,dog"),
+            "same",
+        ),
+        (HEADER + each_line(ROWS, "{i},{}"), "column 1, an identifier"),
+        (HEADER + each_line(ROWS, "pet {i},{}"), "column 1, an identifier"),
+        (HEADER.strip() + ",id\n" + each_line(ROWS, "{},{i}"), "column 5 ('id'), an identifier"),
+        *[
+            (f"{name},{HEADER}" + each_line(ROWS, "{i}7,{}"), "an identifier")
+            for name in ("", "id", "ID", "index", "row.names", "Unnamed: 0", "pet_id", "PetId")
+        ],
+    ],
+)
+def test_what_is_plainly_not_data_is_left_out_and_said(read, content, note):
+    x, y, notes = read(content)
+    assert (dense(x).tolist(), y.tolist()) == (X.tolist(), Y)
+    assert note in " ".join(notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "given"),
+    [("id", "{i}", "--keep-column id"), ("index", "{i}.5", ""), ("acid", "{i}", "")],
+)
+def test_a_column_that_is_no_identifier_is_a_feature(read, name, cell, given):
+    x = read(f"{name},{HEADER}" + each_line(ROWS, cell + ",{}"), given).x
+    assert x[:, 0].tolist() == [float(cell.format(i=i)) for i in range(4)]
+
+
+@pytest.mark.parametrize("header", ["", "id," + HEADER])
+def test_a_column_that_may_be_an_identifier_is_asked_about(read, retry, header):
+    content = header + each_line(ROWS * 6, "{i}01,{}").replace("2301", "2201")
+    faults, _, data = retry(content)
+    assert "like an identifier" in faults and data.x.tolist() == X.tolist() * 6
+    assert read(content, "--keep-column 1").x.shape == (24, 4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "given", "expected"),
+    [
+        ('"1,234.5",1,a\n950,2,b', "", [1234.5, 950]),
+        ('"1,234",0.5,a\n950,2,b', "", [1234, 950]),
+        ("1.234,5;1;a\n950;2;b", "", [1234.5, 950]),
+        ("1.234;0,5;a\n950;2;b", "", [1234, 950]),
+        ("1\xa0234,5;1;a\n950;2;b", "", [1234.5, 950]),
+        ("1,234;1;a\n950;2;b", "--decimal ,", [1.234, 950]),
+        ("1,234;1;a\n950;2;b", "--decimal .", [1234, 950]),
+        ("1.234,1,a\n950,2,b", "", [1.234, 950]),
+        ("True,1,a\nFALSE,2,b", "", [1, 0]),
+        ("-999,1,a\n-5,2,b", "", [-999, -5]),
+    ],
+)
+def test_numbers_as_people_write_them(read, rows, given, expected):
+    assert read(rows, given).x[:, 0].tolist() == expected
+
+
+def test_a_header_of_numbers_is_told_from_the_rows(retry):
+    faults, advice, data = retry("400,450,550,999\n" + csv(np.tile(X, (3, 1))))
+    assert "far from those below" in faults and advice == "--header yes"
+    assert data.x.tolist() == X.tolist() * 3
+
+
+@pytest.mark.parametrize("header", ["colour,size,kind\n", ""])
+def test_a_table_with_no_numbers_keeps_every_row(read, header):
+    x, y, _ = read(header + "red,big,a\nblue,big,b\nblue,small,a\nred,small,b\n", "--one-hot")
+    assert x.tolist() == [[0, 1, 1, 0], [1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 0, 1]]
+    assert y.tolist() == [-1, 1, -1, 1]
+
+
+def test_a_slip_in_the_positive_label_does_not_join_the_rest(retry):
+    faults, advice, data = retry("1,setosa\n5,other\n3,setossa\n2,setosa\n", "--positive setosa")
+    assert "'setossa'" in faults and advice == "--drop-rows 3"
+    assert data.y.tolist() == [1, -1, 1]
+
+
+def test_a_far_index_costs_no_memory(read):
+    x, _, notes = read("1 1:1 7:2\n-1 10000000:3\n1 7:4\n")
+    assert x.toarray().tolist() == [[1, 2, 0], [0, 0, 3], [0, 4, 0]]
+    assert "Left out the 9,999,997 columns that no row uses." in notes
+
+
 def extra(row):
     return CLEAN.replace("2.125", f"{row}\n2.125")
 
@@ -121,39 +226,33 @@ def extra(row):
 @pytest.mark.parametrize(
     ("content", "cause", "option"),
     [
-        ("My pets\n\n" + CLEAN, "row 1 ends at column 1", "--skip 2"),
-        ("My pets,,,\n" + ROWS, "row 1 ends at column 1", "--skip 1"),
-        ("a,title,with,commas\n" + CLEAN, "row 2 holds 'height'", "--drop-rows 2"),
-        (HEADER + "cm,kg,years,\n" + ROWS, "row 2 holds 'cm', 'kg' and 'years'", "--drop-rows 2"),
-        (extra(HEADER.strip()), "repeats a value", "--header yes --drop-rows 4"),
-        (CLEAN.replace(",", ";").replace(".", ","), "'1,5'", "--decimal ,"),
-        (ROWS.replace(",", "\t").replace(".", ","), "columns 1, 2 and 3", "--decimal ,"),
-        (re.sub(r"(-?\d)\.(\d+)", r'"\1,\2"', CLEAN), "'1,5'", "--decimal ,"),
+        ("My, pets\n" + ROWS, "a title, or a header that does not fit", "--skip 1"),
+        ("my " + CLEAN.replace(",", " "), "a header that does not fit", "--skip 1"),
+        (extra("12 kg,3 kg,4 kg,"), "such as '12 kg'", "--drop-rows 4"),
+        (extra('"2,125",1,3,cat'), "row 4, such as '2,125'", "--drop-rows 4"),
+        (extra("-999,1,3,cat"), "missing ('-999') in row 4", "--drop-incomplete"),
         (extra("1,,3,cat"), "row 4, in column 2 ('weight')", "--drop-incomplete"),
         (extra("1,2,3"), "row 4, in column 4 ('label')", "--drop-incomplete"),
         (extra("1,2,3,?"), "row 4, in column 4 ('label')", "--drop-incomplete"),
         *[
-            (extra(f"1,{mark},3,cat"), "missing in row 4", "--drop-incomplete")
+            (extra(f"1,{mark},3,cat"), f"missing ({mark!r}) in row 4", "--drop-incomplete")
             for mark in ("?", "NA", "NaN", "n/a", "#N/A", "NULL", "None", "-", "inf")
         ],
-        (extra("1,2,3,cat,5"), "there is more in row 4", "--drop-rows 4"),
-        (extra("1,1e999,3,cat"), "row 4 holds '1e999'", "--drop-rows 4"),
-        (extra("1,1_0,3,cat"), "row 4 holds '1_0'", "--drop-rows 4"),
-        (extra("1,2,3,cow"), "only row 4 has 'cow'", "--drop-rows 4"),
-        (extra('1,2,3,"cat'), "a quote is not closed", "--drop-rows 4"),
-        (extra('1,2,3,"a\ncat"'), "a quote is not closed", "--drop-rows 4,5"),
-        ("1,?,3,cat\n" + ROWS, "missing in row 1", "--drop-incomplete"),
-        (",2,3,cat\n" + ROWS, "starts with an empty cell", "--header no --drop-incomplete"),
-        ("nan,inf,NA,?\n" + ROWS, "marks missing", "--header no --drop-incomplete"),
-        ("# " + CLEAN.replace(",", " "), "more names than", "--skip 1"),
+        (extra("1,2,3,cat,5"), "more than 4 cells in row 4", "--drop-rows 4"),
+        (extra("1,1e999,3,cat"), "row 4, such as '1e999'", "--drop-rows 4"),
+        (extra("1,1_0,3,cat"), "row 4, such as '1_0'", "--drop-rows 4"),
+        ("1,?,3,cat\n" + ROWS, "in row 1", "--drop-incomplete"),
+        (",2,3,cat\n" + ROWS, "in row 1", "--drop-incomplete"),
+        (HEADER + "?,?,?,cat\n" + ROWS, "in row 2", "--drop-incomplete"),
         ("0,1,2,3\n" + ROWS, "row 1 counts upwards", "--header yes"),
         ("400,450,500,y\n" + csv(X), "row 1 has 'y'", "--header yes"),
         (each_line(CLEAN, "id{i},{}"), "4 different texts", "--drop-column id0"),
-        ("," + HEADER + each_line(ROWS, "{i},{}"), "column 1 has no name", "--drop-column 1"),
-        (",0,1,2,3\n" + each_line(ROWS, "{i},{}"), "no name", "--header yes --drop-column ''"),
+        ("," + HEADER + each_line(ROWS, "7,{}"), "column 1 has no name", "--drop-column 1"),
+        (",0,1,2,3\n" + each_line(ROWS, "{i},{}"), "counts upwards", "--header yes"),
+        (HEADER.strip() + ",by\n" + each_line(ROWS, "{},me"), "only the class", "--drop-column by"),
         (CLEAN.replace("label", "label,my notes"), "4 of the 4 rows", "--drop-column 'my notes'"),
         (LIBSVM + "1 2:nan\n", "row 5 cannot be read", "--drop-rows 5"),
-        ("1 3:1 2:1\n" + LIBSVM + "x\n1 a:1\n", "3 rows (1, 6 and 7)", "--drop-rows 1,6,7"),
+        ("1 3:1 2:\n" + LIBSVM + "x\n1 a:1\n", "3 rows (1, 6 and 7)", "--drop-rows 1,6,7"),
     ],
 )
 def test_the_advice_in_an_error_mends_the_file(retry, content, cause, option):
@@ -178,25 +277,24 @@ def passengers(n=60):
 
 def test_one_refusal_lists_every_fault_and_one_retry_mends_them(retry):
     faults, advice, (x, y, notes) = retry(passengers())
-    for fault in ("a title", "'name'", "'ticket'", "'cabin'", "row 3 holds 'years'", "'sex'"):
+    for fault in ("'name'", "'ticket'", "'cabin'", "'sex'", "3 classes"):
         assert fault in faults
-    assert "6 rows (4, 14, 24, 34, 44 and 54)" in faults and "3 classes" in faults
+    assert "6 rows (4, 14, 24, 34, 44 and 54)" in faults
     assert shlex.split(advice) == [
-        *("--skip", "1", "--drop-column", "name", "--drop-column", "ticket"),
-        *("--drop-column", "cabin", "--drop-rows", "3", "--one-hot", "--drop-incomplete"),
-        *("--positive", "St John's"),
+        *("--drop-column", "cabin", "--drop-column", "ticket", "--drop-column", "name"),
+        *("--one-hot", "--drop-incomplete", "--positive", "St John's"),
     ]
     kept = [i for i in range(60) if i % 10]
     assert x.tolist() == [[i % 2, i % 3 > 0, i % 3 == 0, 20 + i] for i in kept]
     assert y.tolist() == [-1 if i % 2 else 1 for i in kept]
     assert "One-hot encoded column 3 ('sex') as 2 features ('female' and 'male')." in notes
-    assert any("6 incomplete rows of 60" in note for note in notes)
+    assert any("incomplete 6 rows" in note for note in notes)
 
 
 def test_very_many_faults_are_summarised(retry, read):
     faults, _, data = retry(CLEAN + "1,?,3,cat\n2,2,2,dog\n" * 500)
     assert "500 rows (6, 8, " in faults and "480 more" in faults and len(data.y) == 504
-    for content in (CLEAN + "1,2,3,cat,5\n2,2,2,dog\n" * 300, LIBSVM + "1 x\n" * 300):
+    for content in (CLEAN + "1,2,3,cat,5\n2,2,2,dog\n2,2,2,dog\n" * 300, LIBSVM + "1 x\n" * 300):
         with pytest.raises(ValueError, match=r"^(?!.*add:).{,600}$"):
             read(content)
 
@@ -260,13 +358,12 @@ def test_one_hot_takes_digits_and_none_for_categories_among_words(read):
 
 
 @pytest.mark.parametrize(
-    ("distinct", "cause"), [(12_000, "12,000 different texts"), (6000, "past the limit")]
+    ("distinct", "cause"), [(12_000, "12,000 different texts"), (6000, "72,000,000 entries")]
 )
-def test_one_hot_refuses_to_fill_the_memory(retry, distinct, cause):
-    content = "id,x,y\n" + "".join(f"u{i % distinct},{i},{i % 2}\n" for i in range(12_000))
-    faults, advice, data = retry(content, "--one-hot")
-    assert cause in faults and advice == "--drop-column id"
-    assert data.x.shape == (12_000, 1)
+def test_one_hot_refuses_to_fill_the_memory(read, distinct, cause):
+    content = "user,x,y\n" + "".join(f"u{i % distinct},{i},{i % 2}\n" for i in range(12_000))
+    with pytest.raises(ValueError, match=f"{cause}.*--drop-column"):
+        read(content, "--one-hot")
 
 
 @pytest.mark.parametrize("content", [CLEAN, LIBSVM], ids=["csv", "libsvm"])
@@ -289,28 +386,17 @@ def test_the_notes_give_the_index_base(read, first, base, row):
     assert f"Indices count from {base}" in " ".join(notes)
 
 
-def test_an_intercept_is_suggested_for_an_uncentred_regression_target(read):
-    assert "mean is 11): consider --intercept" in read("1,10\n5,12\n", classes=False).notes[-1]
-    for content, classes in [("1,-1\n5,1\n", False), ("1,0\n5,0\n", False), ("1,10\n5,12\n", True)]:
-        assert "--intercept" not in " ".join(read(content, classes=classes).notes)
-    parser = argparse.ArgumentParser()
-    files.add_arguments(parser)
-    given = parser.parse_args([], argparse.Namespace(intercept=True))
-    assert "--intercept" not in " ".join(files.load(given, classes=False).notes)
-
-
 def test_only_what_a_file_needs_is_imported(tmp_path):
     (tmp_path / "data.csv").write_text(CLEAN)
     code = f"""
 import argparse, sys, types
 package = sys.modules["jaxconvex"] = types.ModuleType("jaxconvex")  # Without its own imports.
 package.__path__ = {sys.modules["jaxconvex"].__path__!r}
-from jaxconvex.frontends import files
+from jaxconvex.datafiles import options, reading
 parser = argparse.ArgumentParser()
-files.add_arguments(parser)
+options.add_arguments(parser)
+reading.load(parser.parse_args(["data.csv"]), classes=True)
 assert not set(sys.modules) & set(["pandas", "scipy", "sklearn"])
-files.load(parser.parse_args(["data.csv"]), classes=True)
-assert not set(sys.modules) & set(["scipy", "sklearn"])
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
@@ -323,25 +409,34 @@ assert not set(sys.modules) & set(["scipy", "sklearn"])
         (HEADER, "", "a header but no rows"),
         ("1\n2\n", "", "only one column"),
         (CLEAN.replace("dog", "Cat"), "", "only the class 'cat'"),
-        (CLEAN.replace("dog", "NA").replace("cat", "1"), "", "missing in 2 rows .3 and 5."),
-        (extra("1,2\x005,3,cat"), "", "row 4 holds a NUL"),
+        (CLEAN.replace("dog", "NA").replace("cat", "1"), "", "missing .* in 2 rows .3 and 5."),
+        (extra("1,2\x005,3,cat"), "", "text among the numbers of column 2"),
+        (extra('1,2,3,"cat'), "", "a quote seems not to be closed in row 4"),
+        (extra('1,2,3,"cat\n1,2,3,cat"'), "", "a quote seems not to be closed in row 4"),
+        ("x,z,y\n1,5,2,5,a\n3,5,4,5,b\n", "", "a header that does not fit"),
+        ("id,y\n1,a\n2,b\n", "", "column 1 .'id'., an identifier"),
         (CLEAN.encode("utf-16"), "", "pass its --encoding"),
         (CLEAN, "--encoding klingon", "unknown encoding: klingon"),
         (CLEAN, "--decimal ,", "both --separator and --decimal"),
-        (CLEAN, "--target kind", "'kind' is not a column .*'label'"),
+        (CLEAN, "--target kind", "'kind' is not a column: .*'label'"),
         (CLEAN.replace("age", "label"), "--target label", "give --target a number"),
-        (CLEAN, "--target age --drop-column 3", "both the --target and a --drop-column"),
-        ("a,b\n1,2\n", "--drop-column a", "at least one feature"),
+        (CLEAN, "--target age --drop-column 3", "is empty or a --drop-column"),
+        ("a,b\n1,2\n", "--drop-column a", "a target and a feature must be left"),
         (CLEAN, "--drop-rows 6", "not among the lines, 1 to 5"),
+        ("x,z,y\n" + "1.5 kg,1,a\n2 kg,5,b\n" * 2, "--one-hot", "holds units.*'1.5 kg'"),
         (CLEAN, "--features 3", "--features is for LIBSVM"),
         (CLEAN, "--positive cow", "'cow' is not a label: .*'cat' and 'dog'"),
         ("x;y\n1,200;a\n950;b\n", "", "a decimal mark or a thousands mark"),
+        ("x;y\n1.200;a\n950;b\n", "", "a decimal mark or a thousands mark"),
         ("x,z,y\n1,,a\n,2,b\n", "--drop-incomplete", "every row lacks a value"),
-        ("1,2 1:1\n0,2 1:2\n", "--positive 2", "multi-label file .* 1 and 0"),
+        ("1,2 1:1\n0,2 1:2\n", "--positive 2", "multi-label file needs a --positive"),
         (LIBSVM, "--one-hot", "--one-hot is for CSV"),
         (LIBSVM, "--target 1", "--target is for CSV"),
         (LIBSVM, "--features 2", "too few: it has 3"),
-        ("1 1:1\n-1 40000000:1\n", "--scale standard", "add: --scale sparse"),
+        (LIBSVM, "--features 10000000", "9,999,997 empty columns, past the limit"),
+        (LIBSVM + "1 3:1 2:1\n", "", "sorted and unique"),
+        (LIBSVM + "1 3:1e999\n", "", "too large"),
+        ("1 1:1\n-1 900000:1\n" * 30, "--scale standard", "add: --scale sparse"),
     ],
 )
 def test_bad_input_names_its_cause(read, content, options, message):
@@ -361,13 +456,13 @@ def test_options_choose_the_target_the_encoding_and_the_separator(read):
     options = "--encoding utf-16 --separator :"
     x, y, _ = read(content, options + " --target Weight --drop-column label", classes=False)
     assert (x.tolist(), y.tolist()) == (X[:, ::2].tolist(), X[:, 1].tolist())
-    with pytest.raises(ValueError, match=r"holds text .* add: --positive cat"):
+    with pytest.raises(ValueError, match=r"needs numbers.* add: --positive cat"):
         read(content, options, classes=False)
 
 
 def test_the_notes_account_for_everything(read):
     notes = " ".join(read("title\n" + extra("?"), "--skip 1 --drop-rows 5 --drop-column 1").notes)
-    for fact in ("4 rows and 2 features", "with a header", "'dog' became +1", "line 1 and line 5"):
+    for fact in ("4 rows and 2 features", "with a header", "'dog' became +1", "lines 1 and 5"):
         assert fact in notes
     assert "Left out column 1 ('height')" in notes
 

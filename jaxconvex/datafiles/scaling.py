@@ -1,61 +1,38 @@
-"""Data as it was read, and the scaling of its features."""
+"""The scaling of a file's features."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from jaxconvex.frontends.refusals import Refusal, counted
+from jaxconvex.datafiles.account import Account
 
 if TYPE_CHECKING:
     from scipy import sparse
 
-__all__ = ["DENSE_LIMIT", "Dataset", "describe_size", "scaled"]
+Matrix: TypeAlias = "np.ndarray | sparse.csr_array"
 
 DENSE_LIMIT = 50_000_000
 """The most entries that centring or one-hot encoding may create: 400 MB of float64."""
 
 
-class Dataset(NamedTuple):
-    """Float64 features, the target, and sentences that tell the user what was done."""
-
-    x: np.ndarray | sparse.csr_array
-    y: np.ndarray
-    notes: list[str]
-
-
-def describe_size(x: np.ndarray | sparse.csr_array) -> str:
-    """Such as "150 rows and 4 features"."""
-    rows, features = x.shape
-    return f"{counted(rows, 'row')} and {counted(features, 'feature')}"
-
-
-def scaled(data: Dataset, how: str) -> Dataset:
-    """The data after `--scale how`, with a note that says what that means."""
-    x = data.x
+def scaled(x: Matrix, how: str, account: Account) -> Matrix:
+    """The features after `--scale how`. Dense ones may be changed in place."""
     if how == "none":
-        note = "The features are not scaled."
-    elif how == "sparse":
-        x = _scale_keeping_zeros(x)
-        note = "Scaled each column to largest size 1, then each row to norm 1."
-    else:
-        x = _standardise(_dense_copy(x))
-        note = "Scaled each column to mean 0 and variance 1, then each row to norm 1."
-    return Dataset(x, data.y, [*data.notes, note])
-
-
-def _dense_copy(x: np.ndarray | sparse.csr_array) -> np.ndarray:
+        account.notes.append("The features are not scaled.")
+        return x
+    if how == "sparse":
+        account.notes.append("Scaled each column to largest size 1, then each row to norm 1.")
+        return _scale_keeping_zeros(x)
+    account.notes.append("Scaled each column to mean 0 and variance 1, then each row to norm 1.")
     if isinstance(x, np.ndarray):
-        return x.copy()
-    rows, features = x.shape
-    if rows * features > DENSE_LIMIT:
-        raise Refusal(
-            f"centring would make {describe_size(x)} dense, "
-            f"past the limit of {DENSE_LIMIT:,} entries",
-            {"scale": "sparse"},
-        )
-    return x.toarray()
+        return _standardise(x)
+    if (entries := x.shape[0] * x.shape[1]) > DENSE_LIMIT:
+        cause = f"centring would fill {entries:,} entries, past the limit of {DENSE_LIMIT:,}"
+        account.fault(cause, "--scale", "sparse")
+        return x
+    return _standardise(x.toarray())
 
 
 # scikit-learn's scalers take a tiny column for a constant one, and overflow on a huge one. These
@@ -83,7 +60,7 @@ def _standardise(x: np.ndarray) -> np.ndarray:
     return x
 
 
-def _scale_keeping_zeros(x: np.ndarray | sparse.csr_array) -> np.ndarray | sparse.csr_array:
+def _scale_keeping_zeros(x: Matrix) -> Matrix:
     """Divide each column by its largest size, then normalise the rows."""
     from scipy import sparse
 

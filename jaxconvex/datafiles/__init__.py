@@ -1,0 +1,1 @@
+"""A CSV or LIBSVM file as features and a target."""
