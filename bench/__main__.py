@@ -7,7 +7,7 @@ import platform
 
 import jax
 
-from bench import ellipsoid, processes, scaling, sgd, sparse, worstcase
+from bench import ellipsoid, frontends, processes, scaling, sgd, sparse, worstcase
 
 SECTIONS = {
     "sgd": sgd.headline,
@@ -20,6 +20,8 @@ SECTIONS = {
     "verify": processes.verify,
     "theorems": processes.theorems,
     "worstcase": worstcase.descent,
+    "files": frontends.files,
+    "estimators": frontends.estimators,
     "scaling": scaling.growth,
     "memory": scaling.memory,
     "extremes": scaling.extremes,

@@ -16,8 +16,9 @@ from jaxconvex.datafiles.scaling import Matrix
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _ROW = re.compile(rf"\s*({_NUMBER}(?:,{_NUMBER})*)(?:\s+(?:qid|\d{{1,9}}):{_NUMBER})*+\s*(?:#.*)?")
 
-_MOST_EMPTY_COLUMNS = 1_000_000
-"""An empty column takes no room in the file, but a weight in every vector of a run."""
+_MOST_EMPTY = 100_000
+_MOST_EMPTY_IF_ASKED = 1_000_000
+"""An empty column takes no room in the file, but some 700 bytes in a verification."""
 
 
 def is_row(line: str) -> bool:
@@ -67,10 +68,11 @@ def _columns(x: Any, features: int | None, account: Account) -> Matrix:
     if features is not None and features < width:
         account.fault(f"--features {features} is too few: it has {width}", "--features", width)
     width = max(width, features or 0)
-    if (empty := width - len(used)) > _MOST_EMPTY_COLUMNS:
-        if features is not None:
-            size = f"{empty:,} empty columns, past the limit of {_MOST_EMPTY_COLUMNS:,}"
-            raise ValueError(f"--features {features} would make {size}: leave it out")
+    empty = width - len(used)
+    if features is not None and empty > _MOST_EMPTY_IF_ASKED:
+        size = f"{empty:,} empty columns, past the limit of {_MOST_EMPTY_IF_ASKED:,}"
+        raise ValueError(f"with --features there would be {size}: leave it out")
+    if features is None and empty > _MOST_EMPTY:
         account.notes.append(f"Left out the {empty:,} columns that no row uses.")
         columns, width = np.searchsorted(used, x.indices), len(used)
     return sparse.csr_array((x.data, columns, x.indptr), (x.shape[0], width))

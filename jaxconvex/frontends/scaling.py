@@ -11,20 +11,32 @@ _MOST_POINTS = 1024
 """The most values that `Quantiles` keeps between batches."""
 
 
+class Rule(NamedTuple):
+    """How a column that is mostly non-zero is scaled.
+
+    Attributes:
+        centre: Whether it is centred. If not, it is scaled as any other column.
+        unit_variance: Whether it then gets variance 1, and not its share of non-zeros.
+    """
+
+    centre: bool
+    unit_variance: bool = True
+
+
 class Scaling(NamedTuple):
     """The map x -> (x - shift) / scale. Sparse rows stay sparse.
 
-    Only a column that is mostly non-zero is centred: that adds few entries, and any other has a
-    mean below its deviation already. The scale makes the mean square of a column its share of
-    non-zeros, so that a rare feature is not magnified.
+    A column that is mostly non-zero gets mean 0 and variance 1: centring it adds few entries. Any
+    other keeps its zeros, and its non-zeros get mean square 1, so that a rare feature is not
+    magnified.
     """
 
     shift: np.ndarray
     scale: np.ndarray
 
     @classmethod
-    def of(cls, x: Matrix, weights: np.ndarray, centre: bool) -> "Scaling":
-        return Moments.of(x, weights).scaling(centre)
+    def of(cls, x: Matrix, weights: np.ndarray, rule: Rule) -> "Scaling":
+        return Moments.of(x, weights).scaling(rule)
 
     @classmethod
     def identity(cls, columns: int) -> Self:
@@ -119,11 +131,15 @@ class Moments(NamedTuple):
         ratio = self.unit / _or_one(unit)
         return self._replace(unit=unit, mean=self.mean * ratio, variance=self.variance * ratio**2)
 
-    def scaling(self, centre: bool) -> Scaling:
-        """The rule of `Scaling`. A constant column has no spread, so its size stands in."""
-        shift = np.where(centre & _is_full(self.share), self.mean, 0)
+    def mean_squares(self, rule: Rule) -> np.ndarray:
+        """What each column is to have once it is scaled."""
+        return np.where(rule.centre & rule.unit_variance & _is_full(self.share), 1, self.share)
+
+    def scaling(self, rule: Rule) -> Scaling:
+        """That of these rows. A constant column has no spread, so its size stands in."""
+        shift = np.where(rule.centre & _is_full(self.share), self.mean, 0)
         mean_square = self.variance + (self.mean - shift) ** 2
-        spread = np.sqrt(mean_square / _or_one(self.share))
+        spread = np.sqrt(mean_square / _or_one(self.mean_squares(rule)))
         spread = np.where(spread > 1e-12, spread, 1)
         unit = _or_one(self.unit)
         return Scaling(shift=shift * unit, scale=spread * unit)
@@ -152,12 +168,12 @@ class Quantiles(NamedTuple):
         levels = (np.arange(count) + 0.5) / count
         return Quantiles(self._at(levels), np.full(count, self.weights.sum() / count))
 
-    def scaling(self, centre: bool) -> Scaling:
+    def scaling(self, rule: Rule) -> Scaling:
         """That of the values clipped to three times the span of their middle 80%, either side."""
         low, high = self._at(np.array([0.1, 0.9]))
         margin = 3 * (high - low) if low < high else np.inf
         clipped = np.clip(self.values, low - margin, high + margin)
-        return Scaling.of(clipped[:, None], self.weights, centre)
+        return Scaling.of(clipped[:, None], self.weights, rule)
 
     def _at(self, levels: np.ndarray) -> np.ndarray:
         return np.quantile(self.values, levels, weights=self.weights, method="inverted_cdf")

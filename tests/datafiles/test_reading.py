@@ -436,7 +436,7 @@ assert not set(sys.modules) & set(["pandas", "scipy", "sklearn"])
         (LIBSVM, "--features 10000000", "9,999,997 empty columns, past the limit"),
         (LIBSVM + "1 3:1 2:1\n", "", "sorted and unique"),
         (LIBSVM + "1 3:1e999\n", "", "too large"),
-        ("1 1:1\n-1 900000:1\n" * 30, "--scale standard", "add: --scale sparse"),
+        ("1 1:1\n-1 90000:1\n" * 300, "--scale standard", "add: --scale sparse"),
     ],
 )
 def test_bad_input_names_its_cause(read, content, options, message):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris
@@ -111,6 +112,59 @@ def test_weights_repeat_rows_and_sparse_rows_fit_alike():
     repeated = Regressor(tol=1e-12).fit(x.repeat(counts, 0), Y.repeat(counts))
     weighted = Regressor(tol=1e-12).fit(sparse.csr_matrix(x), Y, counts)
     np.testing.assert_allclose(weighted.predict(x), repeated.predict(x), atol=1e-4)
+
+
+def test_a_column_that_is_mostly_ones_gets_variance_1():
+    x = np.c_[np.arange(50) < 28, X[:, 0]]
+    y = np.where(np.arange(50) % 4, x @ [2, 1], 0)
+    ridge = Ridge(alpha=50.0).fit(x / x.std(0), y)
+    np.testing.assert_allclose(Regressor(alpha=2.0).fit(x, y).coef_ * x.std(0), ridge.coef_, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["classifier", "squared", "huber"])
+def test_a_stored_fit_learns_on_in_its_own_units(name):
+    """Commit 14aa956 wrote each model, a further batch, and what it made of that batch."""
+    stored = pickle.loads(Path(__file__).with_name("estimators_14aa956.pickle").read_bytes())
+    model, x, y, coef, intercept = stored[name]
+    model = pickle.loads(pickle.dumps(model)).partial_fit(x, y)
+    np.testing.assert_allclose(model.coef_, coef, rtol=1e-9)
+    np.testing.assert_allclose(model.intercept_, intercept, rtol=1e-9)
+
+
+def test_frames_with_boolean_nullable_and_sparse_columns_fit_as_arrays_do():
+    x = np.c_[X[:, 0] > 0, X[:, 1].round(), X[:, 2] > 0, X[:, 3]]
+    frame = pd.DataFrame(x).astype({0: bool, 1: "Int64", 2: "boolean", 3: "Float64"})
+    model = Classifier().fit(frame, pd.Series(RARE, dtype="boolean"))
+    np.testing.assert_allclose(model.coef_, Classifier().fit(x, RARE).coef_)
+    assert model.predict(frame).dtype == bool
+    dummies = pd.get_dummies(np.arange(50) % 3, sparse=True)
+    expected = Regressor().fit(dummies.to_numpy(float), Y).coef_
+    np.testing.assert_allclose(Regressor().fit(dummies, Y).coef_, expected, atol=1e-6)
+    with pytest.raises(ValueError, match=r"y has a missing value .* index 7"):
+        model.fit(frame, pd.Series(RARE, dtype="string").mask(np.arange(50) == 7))
+
+
+@pytest.mark.parametrize("names", [list("abcd"), range(4)], ids=["words", "numbers"])
+def test_columns_in_another_order_are_refused(names):
+    frame = pd.DataFrame(X, columns=names)
+    model = Regressor().fit(frame, Y)
+    for use in (model.predict, lambda x: model.partial_fit(x, Y)):
+        with pytest.raises(ValueError, match="same order"):
+            use(frame.iloc[:, ::-1])
+
+
+def test_too_many_classes_are_refused_with_the_size():
+    with pytest.raises(ValueError, match=r"14,000 classes.* 30,000 rows.* 420,000,000"):
+        Classifier().fit(np.ones((30_000, 1)), np.arange(30_000) % 14_000)
+
+
+def test_empty_columns_change_nothing():
+    places = [3, 70, 500, 99_999]
+    wide = sparse.lil_array((50, 100_000))
+    wide[:, places] = X
+    model, narrow = Regressor().fit(wide, Y), Regressor().fit(X, Y)
+    assert np.flatnonzero(model.coef_).tolist() == places
+    np.testing.assert_allclose(model.predict(wide), narrow.predict(X), atol=1e-6)
 
 
 def test_the_perceptron_does_not_stop_early():

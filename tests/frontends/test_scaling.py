@@ -3,14 +3,14 @@ import pytest
 from scipy import sparse
 
 from jaxconvex.frontends.estimators.units import Units
-from jaxconvex.frontends.scaling import Moments, Quantiles, Scaling
+from jaxconvex.frontends.scaling import Moments, Quantiles, Rule, Scaling
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("unit", [1e-200, 1.0, 1e200])
 def test_full_columns_are_standardised_and_rare_ones_stay_rare(form, unit):
     x = form(unit * np.array([[1, 0, 7, 0], [3, 5, 7, 0], [1, 0, 7, 0], [3, 0, 7, 0]]))
-    scaled = Scaling.of(x, np.ones(4), True)(x)
+    scaled = Scaling.of(x, np.ones(4), Rule(centre=True))(x)
     assert type(scaled) is type(x)
     expected = [[-1, 0, 0, 0], [1, 1, 0, 0], [-1, 0, 0, 0], [1, 0, 0, 0]]
     np.testing.assert_allclose(sparse.csr_array(scaled).toarray(), expected, atol=1e-12)
@@ -26,7 +26,7 @@ def test_moments_gathered_in_batches_are_those_of_all_the_rows(size):
         moments = moments.including(x[start : start + size], weights[start : start + size])
     mean = np.average(x, 0, weights)
     deviation = np.sqrt(np.average((x - mean) ** 2, 0, weights))
-    np.testing.assert_allclose(moments.scaling(True), [mean, deviation], rtol=1e-7)
+    np.testing.assert_allclose(moments.scaling(Rule(centre=True)), [mean, deviation], rtol=1e-7)
 
 
 def test_quantiles_stay_few_and_ignore_an_outlier():
@@ -35,7 +35,9 @@ def test_quantiles_stay_few_and_ignore_an_outlier():
     for batch in np.split(values, 20):
         summary = summary.including(batch, np.ones(500)).thinned()
     assert len(summary.values) <= 1024
-    np.testing.assert_allclose(summary.scaling(True), [[values.mean()], [values.std()]], rtol=0.05)
+    np.testing.assert_allclose(
+        summary.scaling(Rule(centre=True)), [[values.mean()], [values.std()]], rtol=0.05
+    )
 
 
 def test_a_modest_change_of_units_keeps_the_model():

@@ -1,17 +1,22 @@
-"""What the classifier and the regressor share: checked parameters, and the fitted attributes."""
+"""What the classifier and the regressor share: checked parameters, and the fitted attributes.
+
+Their shared steps are functions, since a method would be public in every estimator.
+"""
 
 import warnings
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Hashable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxconvex.core import arguments
+from jaxconvex.frontends.estimators import frames
 from jaxconvex.frontends.estimators.full_fit import Solver
 from jaxconvex.frontends.estimators.objective import Batch, Objective, link_of
 from jaxconvex.frontends.estimators.partial_fit import Learner
@@ -24,12 +29,11 @@ Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 LOSSES = losses.BY_NAME | {"log_loss": losses.logistic}
 """By the library's names, and by scikit-learn's for the logistic loss."""
 
+_METHODS = ("auto", "sgd", "gd", "fista")
+
 
 class LinearEstimator(BaseEstimator):
     """One linear problem for each output, on standardised columns."""
-
-    _classifies: ClassVar[bool]
-    _methods: ClassVar[tuple[str, ...]]
 
     loss: str | losses.Loss
     penalty: str | None
@@ -41,6 +45,8 @@ class LinearEstimator(BaseEstimator):
     max_iter: int | None
     random_state: int | np.random.RandomState | None
     penalize_intercept: bool
+
+    _column_names: list[Hashable] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -59,7 +65,7 @@ class LinearEstimator(BaseEstimator):
 
     def _checked_loss(self) -> losses.Loss:
         def suits(loss: losses.Loss) -> bool:
-            return loss.convex and loss.margin == self._classifies
+            return loss.convex and loss.margin == is_classifier(self)
 
         loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else self.loss
         if not (isinstance(loss, losses.Loss) and suits(loss)):
@@ -82,7 +88,8 @@ class LinearEstimator(BaseEstimator):
         return alpha * share, alpha * (1 - share)
 
     def _objective(self) -> Objective:
-        arguments.choice("method", self.method, self._methods)
+        methods = (*_METHODS, "perceptron") if is_classifier(self) else _METHODS
+        arguments.choice("method", self.method, methods)
         arguments.choice("fit_intercept", self.fit_intercept, (True, False))
         arguments.choice("penalize_intercept", self.penalize_intercept, (True, False))
         is_perceptron = self.method == "perceptron"
@@ -105,71 +112,88 @@ class LinearEstimator(BaseEstimator):
             random_state=self.random_state,
         )
 
-    def _checked_rows(
-        self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None, *, first: bool
-    ) -> tuple[Matrix, np.ndarray, np.ndarray]:
-        """The rows of positive weight, with their labels and weights."""
-        if first and hasattr(self, "coef_"):  # If this fit fails, none is left half replaced.
-            del self.coef_
-        x, labels = validate_data(
-            self,
-            X,
-            y,
-            reset=first,
-            accept_sparse="csr",
-            dtype=np.float64,
-            y_numeric=not self._classifies,
-        )
-        weights = _checked_weights(sample_weight, len(labels))
-        kept = np.flatnonzero(weights)
-        if self.method == "perceptron" and np.ptp(weights[kept]):
-            raise ValueError("a perceptron takes no unequal sample weights")
-        if sparse.issparse(x):
-            x = sparse.csr_array(x)
-        return x[kept], labels[kept], weights[kept]
 
-    def _fit(self, batch: Batch) -> None:
-        solver = self._solver()
-        objective = solver.objective
-        learner = Learner.blank(objective, batch).having_seen(batch, centre=objective.fit_intercept)
-        squeezed = learner.units.columns.squeezed(batch.x).tolist()
-        if squeezed:
-            message = f"outliers set the scale of columns {squeezed}, so the fit may ignore them"
-            warnings.warn(f"{message}: clip or transform them", ConvergenceWarning, stacklevel=3)
+def checked_rows(
+    model: LinearEstimator,
+    X: Features,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    *,
+    first: bool,
+) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    """The rows of positive weight, with their labels and weights."""
+    if first and hasattr(model, "coef_"):  # If this fit fails, none is left half replaced.
+        del model.coef_
+    if first:
+        model._column_names = frames.column_names(X)
+    frames.check_columns(X, model._column_names)
+    x, labels = validate_data(
+        model,
+        X,
+        frames.plain_labels(y),
+        reset=first,
+        accept_sparse="csr",
+        dtype=np.float64,
+        y_numeric=not is_classifier(model),
+    )
+    weights = _checked_weights(sample_weight, len(labels))
+    kept = np.flatnonzero(weights)
+    if model.method == "perceptron" and np.ptp(weights[kept]):
+        raise ValueError("a perceptron takes no unequal sample weights")
+    if sparse.issparse(x):
+        x = sparse.csr_array(x, dtype=np.float64)  # A sparse frame has kept its own type.
+    return x[kept], labels[kept], weights[kept]
 
-        fits = solver.fit(learner.standardised(batch))
-        w = np.array([fit.w for fit in fits])
-        self._keep(learner._replace(iterate=w, average=w))
-        self.n_iter_ = max(fit.steps for fit in fits)
-        gaps = [fit.gap for fit in fits if fit.gap is not None]
-        self.optimality_gap_ = float(np.max(gaps)) if len(gaps) == len(fits) else None
-        doubtful = [fit for fit in fits if fit.doubt]
-        if doubtful:
-            worst = max(doubtful, key=lambda fit: fit.gap or 0)
-            warnings.warn(worst.doubt, ConvergenceWarning, stacklevel=3)
 
-    def _partial_fit(self, batch: Batch, *, first: bool) -> None:
-        objective = self._objective()
-        learner = Learner.blank(objective, batch) if first else self._learner
-        if learner.average.shape[1] != batch.x.shape[1] + objective.fit_intercept:
-            raise ValueError("fit_intercept has changed since the last fit: call fit to start anew")
-        if batch.weights.size:  # Class weights of zero may have left no rows.
-            after = learner.after_perceptron if self.method == "perceptron" else learner.after_sgd
-            learner = after(objective, batch)
-        self._keep(learner)
-        self.n_iter_ = learner.seen
-        self.optimality_gap_ = None
+def fit(model: LinearEstimator, batch: Batch) -> None:
+    """Fit afresh, and warn of what is in doubt."""
+    solver = model._solver()
+    objective = solver.objective
+    learner = Learner.blank(objective, batch).having_seen(objective, batch)
+    squeezed = learner.units.columns.squeezed(batch.x).tolist()
+    if squeezed:
+        message = f"outliers set the scale of columns {squeezed}, so the fit may ignore them"
+        warnings.warn(f"{message}: clip or transform them", ConvergenceWarning, stacklevel=3)
 
-    def _keep(self, learner: Learner) -> None:
-        coef, intercept = learner.units.coefficients(learner.average)
-        self._learner = learner
-        self.coef_ = coef if self._classifies else coef[0]
-        self.intercept_ = intercept if self._classifies else intercept[0]
+    fits = solver.fit(learner.standardised(batch))
+    w = np.array([fit.w for fit in fits])
+    _keep(model, learner._replace(iterate=w, average=w))
+    model.n_iter_ = max(fit.steps for fit in fits)
+    gaps = [fit.gap for fit in fits if fit.gap is not None]
+    model.optimality_gap_ = float(np.max(gaps)) if len(gaps) == len(fits) else None
+    doubtful = [fit for fit in fits if fit.doubt]
+    if doubtful:
+        worst = max(doubtful, key=lambda fit: fit.gap or 0)
+        warnings.warn(worst.doubt, ConvergenceWarning, stacklevel=3)
 
-    def _scores(self, X: Features) -> np.ndarray:
-        check_is_fitted(self, "coef_")
-        x = validate_data(self, X, reset=False, accept_sparse="csr")
-        return x @ self.coef_.T + self.intercept_
+
+def partial_fit(model: LinearEstimator, batch: Batch, *, first: bool) -> None:
+    """Learn from one more batch, or from the `first`."""
+    objective = model._objective()
+    learner = Learner.blank(objective, batch) if first else model._learner
+    if learner.average.shape[1] != batch.x.shape[1] + objective.fit_intercept:
+        raise ValueError("fit_intercept has changed since the last fit: call fit to start anew")
+    if batch.weights.size:  # Class weights of zero may have left no rows.
+        after = learner.after_perceptron if model.method == "perceptron" else learner.after_sgd
+        learner = after(objective, batch)
+    _keep(model, learner)
+    model.n_iter_ = learner.seen
+    model.optimality_gap_ = None
+
+
+def _keep(model: LinearEstimator, learner: Learner) -> None:
+    coef, intercept = learner.units.coefficients(learner.average)
+    model._learner = learner
+    model.coef_ = coef if is_classifier(model) else coef[0]
+    model.intercept_ = intercept if is_classifier(model) else intercept[0]
+
+
+def scores(model: LinearEstimator, X: Features) -> np.ndarray:
+    """<w, x> + b for each row."""
+    check_is_fitted(model, "coef_")
+    frames.check_columns(X, model._column_names)
+    x = validate_data(model, X, reset=False, accept_sparse="csr")
+    return x @ model.coef_.T + model.intercept_
 
 
 def _checked_weights(given: ArrayLike | None, rows: int) -> np.ndarray:

@@ -11,10 +11,18 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
+from jaxconvex.core import devices
+from jaxconvex.frontends.estimators import base
 from jaxconvex.frontends.estimators.base import LOSSES, Features, LinearEstimator
 from jaxconvex.frontends.estimators.objective import Batch
 from jaxconvex.frontends.scaling import Matrix
 from jaxconvex.problems import losses
+
+_MOST_SIGNS = 2**28
+"""The most rows times classes in one call. Each pair takes a byte, and each class a whole fit."""
+
+_COPIES = 3
+"""Of the weights, a model keeps the last iterate, the average and `coef_`."""
 
 
 class Classifier(ClassifierMixin, LinearEstimator):
@@ -39,7 +47,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         tol: A `ConvergenceWarning` is given unless the fit is certified to within this. For
             "auto" the default is 1e-8, or 1e-4 if the loss has a kink. For the others it is 0.01.
         max_iter: The most steps. The default depends on the method.
-        random_state: Seeds SGD and the choice of its step.
+        random_state: Seeds SGD, and the choice of a step for "gd".
         penalize_intercept: Whether the penalty counts b as one more entry of w.
         class_weight: A dict from labels to weights, in which 1 is the default; "balanced", which
             gives every class the same total weight; or None.
@@ -60,9 +68,6 @@ class Classifier(ClassifierMixin, LinearEstimator):
         >>> model.optimality_gap_ <= 1e-8
         True
     """
-
-    _classifies = True
-    _methods = ("auto", "sgd", "gd", "fista", "perceptron")
 
     def __init__(
         self,
@@ -100,13 +105,13 @@ class Classifier(ClassifierMixin, LinearEstimator):
 
     def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit afresh."""
-        x, labels, weights = self._checked_rows(X, y, sample_weight, first=True)
+        x, labels, weights = base.checked_rows(self, X, y, sample_weight, first=True)
         self._set_classes(labels)
         batch, totals = self._weighted(x, labels, weights)
         if not batch.weights.size:
             raise ValueError("class_weight must not be zero for every class")
         self._class_totals = totals
-        self._fit(batch)
+        base.fit(self, batch)
         return self
 
     def partial_fit(
@@ -118,7 +123,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
     ) -> Self:
         """One pass of SGD, or of the perceptron. The first call needs all the `classes`."""
         first = not hasattr(self, "coef_")
-        x, labels, weights = self._checked_rows(X, y, sample_weight, first=first)
+        x, labels, weights = base.checked_rows(self, X, y, sample_weight, first=first)
         if first:
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit")
@@ -126,7 +131,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(f"classes must stay {self.classes_}, got {classes}")
         batch, totals = self._weighted(x, labels, weights)
-        self._partial_fit(batch, first=first)
+        base.partial_fit(self, batch, first=first)
         self._class_totals = totals
         return self
 
@@ -135,6 +140,11 @@ class Classifier(ClassifierMixin, LinearEstimator):
         classes = np.unique(labels)
         if len(classes) < 2:
             raise ValueError("a classifier needs at least two classes, got one class")
+        devices.require_memory(
+            f"the weights of {len(classes):,} classes on {self.n_features_in_:,} columns",
+            _COPIES * 8 * len(classes) * self.n_features_in_,
+            "use fewer classes or columns",
+        )
         self.classes_ = classes
         self._class_totals = np.zeros(len(classes))
 
@@ -142,16 +152,26 @@ class Classifier(ClassifierMixin, LinearEstimator):
         self, x: Matrix, labels: np.ndarray, weights: np.ndarray
     ) -> tuple[Batch, np.ndarray]:
         """The rows under their class weights, and each class's total sample weight with them."""
-        members = self.classes_[:, None] == labels
-        known = members.any(0)
-        if not known.all():
-            stranger = labels[~known][0]
+        count = len(self.classes_)
+        if count > 2 and count * len(labels) > _MOST_SIGNS:
+            raise ValueError(
+                f"{count:,} classes, each against the rest of {len(labels):,} rows, make "
+                f"{count * len(labels):,} pairs, past the limit of {_MOST_SIGNS:,}: if y holds "
+                "quantities use Regressor, and otherwise partial_fit on smaller batches"
+            )
+        place_of = {label: place for place, label in enumerate(self.classes_.tolist())}
+        places = np.array([place_of.get(label, -1) for label in labels.tolist()])
+        if places.min() < 0:
+            stranger = labels[places.argmin()]
             raise ValueError(f"the label {stranger} is not among the classes {self.classes_}")
-        signs = np.where(members[1:] if len(members) == 2 else members, 1.0, -1.0)
-        totals = self._class_totals + members @ weights
+        signs = np.full((count, len(labels)), -1, np.int8)
+        signs[places, np.arange(len(labels))] = 1
+        if count == 2:
+            signs = signs[1:]
+        totals = self._class_totals + np.bincount(places, weights, count)
         if self.class_weight is None:
             return Batch(x, signs, weights), totals
-        weights = weights * (self._class_weights(totals) @ members)
+        weights = weights * self._class_weights(totals)[places]
         kept = np.flatnonzero(weights)
         return Batch(x[kept], signs[:, kept], weights[kept]), totals
 
@@ -171,7 +191,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
 
     def decision_function(self, X: Features) -> np.ndarray:
         """A score for each class, or with two classes that of the second."""
-        scores = self._scores(X)
+        scores = base.scores(self, X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Features) -> np.ndarray:
@@ -180,7 +200,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         return self.classes_[scores.argmax(1)]
 
     def _class_scores(self, X: Features) -> np.ndarray:
-        scores = self._scores(X)
+        scores = base.scores(self, X)
         return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
     def _is_logistic(self) -> bool:

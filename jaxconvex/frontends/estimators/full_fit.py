@@ -1,11 +1,12 @@
 """An estimator's `fit` on standardised rows: run a method, then certify its answer."""
 
-import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_random_state
 
 from jaxconvex.certificates.duality import Accelerated
@@ -27,6 +28,9 @@ from jaxconvex.running.tuning import choose_step
 
 _CERTIFYING_STEPS = 2000
 """The most steps spent on a lower bound for another method's answer."""
+
+_MOST_MOVES = 20
+"""How many times SGD's step may be tripled, or cut to a third."""
 
 
 class Fit(NamedTuple):
@@ -56,6 +60,21 @@ class Solver(NamedTuple):
 
     def fit(self, batch: Batch) -> list[Fit]:
         """One fit for each output."""
+        columns = batch.x.shape[1]
+        if not (sparse.issparse(batch.x) and 0 < batch.x.size < columns):
+            return self._fit(batch)
+        # Most columns may be empty, as after hashing. They cost time, and their weights stay 0.
+        used = np.unique(sparse.csr_array(batch.x).indices)
+        places = np.append(used, columns) if self.objective.fit_intercept else used
+
+        def widened(fit: Fit) -> Fit:
+            w = np.zeros(columns + self.objective.fit_intercept)
+            w[places] = fit.w
+            return fit._replace(w=w)
+
+        return list(map(widened, self._fit(batch._replace(x=batch.x[:, used]))))
+
+    def _fit(self, batch: Batch) -> list[Fit]:
         padded = batch.padded() if self.method == "auto" else batch
         with on_host(), float64():
             if self.method == "perceptron":
@@ -116,17 +135,41 @@ class Solver(NamedTuple):
         if self.method == "gd" and is_smooth:
             return _run(problem, gd(schedules.inverse_smoothness(), output="last"), steps)
 
-        seed = check_random_state(self.random_state).randint(2**31)
-        tuned = functools.partial(
-            choose_step, problem, key=jax.random.key(seed), folds=min(3, problem.size)
-        )
+        key = jax.random.key(check_random_state(self.random_state).randint(2**31))
         if self.method == "gd":  # Each step of each candidate reads the whole subsample.
-            return tuned(gd, steps=steps, rows=300).solution
+            folds = min(3, problem.size)
+            return choose_step(problem, gd, steps=steps, key=key, folds=folds, rows=300).solution
         steps = self.max_iter or max(20 * problem.size, 50_000)
-        return tuned(ridge_sgd if self.objective.is_free_ridge else sgd, steps=steps).solution
+        descent = ridge_sgd if self.objective.is_free_ridge else sgd
+        stiffness = float(np.mean(problem.rows.squares())) + self.objective.l2
+        return _best_run(
+            lambda size: _run(problem, descent(size), steps, key), 1 / (stiffness or 1)
+        )
 
 
-def _run(problem: Problem, method: Method, steps: int | None) -> Solution:
-    """A run that draws nothing, made in calls that are short enough for Ctrl-C to stop it."""
+def _best_run(run_with: Callable[[float], Solution], size: float) -> Solution:
+    """The run of least objective, from changing the step threefold for as long as that helps."""
+
+    def objective(run: Solution) -> float:
+        return math.inf if run.status == Status.DIVERGED else float(run.value)
+
+    first = best = run_with(size)
+    for factor in (1 / 3, 3):
+        for moves in range(1, _MOST_MOVES + 1):
+            run = run_with(size * factor**moves)
+            if objective(best) < math.inf and not objective(run) < objective(best):
+                break
+            best = run
+        if best is not first:
+            break
+    if objective(best) == math.inf:
+        raise ValueError("SGD diverges at every step size: check the loss and its gradient")
+    return best
+
+
+def _run(
+    problem: Problem, method: Method, steps: int | None, key: jax.Array | None = None
+) -> Solution:
+    """A run made in calls that are short enough for Ctrl-C to stop it."""
     method, count, _ = prepare(problem, method, steps)
-    return Runner(problem, method, jax.random.key(0)).one(count)
+    return Runner(problem, method, jax.random.key(0) if key is None else key).one(count)

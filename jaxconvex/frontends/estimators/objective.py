@@ -1,5 +1,6 @@
 """What an estimator minimises, and its `Problem` for each row of targets."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -35,7 +36,7 @@ class Batch(NamedTuple):
             return self
         x = np.zeros((_SMALL_ROWS, _SMALL_COLUMNS))
         x[:rows, :columns] = dense(self.x)
-        targets = np.ones((len(self.targets), _SMALL_ROWS)) * self.targets[:, :1]
+        targets = np.repeat(self.targets[:, :1], _SMALL_ROWS, axis=1)
         targets[:, :rows] = self.targets
         weights = np.zeros(_SMALL_ROWS)
         weights[:rows] = self.weights
@@ -87,8 +88,8 @@ class Objective(NamedTuple):
 
     def problems(
         self, batch: Batch, *, weighted: bool = True, derive: bool = True
-    ) -> list[Problem]:
-        """One problem for each output. Call it, and use them, inside `float64`.
+    ) -> Iterator[Problem]:
+        """A problem for each output in turn. Call it, and use them, inside `float64`.
 
         Args:
             batch: Standardised rows.
@@ -118,7 +119,7 @@ class Objective(NamedTuple):
             )
             return build(source.reweighted(weights), start, penalty=penalty, derive=derive)
 
-        return [problem(y) for y in batch.targets]
+        return (problem(y.astype(float)) for y in batch.targets)
 
 
 def _with_ones(x: Matrix) -> Matrix:

@@ -11,7 +11,7 @@ from jaxconvex.core.precision import float64
 from jaxconvex.frontends.estimators.objective import Batch, Objective
 from jaxconvex.frontends.estimators.ridge_sgd import ridge_sgd
 from jaxconvex.frontends.estimators.units import Units
-from jaxconvex.frontends.scaling import Moments, Quantiles, Scaling, dense
+from jaxconvex.frontends.scaling import Moments, Quantiles, Rule, Scaling, dense
 from jaxconvex.methods import schedules
 from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Method, Status
@@ -39,6 +39,8 @@ class Learner(NamedTuple):
         units: Those of the two models below.
         iterate: The model after the latest step.
         average: The mean of the iterates, which is the model that predicts.
+        unit_variance: See `Rule`. A pickle from before version 0.2 lacks this field, and so goes
+            on in the units in which it was fitted.
     """
 
     seen: int
@@ -47,6 +49,7 @@ class Learner(NamedTuple):
     units: Units
     iterate: np.ndarray
     average: np.ndarray
+    unit_variance: bool = False
 
     @classmethod
     def blank(cls, objective: Objective, batch: Batch) -> Self:
@@ -69,16 +72,21 @@ class Learner(NamedTuple):
             units=Units(Scaling.identity(columns), Scaling.identity(1)),
             iterate=zeros,
             average=zeros,
+            unit_variance=True,
         )
 
-    def having_seen(self, batch: Batch, *, centre: bool) -> Self:
+    def _rule(self, objective: Objective) -> Rule:
+        return Rule(objective.fit_intercept, self.unit_variance)
+
+    def having_seen(self, objective: Objective, batch: Batch) -> Self:
         """With these rows counted, and the models in the units that they lead to."""
+        rule = self._rule(objective)
         columns = self.columns.including(batch.x, batch.weights)
-        units = self.units._replace(columns=columns.scaling(centre))
+        units = self.units._replace(columns=columns.scaling(rule))
         target = self.target
         if target is not None:
             target = target.including(batch.targets.T, batch.weights)
-            units = units._replace(target=target.scaling(centre))
+            units = units._replace(target=target.scaling(rule))
             target = target.thinned()
         learner = self._replace(
             seen=self.seen + len(batch.weights), columns=columns, target=target, units=units
@@ -92,12 +100,12 @@ class Learner(NamedTuple):
 
     def standardised(self, batch: Batch) -> Batch:
         """These rows in the current units."""
-        targets = self.units.target(batch.targets)
+        targets = batch.targets if self.target is None else self.units.target(batch.targets)
         return batch._replace(x=self.units.columns(batch.x), targets=targets)
 
     def after_sgd(self, objective: Objective, batch: Batch) -> Self:
         """After a step on each row. The average weights iterate t in proportion to t."""
-        now = self.having_seen(batch, centre=objective.fit_intercept)
+        now = self.having_seen(objective, batch)
         batch = now.standardised(batch)
         rows = len(batch.weights)
         before = min(self.seen, _MOST_COUNTED)
@@ -135,7 +143,8 @@ class Learner(NamedTuple):
     ) -> tuple[float, np.ndarray]:
         """A scale and weights, with which row t takes a step of scale * weight / sqrt(100 + t)."""
         is_steep = math.isinf(objective.link.loss.lipschitz)
-        typical_square = self.columns.share.sum() + objective.fit_intercept
+        mean_squares = self.columns.mean_squares(self._rule(objective))
+        typical_square = mean_squares.sum() + objective.fit_intercept
         caution = 4 if is_steep else 1  # A slope without bound punishes an overshoot.
         stiffness = caution * typical_square + objective.l2
         scale = math.sqrt(_WARM_ROWS) / (stiffness or 1.0)
@@ -150,7 +159,7 @@ class Learner(NamedTuple):
 
     def after_perceptron(self, objective: Objective, batch: Batch) -> Self:
         """After the online perceptron has seen each row. The average weights iterates equally."""
-        now = self.having_seen(batch, centre=objective.fit_intercept)
+        now = self.having_seen(objective, batch)
         batch = now.standardised(batch)
         rows = len(batch.weights)
         padded = _padded(batch)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
+from jaxconvex.frontends.estimators import base
 from jaxconvex.frontends.estimators.base import Features, LinearEstimator
 from jaxconvex.frontends.estimators.objective import Batch
 from jaxconvex.problems import losses
@@ -32,7 +33,7 @@ class Regressor(RegressorMixin, LinearEstimator):
         tol: A `ConvergenceWarning` is given unless the fit is certified to within this. For
             "auto" the default is 1e-8, or 1e-4 if the loss has a kink. For the others it is 0.01.
         max_iter: The most steps. The default depends on the method.
-        random_state: Seeds SGD and the choice of its step.
+        random_state: Seeds SGD, and the choice of a step for "gd".
         penalize_intercept: Whether the penalty counts b as one more entry of w.
 
     Attributes:
@@ -47,9 +48,6 @@ class Regressor(RegressorMixin, LinearEstimator):
         >>> model.coef_.round(2).tolist(), round(float(model.intercept_), 2)
         ([2.0], 5.0)
     """
-
-    _classifies = False
-    _methods = ("auto", "sgd", "gd", "fista")
 
     def __init__(
         self,
@@ -78,7 +76,7 @@ class Regressor(RegressorMixin, LinearEstimator):
 
     def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit afresh."""
-        self._fit(self._batch(X, y, sample_weight, first=True))
+        base.fit(self, self._batch(X, y, sample_weight, first=True))
         return self
 
     def partial_fit(
@@ -86,15 +84,15 @@ class Regressor(RegressorMixin, LinearEstimator):
     ) -> Self:
         """One pass of SGD."""
         first = not hasattr(self, "coef_")
-        self._partial_fit(self._batch(X, y, sample_weight, first=first), first=first)
+        base.partial_fit(self, self._batch(X, y, sample_weight, first=first), first=first)
         return self
 
     def _batch(
         self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None, *, first: bool
     ) -> Batch:
-        x, targets, weights = self._checked_rows(X, y, sample_weight, first=first)
+        x, targets, weights = base.checked_rows(self, X, y, sample_weight, first=first)
         return Batch(x, targets.astype(float)[None], weights)
 
     def predict(self, X: Features) -> np.ndarray:
         """The fitted value of each row."""
-        return self._scores(X)
+        return base.scores(self, X)

@@ -4,8 +4,7 @@ A proximal step visits every column. This one only shrinks them, which `ScaledSG
 one number, so a step costs no more than its row's non-zeros.
 """
 
-import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxconvex.certificates.intercept import ExceptIntercept
 from jaxconvex.methods.base import Blocks, Method
@@ -14,6 +13,7 @@ from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.scaled import Scaled, ScaledSGD, Work, scaled_sgd
 from jaxconvex.methods.schedules import Schedule
 from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.rows import SparseRow, SparseRows
 
 _LEAST_SCALE = 2.0**-10
 """The scale at which a block is closed, well before `ScaledSGD` would leave a step pending."""
@@ -55,10 +55,13 @@ class Shrinking(Blocks):
         excess = schedule(oracle.t) * self.l2
 
         # Dividing the scale by 1 + excess shrinks the intercept too, so its entry grows to match.
+        # Taken as a row of one entry, it is changed in place. `at[-1].add` would copy each vector.
+        rows = self.unpenalised.rows
+        assert isinstance(rows, SparseRows)
         now = work.scaled
-        growth = excess * now.vectors[0][-1]
-        changes = jnp.stack([growth, -work.mass * growth])
-        vectors = tuple(vector.at[-1].add(changes[k]) for k, vector in enumerate(now.vectors))
+        intercept = SparseRow(rows, start=rows.starts[1] - 1, end=rows.starts[1])
+        growth = excess * lax.optimization_barrier(intercept.dot(now.vectors[0]))
+        vectors = intercept.add((growth, -work.mass * growth)[: len(now.vectors)], now.vectors)
         return work._replace(scaled=Scaled(vectors, now.scale / (1 + excess), now.squared_norm))
 
     def proceeds(self, work: Work, t: Array) -> Array:
