@@ -72,8 +72,9 @@ def _text(columns: int, n: int = 10_000) -> tuple[sparse.csr_array, np.ndarray]:
     return x, x @ rng.normal(size=columns) > 0
 
 
-def _wait_for_ctrl_c(settings: dict[str, Any], x: Any, y: Any, after: float = 8.0) -> float:
+def _wait_for_ctrl_c(settings: dict[str, Any], x: Any, y: Any, after: float = 2.0) -> float:
     """The seconds that a long fit takes to stop, when it is interrupted after compiling."""
+    jc.estimators.Classifier(max_iter=10, tol=1e3, **settings).fit(x, y)
     model = jc.estimators.Classifier(max_iter=10**9, **settings)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, after)

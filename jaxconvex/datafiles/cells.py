@@ -26,6 +26,9 @@ FEW = 20
 
 _TRUTHS = {"false": 0.0, "true": 1.0}
 
+_NEGATIVE = re.compile(r"\((\d[\d.,]*[.,]\d+)\)|(\d[\d.,]*[.,]\d+)-")
+"""As accountants write one: (1.50) or 1.50-."""
+
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'\s])\d{3}(\1\d{3})*(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s])\d{3}(\1\d{3})*(,\d*)?"),
@@ -36,6 +39,8 @@ _GROUPED = {
 def number(cell: str, decimal: str = ".") -> float:
     """The finite value of a cell, or NaN."""
     cell = cell.replace("\N{MINUS SIGN}", "-").replace("\N{FULLWIDTH FULL STOP}", ".")
+    if negative := _NEGATIVE.fullmatch(cell):
+        cell = "-" + (negative[1] or negative[2])
     if grouped := _GROUPED[decimal].fullmatch(cell):
         cell = cell.replace(grouped[1], "")
     if "_" in cell or (decimal == "," and "." in cell):  # `float` would let these pass.

@@ -163,6 +163,8 @@ def _without_slips(numeric: list[_Column], rows: np.ndarray, account: Account) -
         examples = listed([column.example() for column in affected], most=3)
         place = f"the numbers of {listed(affected)} in {name_rows(bad)}"
         account.bad_rows(f"there is text among {place}, such as {examples}", bad)
+    if has_slip.all():
+        raise ValueError("no row of data is left")
     return ~has_slip
 
 

@@ -47,19 +47,36 @@ def read(lines: list[str], account: Account, *, separator: str | None, header: s
     separator = separator or _find_separator(lines)
     rows = _split(lines, separator)
     usual = _UsualRow(list(rows.values()))
-    heading = [] if header == "no" else usual.find_header(rows, exact=separator == " ")
+    heading, body = _heading_and_body(rows, usual, account, header=header, exact=separator == " ")
+    account.skipped(sorted(rows.keys() - {*heading, *body}), "as notes and not data")
+
+    width = max([usual.width, *(_end(rows[row]) for row in heading)])
+    if longer := [row for row in body if _end(rows[row]) > width]:
+        account.bad_rows(f"there are more than {width} cells in {name_rows(longer)}", longer)
+        body = sorted(set(body) - set(longer))
+    if not body:
+        raise ValueError("no row of data is left")
+    padded = [(rows[row] + [""] * width)[:width] for row in heading + body]
+    names, cells = np.split(np.array(padded, object, order="F"), [len(heading)])
+    return Table(np.array(body), cells, names, separator)
+
+
+def _heading_and_body(
+    rows: dict[int, Cells], usual: "_UsualRow", account: Account, *, header: str | None, exact: bool
+) -> tuple[list[int], list[int]]:
+    """The lines of the header, and those of the data. For `exact`, see `find_header`."""
+    heading = [] if header == "no" else usual.find_header(rows, exact=exact)
     below = (row for row in rows if row > min(heading, default=0) and row not in heading)
     body = [row for row in below if not usual.is_remark(rows[row])]
     if not body:
         raise ValueError("there is a header but no rows")
     *earlier, last = (rows[row][0].casefold().removesuffix(":") for row in body)
-    if last in _SUMMARIES and last not in earlier:
+    if len(earlier) > 1 and last in _SUMMARIES and last not in earlier:
         body.pop()
 
     above = rows.get(body[0] - 1, [])
     if not heading and _end(above) > 1 and not above[0].startswith("#"):
-        row_names = {rows[row][0] for row in body if "." not in rows[row][0]}
-        if len(above) == usual.width - 1 and len(row_names) == len(body):  # As R writes a table.
+        if len(above) == usual.width - 1 and _are_row_names([rows[row][0] for row in body]):
             above.insert(0, "")
             heading = [body[0] - 1]
         else:
@@ -70,15 +87,7 @@ def read(lines: list[str], account: Account, *, separator: str | None, header: s
         account.fault(f"row {body[0]} {sign}, so it could be a header or data", "--header", header)
     if not heading and header == "yes":
         heading = [body.pop(0)]
-    account.skipped(sorted(rows.keys() - {*heading, *body}), "as notes and not data")
-
-    width = max([usual.width, *(_end(rows[row]) for row in heading)])
-    if longer := [row for row in body if _end(rows[row]) > width]:
-        account.bad_rows(f"there are more than {width} cells in {name_rows(longer)}", longer)
-        body = sorted(set(body) - set(longer))
-    padded = [(rows[row] + [""] * width)[:width] for row in heading + body]
-    names, cells = np.split(np.array(padded, object, order="F"), [len(heading)])
-    return Table(np.array(body), cells, names, separator)
+    return heading, body
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -135,6 +144,12 @@ def _words(cells: Cells) -> list[tuple[int, str]]:
 
 def _has_number(cells: Cells) -> bool:
     return any(math.isfinite(any_number(cell)) for cell in cells)
+
+
+def _are_row_names(cells: Cells) -> bool:
+    """Whether these are distinct words or rising whole numbers, above which R writes no name."""
+    values = np.array(list(map(any_number, cells)))
+    return len(set(cells)) == len(cells) and not (any(np.diff(values) <= 0) or any(values % 1 > 0))
 
 
 class _UsualRow:
