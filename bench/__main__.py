@@ -7,7 +7,7 @@ import platform
 
 import jax
 
-from bench import ellipsoid, processes, scaling, sgd, sparse, ties, worstcase
+from bench import ellipsoid, frontends, processes, scaling, sgd, sparse, ties, worstcase
 
 SECTIONS = {
     "sgd": sgd.headline,
@@ -21,6 +21,8 @@ SECTIONS = {
     "verify": processes.verify,
     "theorems": processes.theorems,
     "worstcase": worstcase.descent,
+    "files": frontends.files,
+    "estimators": frontends.estimators,
     "scaling": scaling.growth,
     "memory": scaling.memory,
     "programs": scaling.programs,

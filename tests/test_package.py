@@ -30,6 +30,7 @@ LAYERS = [
     "worstcase",
     "verdicts",
     "studies",
+    "datafiles",
     "frontends",
 ]
 SOURCES = sorted(

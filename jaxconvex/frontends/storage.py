@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxconvex.frontends import records
+from jaxconvex.frontends import records, writing
 
 _FORMAT = "jaxconvex"
 
@@ -40,7 +40,7 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
         if isinstance(result, kind.type):
             header = {"format": _FORMAT, "version": _VERSION, "kind": name}
             document = header | {"result": _strict(kind.to_data(result))}
-            return _replace(path, json.dumps(document, allow_nan=False) + "\n")
+            return writing.replace(path, json.dumps(document, (allow_nan=False) + "\n").encode())
     raise TypeError(
         f"save takes a result of verify, compare or worst_case, got {type(result).__name__}"
     )
@@ -125,27 +125,3 @@ def _number_or_dict(entries: records.Data) -> Any:
     if len(entries) == 1 and entries.get(_NOT_FINITE) in ("inf", "-inf", "nan"):
         return float(entries[_NOT_FINITE])
     return entries
-
-
-def _replace(path: Path, text: str) -> None:
-    """Write a draft beside the file, then rename it. A link is followed, and its file replaced."""
-    target = path.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
-    if target.exists() and not target.is_file():
-        raise OSError(f"cannot save {path}: it is not an ordinary file")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(f"cannot save {path}: it is read-only")
-    draft = target.with_name(f".{uuid.uuid4().hex}.json")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)

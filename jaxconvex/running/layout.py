@@ -107,8 +107,9 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
     if not in_lanes:  # Several to a call, if a call would otherwise cost more than its trial.
         is_light = job.steps * job.work + job.risk_entries < _CALL_WORK // 32
         trials = 16 if is_light and job.kept < 2**18 and job.n > 1 else 1
-    # Each call visits every column, which enough steps on sparse rows must pay for.
-    steps_per_call = max(_CALL_WORK // (trials * job.work), 64 * job.d * is_sparse, 1)
+    steps_per_call = max(_CALL_WORK // (trials * job.work), 1)
+    if is_sparse:  # Its entries cost far more. Yet the steps must pay for the call's own risks.
+        steps_per_call = max(steps_per_call // 32, 16 * job.risk_entries // job.work, 1)
     return Layout(
         trials=trials,
         in_lanes=in_lanes,
