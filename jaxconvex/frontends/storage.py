@@ -3,8 +3,6 @@
 import json
 import math
 import os
-import shutil
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +38,7 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
         if isinstance(result, kind.type):
             header = {"format": _FORMAT, "version": _VERSION, "kind": name}
             document = header | {"result": _strict(kind.to_data(result))}
-            return writing.replace(path, json.dumps(document, (allow_nan=False) + "\n").encode())
+            return writing.replace(path, (json.dumps(document, allow_nan=False) + "\n").encode())
     raise TypeError(
         f"save takes a result of verify, compare or worst_case, got {type(result).__name__}"
     )
