@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxconvex.core.devices import is_tracing
-from jaxconvex.core.retyping import Widening, copied
+from jaxconvex.core.retyping import Widening, WideningOfSteps, copied
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,16 +40,21 @@ def is_switched() -> bool:
     return _switched.get() and jax.enable_x64.value
 
 
-def as_written(f: F) -> F:
+def as_written(f: F, widening: type[Widening] = Widening) -> F:
     """A user's function of pytrees, as it reads now and in the user's mode, whichever we are in."""
 
     @functools.wraps(f, updated=())
     def call(*args: Any) -> Any:
         if is_switched():
-            return Widening(x64=False)(f, *args)
+            return widening(x64=False)(f, *args)
         return _with_own_arrays(f, *args) if is_tracing() else f(*args)
 
     return call  # type: ignore[return-value]
+
+
+def as_stepped(f: F) -> F:
+    """`as_written`, for a part of a method. See `WideningOfSteps`."""
+    return as_written(f, WideningOfSteps)
 
 
 def _with_own_arrays(f: Callable[..., Any], *args: Any) -> Any:

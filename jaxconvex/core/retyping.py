@@ -13,6 +13,10 @@ from jax.extend import core, source_info_util
 
 from jaxconvex.core import devices
 from jaxconvex.core.jaxprs import bind
+from jaxconvex.core.randomness import IN_LOSS
+
+ROUNDINGS = frozenset({"floor", "ceil", "round", "sign", "rem"})
+"""Primitives whose floating result jumps, so that one digit of the input can decide it."""
 
 _CALLS = {
     "checkpoint": "jaxpr",
@@ -118,7 +122,7 @@ class Widening(Retyping):
         self.x64 = x64
 
     def lift(self, x: Any) -> Array:
-        x = jnp.asarray(x)
+        x = x if isinstance(x, jax.Array) else jnp.asarray(x)
         return x.astype(jnp.float64) if x.dtype == jnp.float32 else x
 
     def original(self, x: Any) -> jax.ShapeDtypeStruct:
@@ -148,6 +152,45 @@ class Widening(Retyping):
         if isinstance(value, np.dtype) and value == np.float32:
             return np.dtype(np.float64)
         return super().parameter(value)
+
+
+class WideningOfSteps(Widening):
+    """For a method's code, which must take the branches that it takes in float32.
+
+    In float32, 4 / 5 < 0.8 is false. With only the quotient widened, it is true. So each number
+    that is computed from a counter is also computed in float32, and that copy makes the decisions.
+    """
+
+    def __init__(self, x64: bool) -> None:
+        super().__init__(x64)
+        self._pairs: dict[int, tuple[Array, Array]] = {}
+
+    def apply(self, eqn: core.JaxprEqn, inputs: list[Array]) -> Sequence[Array]:
+        if IN_LOSS in str(eqn.source_info.name_stack):
+            return Widening(self.x64).apply(eqn, inputs)
+        wide = super().apply(eqn, inputs)
+        if not self._follows_a_counter(eqn, inputs):
+            return wide
+        narrow = bind(eqn, list(map(self._narrow, inputs, eqn.invars)))
+        if eqn.primitive.name in ROUNDINGS or narrow[0].dtype != jnp.float32:
+            return list(map(self.lift, narrow))
+        self._pairs |= {id(x): (x, copy) for x, copy in zip(wide, narrow, strict=True)}
+        return wide
+
+    def _follows_a_counter(self, eqn: core.JaxprEqn, inputs: list[Array]) -> bool:
+        if eqn.effects or _has_fixed_width(eqn) or any(core.jaxprs_in_params(eqn.params)):
+            return False
+        is_cast = eqn.primitive.name == "convert_element_type"
+        if is_cast and jnp.issubdtype(inputs[0].dtype, jnp.integer):
+            return eqn.params["new_dtype"] == np.float32
+        is_paired = [id(x) in self._pairs for x in inputs]
+        is_number = [x.ndim == 0 or x.dtype != jnp.float64 for x in inputs]
+        return any(is_paired) and all(map(any, zip(is_paired, is_number, strict=True)))
+
+    def _narrow(self, x: Array, variable: Any) -> Array:
+        if id(x) in self._pairs:
+            return self._pairs[id(x)][1]
+        return x.astype(variable.aval.dtype) if x.dtype == jnp.float64 else x
 
 
 class Varying(Retyping):

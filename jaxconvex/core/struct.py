@@ -34,6 +34,9 @@ class Struct(abc.ABC):  # noqa: B024
     _hooks: ClassVar[tuple[str, ...]] = ()
     """The methods that a user's subclass supplies. They are always traced in the user's mode."""
 
+    _as_hook: ClassVar[Any] = staticmethod(as_written)
+    """What each of those is wrapped in."""
+
     _is_own: ClassVar[bool] = False
     """Whether the class is a user's own, not the library's."""
 
@@ -57,7 +60,7 @@ class Struct(abc.ABC):  # noqa: B024
         cls._is_own = not cls.__module__.startswith("jaxconvex.")
         if cls._is_own:
             for name in set(cls._hooks) & set(vars(cls)):
-                setattr(cls, name, as_written(vars(cls)[name]))
+                setattr(cls, name, cls._as_hook(vars(cls)[name]))
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)

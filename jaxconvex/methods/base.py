@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree
 from jaxconvex.maths import sets
@@ -69,6 +70,7 @@ class Method(Struct):
     """
 
     _hooks = ("init", "step", "answer")
+    _as_hook = staticmethod(as_stepped)
 
     @abc.abstractmethod
     def init(self, w: PyTree, oracle: Oracle) -> PyTree:

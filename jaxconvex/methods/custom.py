@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxconvex.core import arguments
-from jaxconvex.core.precision import as_written
+from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Method, call_text
@@ -28,13 +28,13 @@ class Custom(Method):
 
     def init(self, w: PyTree, oracle: Oracle) -> PyTree:
         given = (w,) if arguments.takes(self.first, 1) else (w, oracle)
-        return as_written(self.first)(*given)
+        return as_stepped(self.first)(*given)
 
     def step(self, state: PyTree, oracle: Oracle) -> PyTree:
-        return as_written(self.advance)(state, oracle)
+        return as_stepped(self.advance)(state, oracle)
 
     def answer(self, state: PyTree, oracle: Oracle) -> PyTree:
-        w = state if self.output is None else as_written(self.output)(state)
+        w = state if self.output is None else as_stepped(self.output)(state)
         if len({jax.tree.structure(w), jax.tree.structure(oracle.problem.w0)}) > 1:
             raise TypeError("a method whose state is more than w needs output=, from state to w")
         return oracle.project(w)

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from jaxconvex.core import arguments
-from jaxconvex.core.precision import as_written
+from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.oracle import Oracle
@@ -31,7 +31,7 @@ def name_of(optimiser: Optimiser) -> str:
 
 def init(optimiser: Optimiser, w: PyTree, oracle: Oracle) -> optax.OptState:
     """Its first state. In a seeded run, each key in it is replaced by a stream of the trial's."""
-    state = as_written(optimiser.init)(w)
+    state = as_stepped(optimiser.init)(w)
     if _parts(state, optax.LookaheadState):
         raise ValueError(
             "optax.lookahead keeps two sets of parameters, so it cannot be a step: write it with "
@@ -64,7 +64,7 @@ def update(
     aggregates = _aggregates(optimiser, structure, tuple(map(type_of, leaves)))
     given = oracle.grads(w) if aggregates else grad
 
-    @as_written
+    @as_stepped
     def apply(state: optax.OptState, w: PyTree, given: PyTree, asked: Any, oracle: Oracle) -> Any:
         value, grad = asked
         change, state = optax.with_extra_args_support(optimiser).update(
@@ -88,7 +88,7 @@ def _shapes(tree: PyTree) -> PyTree:
 def _aggregates(optimiser: Optimiser, structure: Any, leaves: tuple[Any, ...]) -> bool:
     """Whether it turns gradients with a leading axis of examples into one update."""
 
-    @as_written
+    @as_stepped
     def update_from_three(state: optax.OptState, w: PyTree) -> PyTree:
         grads = jax.tree.map(lambda x: jnp.stack([x, x, x]), w)
         return optimiser.update(grads, state, w)[0]

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
-from jaxconvex.core.precision import as_written
+from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.problems.problem import Problem
 
@@ -49,6 +49,7 @@ class Schedule(Struct):
     """
 
     _hooks = ("__call__",)
+    _as_hook = staticmethod(as_stepped)
 
     def __init_subclass__(cls) -> None:
         if cls.__call__ is Schedule.__call__ and cls.bind is not Schedule.bind:
@@ -169,7 +170,7 @@ class FromOptax(Schedule):
     _has_own_code = True
 
     def __call__(self, t: Array) -> Any:
-        size = as_written(self.rule)(t - 1)
+        size = as_stepped(self.rule)(t - 1)
         return jnp.where(size >= 0, size, jnp.nan)
 
     def __repr__(self) -> str:

@@ -11,6 +11,11 @@ HEAVY_TAIL = (
     "normal interval is given."
 )
 
+TWO_RUNS = (
+    "The run breaks the bound, but in float64 it does not, and differs by more than rounding would "
+    "explain. If the step compares floats that may tie, compare whole numbers such as oracle.t."
+)
+
 WIDE_BRACKET = (
     "The bracket on the optimum is too wide: give the Problem its optimum= or minimiser=."
 )

@@ -93,9 +93,24 @@ class Judge:
         note = careful.note
         was_above = rough.lower is not None and rough.lower > self.limit
         if was_above and careful.verdict != Verdict.VIOLATED and self._eps > rounding.EPS64:
+            if rough.verdict == Verdict.VIOLATED and not self._is_explained(rough, wide):
+                return dataclasses.replace(
+                    rough, verdict=Verdict.INCONCLUSIVE, note=advice.TWO_RUNS
+                )
             note = f"Rounding broke the bound in the problem's precision; this is float64. {note}"
         diverged = max(rough.diverged, careful.diverged)
         return dataclasses.replace(careful, diverged=diverged, note=note.strip())
+
+    def _is_explained(self, rough: Check, wide: Experiment) -> bool:
+        """Whether errors the size of the problem's rounding can carry float64 runs as far.
+
+        If not, a step of the user's takes another branch in float64, and is another method.
+        """
+        if not wide.method.has_own_code:
+            return True
+        clean = wide.sample(min(rough.trials, _FIRST_LOOK))
+        changes = rounding.instability(wide, clean, 0.0, step_error=self._eps)
+        return bool(rough.lower <= np.max(clean.values + changes) + rough.allowance)
 
     def _stands(self, rough: Check) -> bool:
         """Whether no closer look at rounding could change a first verdict."""

@@ -132,12 +132,15 @@ def in_float64(experiment: Experiment) -> Experiment:
     return dataclasses.replace(experiment, problem=problem, method=method, in_float64=True)
 
 
-def instability(wide: Experiment, clean: Sample, input_error: float) -> np.ndarray:
+def instability(
+    wide: Experiment, clean: Sample, input_error: float, step_error: float = EPS64
+) -> np.ndarray:
     """For each of the first trials, an allowance for what the run makes of rounding errors.
 
     Args:
         wide: From `in_float64`.
         input_error: The relative error with which the problem's numbers were stored.
+        step_error: The unit of rounding of each step.
     """
     rng = np.random.default_rng(0)
     changes = []
@@ -147,7 +150,7 @@ def instability(wide: Experiment, clean: Sample, input_error: float) -> np.ndarr
         sign = (-1) ** repeat
         problem, method = _jittered((wide.problem, wide.method), sign * input_error, seed)
         if not method.stopping:
-            method = method._replace(errors=sign * signs * 4 * EPS64)
+            method = method._replace(errors=sign * signs * 4 * step_error)
         again = dataclasses.replace(wide, problem=problem, method=method).sample(len(clean.values))
         with np.errstate(invalid="ignore"):
             change = np.abs(again.values - clean.values)

@@ -17,7 +17,8 @@ from scipy.special import xlogy
 
 import jaxconvex as jc
 
-CASES, EACH = int(os.environ.get("JAXCONVEX_SPELLINGS", 30)), 10
+CASES = int(os.environ.get("JAXCONVEX_SPELLINGS", 30))
+EACH = 10 if CASES < 1000 else 25
 FIRST = int(os.environ.get("JAXCONVEX_FIRST_SPELLING", 0))
 D = 2
 

@@ -56,3 +56,31 @@ def test_a_loss_that_casts_and_calls_back_survives_the_repeat_in_float64():
     problem = jc.Problem(lambda w: squares(w.astype(jnp.float32)), None, np.ones(2), optimum=0.0)
     check = verify(0.49, problem, step=0.25, steps=1)
     assert check.verdict == "violated" and check.estimate == pytest.approx(0.5)
+
+
+def dropping(is_early):
+    """Halves the distance while `is_early`, and then takes a twentieth of it."""
+
+    def step(state, oracle):
+        w, progress = state
+        progress += 0.1
+        return w - jnp.where(is_early(oracle, progress), 0.25, 0.025) * oracle.grad(w), progress
+
+    return jc.method(lambda w: (w, 0.0), step, lambda state: state[0], batch=None)
+
+
+def test_the_repeat_in_float64_takes_the_branches_of_the_run(key):
+    method = dropping(lambda oracle, _: oracle.t / oracle.horizon < 0.8)
+    claim = jc.Bound("mine", lambda c, T: 0.01, method, kind="always")
+    (check,) = jc.verify(claim, bowl(1.0, 0.0), steps=5, key=key).checks
+    assert check.verdict == "violated"
+    assert check.estimate == pytest.approx(2 * (0.5**3 * 0.95**2) ** 2, rel=1e-5)
+
+
+def test_a_repeat_that_is_another_run_acquits_nothing(key):
+    """Seven tenths add up to just over 0.7 in float32. Widened, they stay under that number."""
+    method = dropping(lambda _, progress: progress < np.float32(0.70000005))
+    risk = float(jc.learn(bowl(1.0, 0.0), method, steps=8).value)
+    claim = jc.Bound("mine", lambda c, T: risk / 2, method, kind="always")
+    (check,) = jc.verify(claim, bowl(1.0, 0.0), steps=8, key=key).checks
+    assert check.verdict == "inconclusive" and "compare whole numbers" in check.note
