@@ -39,8 +39,9 @@ from jaxconvex.studies.separation import separate
 from jaxconvex.verdicts.compare import compare
 from jaxconvex.verdicts.comparison import Comparison
 from jaxconvex.verdicts.report import Report, Verdict
+from jaxconvex.verdicts.study import worst_case
 from jaxconvex.verdicts.verify import verify
-from jaxconvex.verdicts.worst import WorstCase, worst_case
+from jaxconvex.verdicts.worst import WorstCase
 from jaxconvex.worstcase.family import ProblemClass
 from jaxconvex.worstcase.proof import Proof
 

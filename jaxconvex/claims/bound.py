@@ -130,10 +130,15 @@ class Bound:
                 raise ValueError(f"{self.name} assumes '{name}', but {support.detail}")
         return c
 
-    def _prescribed(self, c: Any, steps: int, instead: Any = None, *, draws: bool) -> Method:
+    def _rule(self, instead: Any = None) -> Any:
+        """Its method or the function that gives it, unless there is one to use instead."""
         method = self.method if instead is None else instead
         if method is None:
             raise ValueError(f"{self.name} prescribes no method: pass method=")
+        return method
+
+    def _prescribed(self, c: Any, steps: int, instead: Any = None, *, draws: bool) -> Method:
+        method = self._rule(instead)
         is_rule = callable(method) and arguments.takes(method, 2)
         return as_method(method(c, steps) if is_rule else method, draws=draws)
 

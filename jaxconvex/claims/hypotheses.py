@@ -50,7 +50,8 @@ class Hypothesis:
         name: What reports call it.
         test: `c -> bool`. A plain True counts as proved.
         traits: What it says of a whole class of problems, for `verify` with no problem. One with
-            none only narrows a class, so a proof for the class still covers it.
+            none is tested at each set of the class's constants. If its test reads anything else,
+            it only narrows the class, so a proof for the class still covers it.
 
     >>> planar = jc.hypotheses.Hypothesis("two dimensions", lambda c: c.d == 2)
     >>> planar(jc.Constants(jc.Problem(jnp.sum, None, np.zeros(2)))).basis
@@ -137,13 +138,13 @@ def _of_risk(c: Constants, symbol: str, value: float, rests_on: str) -> Support:
     return Support(basis, f"{symbol} = {value:.6g}")
 
 
-@_hypothesis("smooth risk", "beta", in_example=False)
+@_hypothesis("smooth risk", "beta", "of the risk", in_example=False)
 def risk_smooth(c: Constants) -> Support:
     """On the domain, the gradient of the mean loss is `c.risk_beta`-Lipschitz."""
     return _of_risk(c, "risk_beta", c.risk_beta, "smoothness")
 
 
-@_hypothesis("strongly convex risk", "convex", "mu", in_example=False)
+@_hypothesis("strongly convex risk", "convex", "mu", "of the risk", in_example=False)
 def risk_strongly_convex(c: Constants) -> Support:
     """On the domain, the mean loss is `c.risk_mu`-strongly convex, with risk_mu > 0."""
     return _of_risk(c, "risk_mu", c.risk_mu, "strong_convexity")

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxconvex.core import devices
+from jaxconvex.core.units import Dimensioned
 
 
 def is_traced(tree: Any) -> bool:
@@ -23,6 +24,8 @@ def is_traced(tree: Any) -> bool:
 
 def number(name: str, value: Any) -> Any:
     """A finite Python float: its weak type neither promotes arrays nor forces a recompilation."""
+    if isinstance(value, Dimensioned):
+        return value.changed(lambda magnitude: number(name, magnitude))
     if is_traced(value) and jnp.ndim(value) == 0:
         return value
     if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "iuf":
@@ -34,6 +37,8 @@ def number(name: str, value: Any) -> Any:
 
 def positive(name: str, value: Any, *, or_zero: bool = False) -> Any:
     """A `number` above zero, or equal to it if that is allowed."""
+    if isinstance(value, Dimensioned):
+        return value.changed(lambda magnitude: positive(name, magnitude, or_zero=or_zero))
     value = number(name, value)
     if not is_traced(value) and (value < 0 or (value == 0 and not or_zero)):
         raise ValueError(f"{name} must be {'at least 0' if or_zero else 'positive'}, got {value:g}")

@@ -18,16 +18,18 @@ class Result:
         check: Its check on one instance.
         instance: That instance's name.
         worst_ratio: What is proved of the worst case over its class, as a part of the bound.
+        worst_scope: The constants for which that is proved.
     """
 
     check: Check
     instance: str
     worst_ratio: float | None = None
+    worst_scope: str | None = None
 
     @property
     def extras(self) -> dict[str, Any]:
         """What it adds to its check."""
-        return {"instance": self.instance, "worst_ratio": self.worst_ratio}
+        return {name: getattr(self, name) for name in ("instance", "worst_ratio", "worst_scope")}
 
     def cells(self) -> list[str]:
         check = self.check
@@ -56,12 +58,22 @@ class TheoremTable(Shown):
         checks = [result.check.to_dict() | result.extras for result in self.results]
         return {"verdict": self.verdict, "checks": checks}
 
+    def _scopes(self) -> list[str]:
+        claims: dict[str, list[str]] = {}
+        for result in self.results:
+            if result.worst_scope:
+                claims.setdefault(result.worst_scope, []).append(result.check.claim)
+        return [
+            f"'worst' is proved {scope}: {', '.join(names)}." for scope, names in claims.items()
+        ]
+
     def _table(self) -> Table:
         header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst", "verdict"]
         lines = [
             "A ratio of 1 means that the bound is attained.",
             f"On no problem of the bound's class is the ratio above 'worst', as proved at "
             f"{CLASS_STEPS} steps. Above 1 it settles nothing, and a dash means no proof.",
+            *self._scopes(),
             *(check.note for check in self.checks if check.note),
         ]
         rows = [result.cells() for result in self.results]

@@ -45,7 +45,8 @@ def results(key: Array, error: float = 0.001) -> Iterator[Result]:
     for case in cases:
         for bound in case.bounds:
             report = verify(bound, case.problem, steps=case.steps, key=key, error=share)
-            yield Result(report.checks[0], case.name, proved_ratio(bound, CLASS_STEPS, key))
+            proved = proved_ratio(bound, CLASS_STEPS, key)
+            yield Result(report.checks[0], case.name, *(proved or ()))
     hinge = linear_problem(losses.hinge, x, y)
     yield Result(identities.descent_identity(hinge), "hinge, noisy rows")
     yield Result(identities.surrogate_inequality(hinge), "hinge, noisy rows")

@@ -1,45 +1,25 @@
-"""The class of problems that a claim speaks of, read from its hypotheses."""
+"""The class of problems that a claim speaks of. Its hypotheses make it, and nothing narrows it."""
 
+import abc
 import dataclasses
-import functools
+import itertools
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from jax import Array
-
 from jaxconvex.claims.bound import Bound
-from jaxconvex.claims.constants import Constants
+from jaxconvex.core.units import LENGTH, VALUE, Units
+from jaxconvex.verdicts import sweep
 from jaxconvex.verdicts.report import Verdict
-from jaxconvex.verdicts.request import Request
+from jaxconvex.verdicts.sweep import Point, Regime
 from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.instances import on_a_line
 
+_TRAITS = {"rho": "rho", "beta": "beta", "mu": "mu", "uniform_sigma": "sigma"}
+"""For each constant that a problem may lack, the trait that assumes it."""
 
-class Trial(NamedTuple):
-    """Constants to try. mu and sigma are given as parts of their natural units."""
+_SHIFTS = ((2, -2), (-2, 2), (2, 2))
 
-    B: float
-    rho: float
-    beta: float
-    mu: float
-    sigma: float
-
-
-CONSTANTS = (
-    Trial(B=4.0, rho=0.3, beta=0.2, mu=0.1, sigma=0.5),
-    Trial(B=0.25, rho=5.0, beta=6.0, mu=0.2, sigma=2.0),
-    Trial(B=3.0, rho=7.0, beta=4.0, mu=0.02, sigma=0.1),
-    Trial(B=0.2, rho=0.15, beta=0.3, mu=0.05, sigma=0.8),
-)
-"""Each pair of B with rho or beta is above and below 1 in every way, which catches wrong units."""
-
-_FIELDS = {
-    **{name: name for name in ("B", "rho", "beta", "mu", "sigma")},
-    "risk_beta": "beta",
-    "risk_mu": "mu",
-    "uniform_sigma": "sigma",
-}
-"""The constants that a class gives, and the field of `ProblemClass` that gives each."""
+_HALVINGS = 40
 
 
 class NoClass(Exception):
@@ -50,57 +30,193 @@ class NoClass(Exception):
         self.verdict = verdict
 
 
-class ClassConstants:
-    """Stands for `Constants` on a whole class, and notes what is read from it.
+class Usage(NamedTuple):
+    """The constants that a claim has read, and the units that it has treated as pure."""
 
-    Attributes:
-        read: The constants of the class that were read.
-        left_open: The other constants that were. Their values are those of one member.
-    """
+    read: frozenset[str] = frozenset()
+    dropped: tuple[Units, ...] = ()
 
-    def __init__(self, family: ProblemClass, key: Array) -> None:
-        self._family, self._key = family, key
-        self.read: set[str] = set()
-        self.left_open: set[str] = set()
 
-    @functools.cached_property
-    def _of_member(self) -> Constants:
-        return Constants(on_a_line(self._family).problem(), self._key)
+class Place(NamedTuple):
+    """One class, the constants that a claim is told on it, and its point of the sweep, if any."""
 
-    def __getattr__(self, name: str) -> Any:
-        field = _FIELDS.get(name)
-        if field and (field != "sigma" or self._family.sigma < math.inf):
-            self.read.add(name)
-            return getattr(self._family, field)
-        self.left_open.add(name)
-        return getattr(self._of_member, name)
+    family: ProblemClass
+    constants: dict[str, float]
+    point: Point | None = None
+
+
+Test = Callable[[dict[str, float]], bool]
+"""Whether the claim's own hypotheses may be met at these constants."""
+
+
+class Classes(abc.ABC):
+    """All the classes on which a claim is tried."""
+
+    @abc.abstractmethod
+    def places(self, is_met: Test) -> list[Place]:
+        """Those that may meet the hypotheses, with the most ordinary first."""
+
+    @abc.abstractmethod
+    def scope(self, proved: list[Place]) -> str:
+        """What proofs at these places cover."""
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """The problems, in words."""
+
+    @property
+    @abc.abstractmethod
+    def gap(self) -> str | None:
+        """Why proofs on these classes would not be one of the claim, if they would not."""
+
+    def scattered(self) -> list[Place]:
+        """A few unlike places, for a claim that can only be refuted."""
+        return []
+
+    def at(self, point: Point) -> Place:
+        """The place of a point of the sweep."""
+        raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True)
-class Scope:
-    """The classes to study.
+class Given(Classes):
+    """The user's class, with the domain and the penalty that the claim's hypotheses ask for."""
 
-    Attributes:
-        gap: Why a proof for them would not be one of the claim, if it would not.
-        penalty_is_implied: Whether the claim also covers penalties, only by not ruling them out.
-        is_given: Whether the user chose the class, and so what each constant stands for.
-    """
+    bound: Bound
+    family: ProblemClass
+    lacking: tuple[str, ...]
 
-    families: list[ProblemClass]
-    gap: str | None = None
-    penalty_is_implied: bool = False
-    is_given: bool = False
+    @classmethod
+    def of(cls, bound: Bound, family: ProblemClass, usage: Usage) -> "Given":
+        known = traits(bound)
+        for name in sorted(known & {"B", *_TRAITS.values()}):
+            if getattr(family, name) == getattr(ProblemClass, name):
+                cause = f"the claim assumes {name}, which the class lacks"
+                raise NoClass(cause, Verdict.INAPPLICABLE)
+        changes: dict[str, Any] = {}
+        if "bounded" in known:
+            changes |= {"constrained": True, "bounded": True}
+        if "unconstrained" in known:
+            changes["constrained"] = False
+        if "no penalty" in known:
+            changes["penalty"] = False
+        told = family._told()
+        lacking = [name for name in sorted(usage.read) if told[name] in (0, math.inf)]
+        return cls(bound, _family(**(dataclasses.asdict(family) | changes)), tuple(lacking))
 
-    def with_penalty(self) -> "Scope":
-        families = [dataclasses.replace(family, penalty=True) for family in self.families]
-        return Scope(families, self.gap)
+    def places(self, is_met: Test) -> list[Place]:
+        if not is_met(self.family._told()):
+            cause = "the class's constants do not meet the claim's hypotheses"
+            raise NoClass(cause, Verdict.INAPPLICABLE)
+        return [Place(self.family, self.family._told())]
+
+    def scope(self, proved: list[Place]) -> str:
+        told = self.family._told()
+        lacking = {name: told[name] for name in self.lacking if "sigma" not in name}
+        return ", ".join(filter(None, [f"for {self.family._constants()}", sweep.listed(lacking)]))
 
     def describe(self) -> str:
-        first = self.families[0]
-        if len(self.families) == 1:
-            return str(first)
-        constants = "; ".join(family._constants() for family in self.families)
-        return f"convex problems with {first._shape()}, at each of: {constants}"
+        return str(self.family)
+
+    @property
+    def gap(self) -> str | None:
+        return _posed(self.bound)
+
+
+@dataclasses.dataclass(frozen=True)
+class Assumed(Classes):
+    """Every problem that the hypotheses allow.
+
+    A constant that is read but not assumed may be anything, so it is swept, and also left out.
+    """
+
+    bound: Bound
+    regimes: tuple[Regime, ...]
+    reads_risk_beta: bool
+
+    @classmethod
+    def of(cls, bound: Bound, usage: Usage) -> "Assumed":
+        known = traits(bound)
+        assumed = {name for name, trait in _TRAITS.items() if trait in known}
+        optional = {name.removeprefix("risk_") for name in usage.read} - assumed - {"B"}
+        if not (assumed | optional) & {"rho", "beta"}:
+            optional.add("rho")  # A narrower class can still refute the claim.
+        regimes = []
+        for chosen in _subsets(sorted(optional)):
+            present = assumed | set(chosen)
+            is_confined = {"rho", "mu"} <= present
+            if not present & {"rho", "beta"} or (is_confined and "unconstrained" in known):
+                continue
+            # Lipschitz and strongly convex losses bound the distance by themselves.
+            if "B" in usage.read or usage.dropped or not is_confined:
+                present.add("B")
+            absent = tuple(sorted(optional - present))
+            regimes.append(Regime(frozenset(present), absent, *_pairs(bound, usage), usage.dropped))
+        if not regimes:
+            raise NoClass("no function is both Lipschitz and strongly convex on all of space")
+        return cls(bound, tuple(regimes), "risk_beta" in usage.read)
+
+    def at(self, point: Point) -> Place:
+        known, constants = traits(self.bound), point.constants
+        properties = {"convex", *point.regime.present} & {"convex", "rho", "beta", "mu"}
+        everywhere = all(f"{name} everywhere" in known for name in properties)
+        family = _family(
+            B=constants["B"],
+            rho=constants["rho"],
+            beta=constants["risk_beta"],
+            mu=constants["risk_mu"],
+            sigma=constants["uniform_sigma"],
+            constrained="unconstrained" not in known,
+            bounded="bounded" in known,
+            penalty="no penalty" not in known,
+            # The risk's own smoothness is always that on the domain.
+            everywhere=(everywhere and not self.reads_risk_beta) or "unconstrained" in known,
+        )
+        return Place(family, constants, point)
+
+    def places(self, is_met: Test) -> list[Place]:
+        grid = [point for regime in self.regimes for point in regime.points()]
+        met = {point: is_met(point.constants) for point in grid}
+        inside = [point for point in grid if met[point]]
+        edges = [
+            _edge(point, other, is_met)
+            for point in inside
+            for axis in range(len(point.values))
+            for other in point.neighbours(axis)
+            if not met[other]
+        ]
+        if not inside:
+            raise NoClass(
+                "none of the constants tried meets the hypotheses: give a class that does"
+            )
+        return list(map(self.at, dict.fromkeys(inside + edges)))
+
+    def scattered(self) -> list[Place]:
+        scaled = [
+            dataclasses.replace(regime, present=regime.present | {"B"}, dropped=(LENGTH, VALUE))
+            for regime in reversed(self.regimes)
+        ]
+        pairs = zip(_SHIFTS, itertools.cycle(scaled))
+        return [self.at(regime.shifted(places)) for places, regime in pairs]
+
+    def scope(self, proved: list[Place]) -> str:
+        points = [place.point for place in proved if place.point]
+        groups = {regime: [p for p in points if p.regime == regime] for regime in self.regimes}
+        return "; and ".join(regime.scope(group) for regime, group in groups.items() if group)
+
+    def describe(self) -> str:
+        return f"convex problems with {self.at(self.regimes[0].points()[0]).family._shape()}"
+
+    @property
+    def gap(self) -> str | None:
+        if "convex" not in traits(self.bound):
+            return "the claim does not assume convexity, and only convex problems are covered"
+        return _posed(self.bound)
+
+
+def classes_of(bound: Bound, family: ProblemClass | None, usage: Usage) -> Classes:
+    """The user's class if there is one, or else those of the hypotheses."""
+    return Assumed.of(bound, usage) if family is None else Given.of(bound, family, usage)
 
 
 def traits(bound: Bound) -> frozenset[str]:
@@ -108,81 +224,39 @@ def traits(bound: Bound) -> frozenset[str]:
     return frozenset().union(*(hypothesis.traits for hypothesis in bound.hypotheses))
 
 
-def within(request: Request, family: ProblemClass) -> Scope:
-    """The user's class, with the domain and the penalty that the claim's hypotheses ask for."""
-    known = traits(request.bound)
-    for name in sorted(known & set(_FIELDS)):
-        if getattr(family, name) == getattr(ProblemClass, name):
-            raise NoClass(f"the claim assumes {name}, which the class lacks", Verdict.INAPPLICABLE)
-    changes: dict[str, Any] = {}
-    if "bounded" in known:
-        changes |= {"constrained": True, "bounded": True}
-    if "unconstrained" in known:
-        changes["constrained"] = False
-    if "no penalty" in known:
-        changes["penalty"] = False
-    family = _family(**(dataclasses.asdict(family) | changes))
-    return Scope([family], _posed(request.bound), is_given=True)
+def _pairs(bound: Bound, usage: Usage) -> tuple[Any, Any]:
+    """`Regime.shown` and `Regime.looser`.
 
-
-def read(request: Request) -> Scope:
-    """A formula that reads a constant assumes it, since it is not finite without."""
-    known = traits(request.bound) | _constants_read(request)
-    gap = _posed(request.bound)
-    # A narrower class can still refute the claim.
-    if not known & {"rho", "beta"}:
-        known, gap = known | {"rho"}, "the claim assumes neither a Lipschitz nor a smooth loss"
-    if "B" not in known and not {"rho", "mu"} <= known:
-        known, gap = known | {"B"}, "the claim does not bound the distance to a minimiser"
-    if "convex" not in known:
-        gap = "the claim does not assume convexity, and only convex problems are covered"
-    properties = known & {"convex", "rho", "beta", "mu"}
-    everywhere = all(f"{name} everywhere" in known for name in properties)
-    shape = {
-        "constrained": "unconstrained" not in known,
-        "bounded": "bounded" in known,
-        "everywhere": everywhere or "unconstrained" in known,
-    }
-    families = [_family(**_scaled(trial, known), **shape) for trial in CONSTANTS]
-    return Scope(families, gap, penalty_is_implied="no penalty" not in known)
-
-
-def conflated(by_formula: set[str], by_method: set[str]) -> str | None:
-    """Why a class, with one value for a constant and its sharper kin, is too kind to a claim.
-
-    A formula with the looser one and a method with the sharper one is no such case: a bound grows
-    with the constants that it assumes, so it is hardest to meet where the two are equal.
+    A proof can use only the risk's beta and mu. Those of the losses may be far looser, which
+    matters if the claim tells them apart.
     """
-    read = by_formula | by_method
-    if "sigma" in read:
-        return (
-            "the claim reads c.sigma, the noise at the minimiser only, and a class bounds the "
-            "noise everywhere: read c.uniform_sigma"
-        )
-    for loose, sharp in (("beta", "risk_beta"), ("mu", "risk_mu")):
-        if {loose, sharp} <= by_formula or (loose in by_method and sharp in read):
-            return (
-                f"the claim and its method read both {loose} and {sharp}, which a class does not "
-                "tell apart: use one of them throughout"
-            )
-    return None
+    of_losses = [one.traits for one in bound.hypotheses if "of the risk" not in one.traits]
+    shown, looser = [], []
+    for name in ("beta", "mu"):
+        is_assumed = any(name in one for one in of_losses)
+        is_of_risk_only = name in traits(bound) and not is_assumed
+        if f"risk_{name}" in usage.read or is_of_risk_only:
+            shown.append((name, f"risk_{name}"))
+            if name in usage.read:
+                looser.append((name, is_assumed))
+    return tuple(shown), tuple(looser)
 
 
-def _constants_read(request: Request) -> set[str]:
-    """The noise at the minimiser is no bound elsewhere, so reading sigma does not assume one."""
-    c = ClassConstants(ProblemClass(1.0, 1.0, 1.0, 0.1, constrained=True), request.key)
-    for steps in request.horizons:
-        request.limit(c, steps)
-        request.chosen(c, steps, None, draws=True)
-    return {_FIELDS[name] for name in c.read}
+def _edge(inside: Point, outside: Point, is_met: Test) -> Point:
+    """The last point on the way out that meets the hypotheses."""
+    near, far = 0.0, 1.0
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        if is_met(inside.towards(outside, middle).constants):
+            near = middle
+        else:
+            far = middle
+    return inside.towards(outside, near) if near > 1e-6 else inside
 
 
-def _scaled(trial: Trial, known: frozenset[str]) -> dict[str, float]:
-    rho = trial.rho if "rho" in known else math.inf
-    beta = trial.beta if "beta" in known else math.inf
-    slope = min(rho, beta * trial.B)
-    values = trial._replace(mu=trial.mu * slope / trial.B, sigma=trial.sigma * slope)
-    return {name: value for name, value in values._asdict().items() if name in known}
+def _subsets(names: list[str]) -> Iterable[tuple[str, ...]]:
+    """The smallest first."""
+    return (one for size in range(len(names) + 1) for one in itertools.combinations(names, size))
 
 
 def _posed(bound: Bound) -> str | None:

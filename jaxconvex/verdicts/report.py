@@ -120,6 +120,11 @@ class Report(Shown):
         return worst(check.verdict for check in self.checks)
 
     @property
+    def scope(self) -> str | None:
+        """On a class, the horizons and constants at which the claim is proved, if there are any."""
+        return self.record.get("scope")
+
+    @property
     def rate(self) -> float | None:
         """The slope of log estimate against log T, if each horizon has a clearly positive one."""
         least = 0 if self.optimum is None else 2 * self.optimum.gap  # A smaller one is no figure.
@@ -138,6 +143,7 @@ class Report(Shown):
                 "quantity": self.quantity,
                 "kind": self.kind,
                 "verdict": self.verdict,
+                "scope": self.scope,
                 "error": self.error,
                 "rate": self.rate,
                 "checks": [check.to_dict() for check in self.checks],
@@ -172,6 +178,10 @@ class Report(Shown):
         if not of_class:
             lines.append(ONE_PROBLEM_ONLY)
         title = f"{self.claim} ({self.quantity}, {self.kind}): {self.verdict}"
+        if self.scope and self.verdict == Verdict.HOLDS:
+            title = f"{title} {self.scope}"
+        elif self.scope:
+            lines.append(f"It holds {self.scope}.")
         return Table(title, list(columns), list(zip(*columns.values(), strict=True)), lines)
 
     def _what_ran(self) -> list[str]:

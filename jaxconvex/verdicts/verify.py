@@ -34,13 +34,13 @@ def verify(
     """Check a bound on one problem, or on every problem of a class.
 
     On a problem, it tests the hypotheses, runs the method at each horizon, and compares the result
-    with the bound. On a class, "holds" is a proof at those horizons and constants, and "violated"
-    comes with a problem that breaks the bound, as `report.checks[i].worst.problem`.
+    with the bound. On a class, "holds" is a proof, within the scope that the report states, and
+    "violated" comes with a problem that breaks the bound, as `report.checks[i].worst.problem`.
 
     Args:
         bound: From `jaxconvex.bounds`, or your own `Bound`.
         problem: A `Problem` or a `ProblemClass`. With neither, the class is read from the bound's
-            hypotheses, and tried at four unlike sets of constants.
+            hypotheses, and its constants are swept.
         steps: One horizon or several. By default 100, 1,000 and 10,000 on a problem, and 2, 4 and 8
             on a class, where at most 64 are allowed.
         key: The source of all randomness.

@@ -1,22 +1,21 @@
 """Verifying a bound on every problem of a class."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxconvex.claims.bound import Bound
 from jaxconvex.counterexamples.evidence import Support
-from jaxconvex.verdicts import classes
-from jaxconvex.verdicts.classes import ClassConstants, NoClass, Scope
+from jaxconvex.verdicts.cases import NEAR_MISS, TIE, Case, Claim
+from jaxconvex.verdicts.classes import Classes, NoClass, Place, traits
+from jaxconvex.verdicts.exploring import Explorer, explored
 from jaxconvex.verdicts.one_problem import on_problem
 from jaxconvex.verdicts.report import Check, Report, Verdict
 from jaxconvex.verdicts.request import Request
-from jaxconvex.verdicts.worst import (
+from jaxconvex.verdicts.study import (
     QUANTITIES,
     Stops,
-    Study,
     UncontrolledNoise,
     checked_horizon,
     not_covered,
@@ -24,169 +23,179 @@ from jaxconvex.verdicts.worst import (
 )
 from jaxconvex.worstcase.family import ProblemClass
 
-TIE = 1e-6
-"""A proof may exceed the bound by this part of it, since a solver cannot show an exact tie."""
+_MOST_ATTEMPTS = 4
+"""At how many sets of constants an instance is built, to refute the claim at one horizon."""
 
-_NEAR_MISS = 1e-3
-"""A proof that exceeds the bound by a smaller part may only be short of digits."""
+_PROVED = "Proved for the whole class, in any dimension."
 
-_PROVED = f"Proved for the whole class at these horizons and constants, to a relative {TIE:g}."
-
-_NO_PENALTY = (
-    "That class has no penalty. The hypotheses allow one, and with one the claim may be false: add "
-    "jc.hypotheses.no_penalty."
-)
+_PENALTY = "The hypotheses allow a penalty: if you mean none, add jc.hypotheses.no_penalty."
 
 
-class _Case(NamedTuple):
-    """The claim at one horizon and one set of constants."""
+class _Finding(NamedTuple):
+    """A check, the case whose figures it shows, and the places at which the claim was proved."""
 
-    study: Study
-    limit: float
-
-    def share(self, value: float) -> float:
-        """How far a value is over the bound, as a part of the bound."""
-        return (value - self.limit) / (abs(self.limit) or 1e-300)
+    check: Check
+    case: Case
+    proved: list[Place]
 
 
 def on_class(request: Request, family: ProblemClass | None) -> Report:
-    """With no `family`, the class is read from the hypotheses and tried at several constants."""
+    """With no `family`, the class is that of the hypotheses, and its constants are swept."""
     bound = request.bound
     for steps in request.horizons:
         checked_horizon(steps)
-    refuse_stopping(bound.method if request.method is None else request.method)
+    refuse_stopping(bound._rule(request.method))
+
+    def judge_all(explorer: Explorer) -> tuple[Classes, list[_Finding]]:
+        return explorer.classes, [_judge(explorer, *case) for case in request.cases]
+
     try:
         if bound.quantity not in QUANTITIES:
             raise NoClass(not_covered(bound.quantity))
-        scope = classes.read(request) if family is None else classes.within(request, family)
-        scope, cases = _all_cases(request, scope)
-        checks = [
-            dataclasses.replace(_check(request, scope, same), step_size=size)
-            for (_, size), same in zip(request.cases, cases, strict=True)
-        ]
+        classes, findings = explored(Claim(request), family, judge_all)
     except (NoClass, UncontrolledNoise) as cause:
         verdict = cause.verdict if isinstance(cause, NoClass) else Verdict.INCONCLUSIVE
         note = f"Not decided: {cause}".rstrip(".") + "."
         checks = [Check(bound.name, steps, 0, verdict, note=note) for steps, _ in request.cases]
         return request.report(checks, {}, {"class": str(family or "none could be studied")})
+    checks = [
+        dataclasses.replace(finding.check, step_size=size)
+        for finding, (_, size) in zip(findings, request.cases, strict=True)
+    ]
     supports = {hypothesis.name: Support("assumed") for hypothesis in bound.hypotheses}
     record: dict[str, Any] = {
-        "class": scope.describe(),
+        "class": classes.describe(),
         "methods": [check.worst.method for check in checks],
     }
-    if len(scope.families) > 1:
-        record["constants"] = [check.worst.family._constants() for check in checks]
-    return request.report(checks, supports, record)
+    if family is None:
+        record["constants"] = [finding.case.study.family._constants() for finding in findings]
+    return request.report(checks, supports, record | _scope(classes, findings))
 
 
-def proved_ratio(bound: Bound, steps: int, key: Array) -> float | None:
-    """What is proved of a claim's worst case, over its value, at one set of constants.
+class Proved(NamedTuple):
+    """The largest proved worst case over the bound, and the constants that it covers."""
 
-    None if its class cannot be expressed, or there is no proof. No instance is built.
-    """
-    request = Request(bound, horizons=[steps], sizes=[None], key=key)
-    if bound.quantity not in QUANTITIES or "convex" not in classes.traits(bound):
+    ratio: float
+    scope: str
+
+
+def proved_ratio(bound: Bound, steps: int, key: Array) -> Proved | None:
+    """None if the claim's class cannot be expressed, or there is no proof. No instance is built."""
+    if bound.quantity not in QUANTITIES or "convex" not in traits(bound):
         return None
+
+    def largest(explorer: Explorer) -> Proved | None:
+        cases = []
+        for case in explorer.grid(steps, None):
+            if case.is_unresolved:
+                continue
+            if case.study.proof is None:
+                return None
+            cases.append(case)
+        if not cases:
+            return None
+        scope = explorer.classes.scope([case.place for case in cases])
+        cases += explorer.refined(cases, steps, None)
+        return Proved(1 + max(case.excess for case in cases), scope)
+
     try:
-        scope = classes.read(request)
-        scope = dataclasses.replace(scope, families=scope.families[:1])
-        _, [[case]] = _all_cases(request, scope)
+        return explored(Claim(Request(bound, [steps], [None], key)), None, largest)
     except (NoClass, Stops):
         return None
-    return case.study.upper / case.limit if case.study.proof else None
 
 
-def _all_cases(request: Request, scope: Scope) -> tuple[Scope, list[list[_Case]]]:
-    """For each check. A penalty is left out if it is only implied, and stands in a proof's way."""
-
-    def cases(scope: Scope) -> list[list[_Case]]:
-        return [
-            [_case(request, scope, family, steps, size) for family in scope.families]
-            for steps, size in request.cases
-        ]
-
-    if scope.penalty_is_implied:
-        with_penalty = scope.with_penalty()
-        found = cases(with_penalty)
-        if all(same[0].study.proof for same in found):
-            return with_penalty, found
-    return scope, cases(scope)
-
-
-def _case(
-    request: Request, scope: Scope, family: ProblemClass, steps: int, size: float | None
-) -> _Case:
-    bound = request.bound
-    for_formula, for_method = (ClassConstants(family, request.key) for _ in range(2))
-    limit = request.limit(for_formula, steps)
-    method = request.chosen(for_method, steps, size, draws=family._bounds_noise)
-    refuse_stopping(method)
-    if not math.isfinite(limit):
-        raise NoClass(f"its formula is not finite at {steps} steps", Verdict.INAPPLICABLE)
-    try:
-        study = Study(method, family, steps, bound.quantity, request.key, scope.gap)
-    except ValueError as refusal:
-        raise NoClass(f"the method does not run on the whole class ({refusal})") from None
-
-    asked = study.linear.constants_asked()  # It traces the step, which may read `for_method` too.
-    if not scope.is_given:
-        study.reason = study.reason or classes.conflated(for_formula.read, for_method.read | asked)
-    if left_open := for_formula.left_open | for_method.left_open:
-        study.reason = f"the claim reads c.{min(left_open)}, which the class leaves open"
-    if bound.kind != "expectation" and method.sampling and family.sigma > 0:
-        study.reason = (
-            "the method draws rows, and a proof in expectation is not one for single runs"
-        )
-    return _Case(study, limit)
-
-
-def _check(request: Request, scope: Scope, cases: list[_Case]) -> Check:
+def _judge(explorer: Explorer, steps: int, size: float | None) -> _Finding:
     """The verdict at one horizon, with the figures of the constants that come off worst."""
-    for case in cases:
-        if TIE < case.share(case.study.upper) < _NEAR_MISS:
-            case.study.sharpen()
-    cases = sorted(cases, key=lambda case: -round(min(case.share(case.study.upper), 1e9), 5))
-    unproved = [case for case in cases if not case.share(case.study.upper) <= TIE]
-    if not unproved and cases[0].study.worst.proof:
-        note = f"{_PROVED} {_NO_PENALTY}" if scope.penalty_is_implied else _PROVED
-        return _figures(request, cases[0], Verdict.HOLDS, note)
+    refuter = _Refuter(explorer.claim.request)
+    cases: list[Case] = []
+    for case in explorer.grid(steps, size):
+        cases.append(case)
+        if case.study.proof is None and len(cases) == 1 and not case.is_unresolved:
+            others = explorer.scattered(steps, size, case.study.reason)
+            return refuter.first([case]) or refuter.first(others) or refuter.undecided()
+        is_clearly_over = case.excess > NEAR_MISS and not case.is_unresolved
+        if is_clearly_over and not refuter.tried and (found := refuter.first([case])):
+            return found
 
-    unproved = unproved or cases
-    objections = {}
-    for case in unproved:
-        study = case.study
+    resolved = [case for case in cases if not case.is_unresolved] or cases
+    proved = [case.place for case in resolved]
+    resolved += explorer.refined(resolved, steps, size)
+    # Of cases that tie, the first has the most ordinary constants.
+    closest = sorted(resolved, key=lambda case: -round(min(case.excess, 1e9), 5))
+    unproved = [case for case in closest if not case.is_proved]
+    if not unproved and closest[0].study.worst.proof:
+        check = _figures(explorer.claim.request, closest[0], Verdict.HOLDS, _PROVED)
+        return _Finding(check, closest[0], proved)
+    with_proof_first = sorted(unproved or closest[:1], key=lambda case: case.study.proof is None)
+    return refuter.first(with_proof_first) or refuter.undecided()
+
+
+class _Refuter:
+    """Builds instances for one check, and believes only what plain `verify` says of them.
+
+    Attributes:
+        tried: For each case that was not refuted, what stood in the way.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.tried: dict[Case, str] = {}
+
+    def first(self, cases: Any) -> _Finding | None:
+        """The first of these cases that an instance violates."""
+        for case in cases:
+            if len(self.tried) == _MOST_ATTEMPTS:
+                break
+            if case not in self.tried and (check := self._attempt(case)):
+                return _Finding(check, case, [])
+        return None
+
+    def undecided(self) -> _Finding:
+        """With the figures of the case whose instance came closest."""
+        case = max(self.tried, key=lambda case: case.share(case.study.worst.lower))
+        return _Finding(self._shown(case, Verdict.INCONCLUSIVE, self.tried[case]), case, [])
+
+    def _attempt(self, case: Case) -> Check | None:
+        worst = case.study.worst
+        exceeds = case.share(worst.lower) > TIE
+        if worst.proof and not exceeds:
+            self.tried[case] = (
+                "The bound lies between the worst instance found and what could be proved."
+            )
+            return None
         # Where the claim reads more than the class gives, only the instance knows the bound.
-        if case.share(study.worst.lower) > TIE or study.proof is None:
-            plain = _on_instance(request, study)
-            if plain.verdict == Verdict.VIOLATED:
-                note = "It is violated on the instance checks[i].worst.problem."
-                found = _figures(request, case, Verdict.VIOLATED, note)
-                return dataclasses.replace(found, bound=plain.bound)
-            objections[id(case)] = plain.note
-    case = max(unproved, key=lambda case: case.share(case.study.worst.lower))
-    worst = case.study.worst
-    if case.share(worst.lower) > TIE:
-        why = objections[id(case)] or "It lies within that check's allowance for rounding."
-        note = f"An instance exceeds the bound, but verify on it does not agree. {why}"
-    elif worst.proof:
-        note = "The bound lies between the worst instance found and what could be proved."
-    else:
+        plain = self._on_instance(case)
+        if plain.verdict == Verdict.VIOLATED:
+            note = "It is violated on the instance checks[i].worst.problem."
+            return dataclasses.replace(self._shown(case, Verdict.VIOLATED, note), bound=plain.bound)
         note = f"No instance found breaks the bound, and there is no proof: {worst.reason}."
-    return _figures(request, case, Verdict.INCONCLUSIVE, note)
+        if exceeds:
+            why = plain.note or "It lies within that check's allowance for rounding."
+            note = f"An instance exceeds the bound, but verify on it does not agree. {why}"
+        self.tried[case] = note
+        return None
+
+    def _on_instance(self, case: Case) -> Check:
+        request, study = self.request, case.study
+        plain = dataclasses.replace(
+            request,
+            horizons=[study.steps],
+            sizes=[None],
+            method=request.method if request.sizes[0] is None else study.method,
+            error=request.error / len(request.cases) / _MOST_ATTEMPTS,
+            approximate=False,
+        )
+        return on_problem(plain, study.worst.problem).checks[0]
+
+    def _shown(self, case: Case, verdict: Verdict, note: str) -> Check:
+        worst = case.study.worst
+        blames_penalty = worst.problem.penalty is not None or "penalty" in (worst.reason or "")
+        if case.place.point is not None and worst.family.penalty and blames_penalty:
+            note = f"{note} {_PENALTY}"
+        return _figures(self.request, case, verdict, note)
 
 
-def _on_instance(request: Request, study: Study) -> Check:
-    """What plain `verify` says on the worst problem found."""
-    size = request.sizes[0]
-    share = request.error / len(request.cases) / len(classes.CONSTANTS)
-    method = request.method if size is None else study.method
-    plain = dataclasses.replace(
-        request, horizons=[study.steps], sizes=[None], method=method, error=share, approximate=False
-    )
-    return on_problem(plain, study.worst.problem).checks[0]
-
-
-def _figures(request: Request, case: _Case, verdict: Verdict, note: str) -> Check:
+def _figures(request: Request, case: Case, verdict: Verdict, note: str) -> Check:
     worst = case.study.worst
     return Check(
         claim=request.bound.name,
@@ -201,3 +210,25 @@ def _figures(request: Request, case: _Case, verdict: Verdict, note: str) -> Chec
         note=note,
         worst=worst,
     )
+
+
+def _scope(classes: Classes, findings: list[_Finding]) -> dict[str, Any]:
+    """For the record: the horizons at which every check holds, and the constants of each."""
+    by_horizon: dict[Any, list[Place]] = {}
+    for check, _, proved in findings:
+        so_far = by_horizon.get(check.steps, proved)
+        by_horizon[check.steps] = [place for place in so_far if place in proved]
+    by_scope: dict[str, list[str]] = {}
+    for steps, places in by_horizon.items():
+        if places:
+            by_scope.setdefault(classes.scope(places), []).append(str(steps))
+    if not by_scope:
+        return {}
+    text = "; ".join(f"at T = {', '.join(steps)}, {scope}" for scope, steps in by_scope.items())
+    if any(found.case.study.proof.run.for_vectors for found in findings if found.proved):  # type: ignore[union-attr]
+        text += ", for weights that are vectors"
+    ratios = {
+        str(steps): [place.point.named for place in places if place.point and place.point.values]
+        for steps, places in by_horizon.items()
+    }
+    return {"scope": f"{text} (to a relative {TIE:.0e})".replace("e-0", "e-"), "ratios": ratios}

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.symbols import Obstacle
+from jaxconvex.worstcase.tracing.watching import Obstacle
 
-MOST_UNKNOWNS = 256
+MOST_UNKNOWNS = 132
+"""What 64 projected steps need. The solver's memory grows like the fourth power of this."""
+
+_ROOM = 512
 """The length of a vector of coefficients while a method is read."""
 
 ROUNDING = 1e-12
@@ -41,6 +44,7 @@ class Combinations:
         noises: For each draw, the unknowns of its mean and of its noise.
         kept_inside: Points that were taken to lie in the domain, in place of being projected.
         batch: The rows in a draw.
+        for_vectors: Whether the method was read on vectors only, since it fails on matrices.
     """
 
     kinds: list[str] = dataclasses.field(default_factory=lambda: [POINT])
@@ -50,6 +54,7 @@ class Combinations:
     kept_inside: list[np.ndarray] = dataclasses.field(default_factory=list)
     answer: np.ndarray = dataclasses.field(default_factory=lambda: unit(0))
     batch: int = 1
+    for_vectors: bool = False
 
     def on(self, kind: str, vector: np.ndarray) -> np.ndarray:
         """A vector's coefficients on the unknowns of one kind."""
@@ -59,6 +64,23 @@ class Combinations:
         """Whether it is a mean of the start and of the moves' results, and so in the domain."""
         others = np.append(self.on(GRADIENT, vector), self.on(NOISE, vector))
         return not others.any() and self.on(POINT, vector).min() >= -ROUNDING
+
+    @property
+    def draws_off_domain(self) -> bool:
+        """Whether a drawn gradient is taken at a point that may lie off the domain."""
+        drawn = {mean for mean, _ in self.noises}
+        return not all(self.is_mixture(point) for point, index in self.queries if index in drawn)
+
+    def agrees_with(self, other: "Combinations") -> bool:
+        """Whether the two made the same calls, with the same coefficients but for rounding."""
+
+        def points(run: Combinations) -> list[np.ndarray]:
+            asked = [query.point for query in run.queries] + [move.source for move in run.moves]
+            return [*asked, run.answer, np.array([move.step for move in run.moves])]
+
+        if (self.kinds, self.noises) != (other.kinds, other.noises):
+            return False
+        return all(map(are_alike, points(self), points(other)))
 
     def trimmed(self) -> "Combinations":
         """With each vector cut to the unknowns that there are."""
@@ -80,6 +102,7 @@ class Combinations:
             "noises": list(map(list, self.noises)),
             "answer": self.answer.tolist(),
             "batch": self.batch,
+            "for_vectors": self.for_vectors,
         }
 
     @classmethod
@@ -91,10 +114,16 @@ class Combinations:
             noises=[(mean, noise) for mean, noise in data["noises"]],
             answer=np.array(data["answer"], float),
             batch=data["batch"],
+            for_vectors=data.get("for_vectors", False),
         )
 
 
-def unit(index: int, size: int = MOST_UNKNOWNS) -> np.ndarray:
+def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two vectors of coefficients are equal but for rounding."""
+    return np.allclose(first, second, rtol=ROUNDING, atol=0)
+
+
+def unit(index: int, size: int = _ROOM) -> np.ndarray:
     """The coefficients of one unknown."""
     return np.eye(1, size, index)[0]
 
@@ -103,23 +132,47 @@ class NotTranslatable(Obstacle):
     """The method singles out the origin, so the minimiser may not be taken to lie there."""
 
 
+class TooLarge(ValueError):
+    """The run has more unknown vectors than a solve can afford."""
+
+    def __init__(self, count: str) -> None:
+        super().__init__(
+            f"this run has {count} unknown vectors, one for each gradient, draw and projection, "
+            f"and at most {MOST_UNKNOWNS} can be solved for: take fewer steps"
+        )
+
+
 class Recorder:
     """Answers the oracle's calls with new unknowns, and writes them down.
 
     Args:
         noisy: Whether a drawn gradient has noise.
         inside: Whether to take every projection to change nothing.
+
+    Attributes:
+        draw_steps: The number of the step, from 1, of each of the run's `noises`.
     """
 
     def __init__(self, family: ProblemClass, *, noisy: bool, inside: bool, batch: int) -> None:
         self.family, self.noisy, self.inside = family, noisy, inside
         self.run = Combinations(batch=batch, kept_inside=[unit(0)] * inside)
+        self.draw_steps: list[int] = []
+        self._steps = 0
         self._gradients: dict[tuple[bytes, bool], int] = {}
         self._draw: tuple[bytes, np.ndarray] | None = None
         self._unprojected: int | None = None
 
     def next_step(self) -> None:
+        self._steps += 1
         self._draw = None
+
+    def finished(self, answer: np.ndarray) -> Combinations:
+        """The run that ends at this point. The quantity needs one more gradient, taken there."""
+        self.run.answer = self.checked(answer)
+        self.query(self.run.answer, drawn=False)
+        if len(self.run.kinds) > MOST_UNKNOWNS:
+            raise TooLarge(str(len(self.run.kinds)))
+        return self.run.trimmed()
 
     def query(self, point: np.ndarray, *, drawn: bool) -> np.ndarray:
         """The gradient there."""
@@ -136,6 +189,7 @@ class Recorder:
             return unit(gradient)
         if self._draw is None:
             self.run.noises.append((gradient, noise := self._new(NOISE)))
+            self.draw_steps.append(self._steps)
             self._draw = name[0], unit(gradient) + unit(noise)
         if self._draw[0] != name[0]:
             raise Obstacle("a second gradient on the same rows is not an independent draw")
@@ -185,7 +239,7 @@ class Recorder:
         return unit(self.run.moves[-1].result)
 
     def _new(self, kind: str) -> int:
-        if len(self.run.kinds) == MOST_UNKNOWNS:
-            raise Obstacle(f"the run has more than {MOST_UNKNOWNS} unknown vectors")
+        if len(self.run.kinds) == _ROOM:
+            raise TooLarge(f"over {_ROOM}")
         self.run.kinds.append(kind)
         return len(self.run.kinds) - 1

@@ -100,6 +100,14 @@ class ProblemClass:
         """The natural unit of a gradient."""
         return min(self.rho, self.beta * self._length)
 
+    def _told(self) -> dict[str, float]:
+        """Its constants, by the names that a formula reads. It has one value for each pair."""
+        told = {name: getattr(self, name) for name in ("B", "rho", "beta", "mu")}
+        told |= {"risk_beta": self.beta, "risk_mu": self.mu}
+        if self.sigma < math.inf:
+            told |= {"sigma": self.sigma, "uniform_sigma": self.sigma}
+        return told
+
     def _constants(self) -> str:
         given = {name: getattr(self, name) for name in ("B", "rho", "beta", "mu", "sigma")}
         stated = {
@@ -111,7 +119,9 @@ class ProblemClass:
         domain = "no domain"
         if self.constrained:
             domain = "any domain within B of the start" if self._is_bounded else "any domain"
-        return domain + ", with any penalty" * self.penalty
+        if self.constrained and not self.everywhere:
+            domain += ", off which the constants need not hold"
+        return f"{domain}, with any penalty" if self.penalty else domain
 
     def __str__(self) -> str:
         return f"convex problems with {self._constants()} and {self._shape()}"

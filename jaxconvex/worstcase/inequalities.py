@@ -15,7 +15,7 @@ import numpy as np
 from jaxconvex.worstcase.combinations import GRADIENT, POINT, ROUNDING, Combinations, unit
 from jaxconvex.worstcase.family import ProblemClass
 from jaxconvex.worstcase.program import Product, Program, Row
-from jaxconvex.worstcase.symbols import Obstacle
+from jaxconvex.worstcase.tracing.watching import Obstacle
 
 EXCESS, DISTANCE, GRADIENT_NORM = "excess risk", "squared distance", "squared gradient"
 

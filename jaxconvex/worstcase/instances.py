@@ -22,6 +22,10 @@ _SAME_DISTANCE = 1e-6
 """A distance that is short of B by a smaller part is not worth a dimension to lengthen it."""
 
 
+_WALL = 4096
+"""How many times steeper than its loss the penalty of `penalised_line` is."""
+
+
 class Samples(NamedTuple):
     """Of a convex function, by rows. The first is the minimiser, where x = 0 and f = 0."""
 
@@ -83,6 +87,14 @@ class Instance:
         if self.is_cylinder or (is_short and self.radius is None):
             return shrunk._lengthened(family.B * (1 - float(rounding)))
         return shrunk
+
+    @property
+    def _is_in_class(self) -> bool:
+        family, most = self.family, 1 + _SAME_DISTANCE
+        is_convex = (self.planes[:, -1] >= 0).all() and self.planes[0, -1] == 0
+        is_near = max(self._distance, self.radius or 0) <= most * family.B
+        is_gentle = self._steepest <= most * family.rho and self.noise <= family.sigma
+        return bool(is_convex and is_near and is_gentle)
 
     @property
     def _is_polytope(self) -> bool:
@@ -173,7 +185,10 @@ class Instance:
     def from_dict(cls, data: dict[str, Any], family: ProblemClass) -> "Instance":
         arrays = {name: np.array(v, float) for name, v in data.items() if isinstance(v, list)}
         fields: dict[str, Any] = data | arrays
-        return cls(family, **fields)
+        instance = cls(family, **fields)
+        if not instance._is_in_class:
+            raise ValueError("the stored instance is not in the class")
+        return instance
 
 
 def _unless_none(value: Any, change: Any) -> Any:
@@ -212,4 +227,19 @@ def on_a_line(family: ProblemClass, steepness: float = 1.0, *, noisy: bool = Fal
         radius=radius,
         corners=corners,
         noise=min(family.sigma, 10 * family._slope) if noisy else 0.0,
+    ).fitted()
+
+
+def penalised_line(family: ProblemClass, steepness: float = 1.0) -> Instance:
+    """A loss that slopes gently on past the minimiser, where a steep V of a penalty lies."""
+    radius = ball_radius(family)
+    centre = family._length if radius is None else radius / 2
+    slope = steepness * family._slope / 8
+    return Instance(
+        family=family,
+        start=np.zeros(1),
+        centre=np.array([centre]),
+        planes=np.array([[-slope, 0.0]]),
+        radius=radius,
+        facets=np.array([[slope, 0.0], [-_WALL * slope, 0.0], [_WALL * slope, 0.0]]),
     ).fitted()

@@ -8,9 +8,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxconvex.methods.base import Method
-from jaxconvex.worstcase import reading
-from jaxconvex.worstcase.combinations import Recorder
 from jaxconvex.worstcase.family import ProblemClass
 from jaxconvex.worstcase.inequalities import Inequalities
 from jaxconvex.worstcase.instances import Instance
@@ -18,7 +15,8 @@ from jaxconvex.worstcase.program import Program
 from jaxconvex.worstcase.proof import Proof
 from jaxconvex.worstcase.realising import realise
 from jaxconvex.worstcase.solver import Solved, solve
-from jaxconvex.worstcase.symbols import Obstacle
+from jaxconvex.worstcase.subject import Subject
+from jaxconvex.worstcase.tracing.watching import Obstacle
 
 _MARGINS = (1e-9, 1e-8, 1e-7, 1e-6, 1e-4)
 """How far inside the cone a proof's remainder is asked to lie, until it passes our check."""
@@ -28,6 +26,10 @@ _LARGE = 40
 
 CLOSE = 3e-5
 """A value within this part of the best that is possible ends the search for an instance."""
+
+
+class Unsolved(Obstacle):
+    """The program was posed, but no bound came of it."""
 
 
 class Setting(NamedTuple):
@@ -50,9 +52,10 @@ def slacks(family: ProblemClass) -> tuple[float, ...]:
 class LinearStudy:
     """One method on one class at one horizon. `Obstacle` is raised if it is not linear."""
 
-    def __init__(self, method: Method, family: ProblemClass, steps: int, quantity: str) -> None:
-        self.method, self.family, self.steps, self.quantity = method, family, steps, quantity
-        self._traced = functools.cache(lambda family: reading.trace(method, family, steps))
+    def __init__(self, subject: Subject, family: ProblemClass, quantity: str) -> None:
+        self.subject, self.family, self.quantity = subject, family, quantity
+        self.method = subject.method
+        self._read = functools.cache(subject.read)
         self._posed = functools.cache(self._pose)
         self._solved = functools.cache(self._solve)
 
@@ -60,13 +63,6 @@ class LinearStudy:
     def is_noisy(self) -> bool:
         """Whether the method's gradients may be noisy in this class."""
         return self.method.sampling is not None and self.family.sigma > 0
-
-    def constants_asked(self) -> frozenset[str]:
-        """See `reading.Programs`. A method that cannot be traced has none, and no proof either."""
-        try:
-            return self._traced(self.family).asked
-        except Obstacle:
-            return frozenset()
 
     def proof(self) -> Proof:
         """Of the least upper bound that passes our check."""
@@ -82,8 +78,10 @@ class LinearStudy:
         for margin in _margins(program):
             solved = self._solved(setting, margin, 0.0)
             if solved and program.upper_bound(solved.weights) < math.inf:
-                return Proof(family, self.quantity, rows.run, solved.weights)
-        raise Obstacle("the solver found no weights that pass the check")
+                reading = self._read(family, noisy=self.is_noisy, inside=False)
+                run = self.subject.vouch(family, reading, noisy=self.is_noisy)
+                return Proof(family, self.quantity, run, solved.weights)
+        raise Unsolved("the solver found no weights that pass the check")
 
     def instances(self, upper: float) -> Iterator[tuple[float, Instance]]:
         """Instances with no noise, the best first, each with the most that such can attain.
@@ -133,9 +131,7 @@ class LinearStudy:
             yield from (Setting(penalised, steepest=limit) for limit in limits)
 
     def _pose(self, setting: Setting) -> tuple[Inequalities, Program]:
-        batch = self.method.sampling.batch if self.method.sampling else 1
-        recorder = Recorder(setting.family, noisy=setting.noisy, inside=setting.inside, batch=batch)
-        run = reading.read(self._traced(setting.family), self.steps, recorder)
+        run = self._read(setting.family, noisy=setting.noisy, inside=setting.inside).run
         rows = Inequalities(run, setting.family, self.quantity, setting.steepest)
         return rows, rows.program()
 

@@ -185,5 +185,8 @@ class Faceted(Penalty):
         slopes = self.planes.slopes
         return x - step * best_mixture(jnp.sqrt(step) * slopes, self.planes.heights(x)) @ slopes
 
+    def _commutes_with(self, domain: ConvexSet) -> bool:
+        return domain._is_whole or self.planes.centre.size == 1
+
     def __repr__(self) -> str:
         return "Faceted(...)"

@@ -19,10 +19,11 @@ from jaxconvex.core.precision import float64, widen
 from jaxconvex.core.progress import progress
 from jaxconvex.methods.base import Method
 from jaxconvex.running.inspection import inspect
-from jaxconvex.worstcase import symbols, tables
+from jaxconvex.worstcase import tables
 from jaxconvex.worstcase.family import ProblemClass
 from jaxconvex.worstcase.instances import Instance, ball_radius
 from jaxconvex.worstcase.linear import slacks
+from jaxconvex.worstcase.tracing import symbols
 
 _MOST_ENTRIES = 160
 """The dimension is T + 1, or less if the gradients would have more entries than this."""

@@ -1,6 +1,8 @@
 """Solving a `Program` with Clarabel. Nothing that it returns is believed until it is checked."""
 
 import math
+import queue
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,8 @@ from scipy import sparse
 
 from jaxconvex.core.progress import progress
 from jaxconvex.worstcase.program import Program
+
+_ITERATION = object()
 
 
 class Solved(NamedTuple):
@@ -52,7 +56,7 @@ def solve(
         clarabel.NonnegativeConeT(len(inexact)),
         clarabel.PSDTriangleConeT(size),
     ]
-    solver = clarabel.DefaultSolver(
+    solution = _run(
         sparse.csc_matrix((count, count)),
         (program.limits - tightening)[1:],
         sparse.csc_matrix(sparse.vstack(blocks)),
@@ -60,7 +64,6 @@ def solve(
         cones,
         _settings(clarabel.DefaultSettings()),
     )
-    solution = _run(solver)
     if solution is None or "Infeasible" in str(solution.status):
         return None
     x, z = np.array(solution.x), np.array(solution.z)
@@ -86,25 +89,34 @@ def _settings(settings: Any) -> Any:
     return settings
 
 
-def _run(solver: Any) -> Any:
-    """The solution, or None if the solver panics. Ctrl-C is heard between its iterations."""
-    interrupted = []
-    with progress("solving for the worst case", None) as report:
+def _run(*problem: Any) -> Any:
+    """The solution, or None if the solver panics.
 
-        def between_iterations(_: Any) -> bool:
-            try:
-                report(1)
-            except KeyboardInterrupt as interrupt:
-                interrupted.append(interrupt)
-            return bool(interrupted)
+    Clarabel swallows an exception in its callback, so it works in a thread of its own while this
+    one listens for Ctrl-C. It then stops at the end of its iteration.
+    """
+    import clarabel
 
-        solver.set_termination_callback(between_iterations)
+    news: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    unwanted = threading.Event()
+
+    def between_iterations(_: Any) -> bool:
+        news.put(_ITERATION)
+        return unwanted.is_set()
+
+    def work() -> None:
         try:
-            solution = solver.solve()
-        except (KeyboardInterrupt, SystemExit):
-            raise
+            solver = clarabel.DefaultSolver(*problem)
+            solver.set_termination_callback(between_iterations)
+            news.put(solver.solve())
         except BaseException:  # A panic in Rust is no ordinary exception.
-            return None
-    if interrupted:
-        raise interrupted[0]
-    return solution
+            news.put(None)
+
+    try:
+        with progress("solving for the worst case", None) as report:
+            threading.Thread(target=work, name="jaxconvex solver").start()
+            while (latest := news.get()) is _ITERATION:
+                report(1)
+    finally:
+        unwanted.set()
+    return latest

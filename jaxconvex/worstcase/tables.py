@@ -13,10 +13,11 @@ from jaxconvex.core.devices import target, tracing_for
 from jaxconvex.core.jaxprs import Term, bind, equations, walk
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.driver import Run
-from jaxconvex.worstcase import symbols
 from jaxconvex.worstcase.inequalities import DISTANCE, EXCESS
 from jaxconvex.worstcase.instances import Samples
-from jaxconvex.worstcase.reading import INLINED
+from jaxconvex.worstcase.tracing import symbols
+from jaxconvex.worstcase.tracing.reading import INLINED
+from jaxconvex.worstcase.tracing.watching import Obstacle
 
 
 class Table(NamedTuple):
@@ -148,7 +149,7 @@ def _answered(
             return [like.sum(), like] if table is None else [table.f[index], table.g[index]]
         inner = (e for jaxpr in core.jaxprs_in_params(eqn.params) for e in equations(jaxpr))
         if any(e.primitive is symbols.query_p for e in inner):
-            raise symbols.Obstacle("the step asks the oracle inside a loop or a branch of its own")
+            raise Obstacle("the step asks the oracle inside a loop or a branch of its own")
         return bind(eqn, [x.value for x in inputs])
 
     leaves = [term.value for term in walk(program, [], apply, INLINED)]

@@ -115,7 +115,7 @@ def test_a_saved_worst_case_prints_and_runs_as_before(worst, tmp_path):
 
 def test_a_solver_that_fails_gives_a_wider_bracket(key, monkeypatch):
     monkeypatch.setattr("jaxconvex.worstcase.linear.solve", lambda *_, **__: None)
-    monkeypatch.setattr("jaxconvex.verdicts.worst.search", lambda *_, **__: [])
+    monkeypatch.setattr("jaxconvex.verdicts.study.search", lambda *_, **__: [])
     worst = jc.worst_case(descent(0.5), SMOOTH, steps=5, key=key)
     assert 0 < worst.lower <= B**2 * BETA / 12 and worst.upper == math.inf
     assert "solver" in worst.reason

@@ -10,8 +10,9 @@ import pytest
 
 import jaxconvex as jc
 from jaxconvex import hypotheses as h
+from jaxconvex.verdicts.study import Study
 from jaxconvex.verdicts.whole_class import proved_ratio
-from jaxconvex.verdicts.worst import Study
+from jaxconvex.worstcase.subject import Subject
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -22,7 +23,7 @@ BALL = jc.sets.Ball(1.0)
 
 def proved(method, family, steps, key):
     """The upper end of the bracket, and why it is infinite if it is."""
-    study = Study(method, family, steps, jc.quantities.excess_risk, key)
+    study = Study(Subject.on(family, method, steps), family, jc.quantities.excess_risk, key)
     return study.upper, study.reason
 
 

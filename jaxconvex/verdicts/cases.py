@@ -1,0 +1,244 @@
+"""A claim at one horizon and one set of constants, and what it was seen to read on the way."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from jaxconvex.claims.constants import Constants
+from jaxconvex.core.units import LENGTH, SLOPE, VALUE, Ledger, dimensioned, magnitude_of, units_of
+from jaxconvex.methods.base import Method
+from jaxconvex.verdicts.classes import NoClass, Place, Usage
+from jaxconvex.verdicts.request import Request
+from jaxconvex.verdicts.study import Study, refuse_stopping
+from jaxconvex.verdicts.sweep import UNITS, listed
+from jaxconvex.worstcase.inequalities import DISTANCE, EXCESS, GRADIENT_NORM
+from jaxconvex.worstcase.instances import on_a_line
+from jaxconvex.worstcase.linear import Unsolved
+from jaxconvex.worstcase.subject import Subject
+
+T = TypeVar("T")
+
+TIE = 1e-6
+"""A proof may exceed the bound by this part of it, since a solver cannot show an exact tie."""
+
+NEAR_MISS = 1e-3
+"""A proof that exceeds the bound by a smaller part may only be short of digits."""
+
+_RESOLUTION = 1e-7
+"""The least part of a quantity's natural unit, such as B rho, that the solver tells from 0."""
+
+_UNITS_OF = {EXCESS: VALUE, DISTANCE: LENGTH**2, GRADIENT_NORM: SLOPE**2}
+
+
+@dataclasses.dataclass(eq=False)
+class Case:
+    """The bound's value at one place, and the study of the method there."""
+
+    place: Place
+    limit: float
+    study: Study
+
+    def share(self, value: float) -> float:
+        """How far a value is over the bound, as a part of the bound."""
+        return (value - self.limit) / (abs(self.limit) or 1e-300)
+
+    @functools.cached_property
+    def excess(self) -> float:
+        """The `share` of the least upper bound that could be proved."""
+        if TIE < self.share(self.study.upper) < NEAR_MISS:
+            self.study.sharpen()
+        return self.share(self.study.upper)
+
+    @property
+    def is_proved(self) -> bool:
+        return self.excess <= TIE
+
+    @property
+    def is_unresolved(self) -> bool:
+        """Whether the solver has too few digits to tell the worst case from the bound."""
+        family, units = self.place.family, _UNITS_OF[self.study.quantity.name]
+        unit = family._length ** (units.length + units.value) * family._slope**units.value
+        if isinstance(self.study.obstacle, Unsolved):
+            return self.limit >= unit / _RESOLUTION**0.5
+        return not self.is_proved and self.study.upper - self.limit <= _RESOLUTION * unit
+
+
+class _LeftOpen(Exception):
+    """A hypothesis asks for something that a class does not say."""
+
+
+class ClassConstants:
+    """Stands for `Constants` on a whole class.
+
+    Args:
+        given: From a name to its value, or None if the class leaves that open.
+        otherwise: From such a name to what stands in for it.
+    """
+
+    def __init__(self, given: Callable[[str], Any], otherwise: Callable[[str], Any]) -> None:
+        self._given, self._otherwise = given, otherwise
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._given(name)
+        return self._otherwise(name) if value is None else value
+
+
+class Claim:
+    """A request's bound, as it is evaluated on classes.
+
+    Each of its functions is called with plain constants, which give the result. It is called again
+    with constants that carry their units, which show on what that result depends.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.bound = request, request.bound
+        self.left_open: set[str] = set()
+        self._read: set[str] = set()
+        self._ledger = Ledger()
+        self._vouched: dict[Hashable, bool] = {}
+        self._cases: dict[Hashable, Case] = {}
+
+    @property
+    def usage(self) -> Usage:
+        """So far."""
+        return Usage(frozenset(self._read), self._ledger.ratios())
+
+    def is_met(self, constants: dict[str, float]) -> bool:
+        """Whether the hypotheses that are not part of the class may be met at these constants."""
+
+        def refuse(name: str) -> None:
+            raise _LeftOpen
+
+        for hypothesis in (one for one in self.bound.hypotheses if not one.traits):
+            try:
+                support = hypothesis(self._constants(constants, refuse))
+            except _LeftOpen:
+                continue
+            except (ZeroDivisionError, OverflowError):
+                return False
+            self._with_units(hypothesis, constants, refuse, support)
+            if not support.met:
+                return False
+        return True
+
+    def limit(self, place: Place, steps: int) -> float:
+        """The bound's value. Where it is not finite, the claim says nothing."""
+        member = self._member(place)
+        try:
+            limit = self.request.limit(self._constants(place.constants, member), steps)
+        except ValueError:  # Such as the logarithm of a constant that is 0 here.
+            return math.nan
+        if math.isfinite(limit):
+            value = self._with_units(
+                lambda c: self.bound.value(c, steps), place.constants, member, limit
+            )
+            self._ledger.common(_UNITS_OF[self.bound.quantity.name], units_of(value))
+            if not math.isclose(magnitude_of(value), limit, rel_tol=1e-9):
+                self._ledger.drop_all()
+        return limit
+
+    def case(self, place: Place, steps: int, size: float | None, gap: str | None) -> Case | None:
+        """None where the claim says nothing.
+
+        Args:
+            gap: Why no proof is to be sought, if none is.
+        """
+        limit = self.limit(place, steps)
+        if not math.isfinite(limit):
+            return None
+        name = place.family, tuple(place.constants.items()), steps, size, gap
+        if name not in self._cases:
+            self._cases[name] = Case(place, limit, self._study(place, steps, size, gap))
+        self._cases[name].place = place  # A wider sweep may have come back to the same constants.
+        return self._cases[name]
+
+    def _study(self, place: Place, steps: int, size: float | None, gap: str | None) -> Study:
+        request, family, member = self.request, place.family, self._member(place)
+
+        def chosen(c: Any) -> Method:
+            return request.chosen(c, steps, size, draws=True)
+
+        try:
+            method = chosen(self._constants(place.constants, member))
+        except (ValueError, ArithmeticError) as refusal:
+            raise _does_not_run(place, refusal) from None
+        refuse_stopping(method)
+        subject = Subject(
+            method=method,
+            steps=steps,
+            told=place.constants,
+            with_units=self._with_units(chosen, place.constants, member, method),
+            constant=functools.partial(self._constant, place.constants, with_units=True),
+            ledger=self._ledger,
+            vouched=self._vouched,
+        )
+        try:
+            study = Study(subject, family, self.bound.quantity, request.key, gap)
+        except ValueError as refusal:
+            raise _does_not_run(place, refusal) from None
+
+        if self.bound.kind != "expectation" and study.linear.is_noisy:
+            study.withhold(
+                "the method draws rows, and a proof in expectation is not one for single runs"
+            )
+        is_noise_assumed = place.point is not None and family.sigma < math.inf
+        if study.proof and is_noise_assumed and family.constrained:  # noqa: SIM102
+            if study.proof.run.draws_off_domain:
+                study.withhold("the method draws off the domain, where the variance may be larger")
+        if self.left_open:  # By now the step has been traced, and it may read constants too.
+            study.withhold(self.openness())
+        return study
+
+    def openness(self) -> str:
+        """A clause on one of the constants that were read, but that no class gives."""
+        if "sigma" in self.left_open:
+            return (
+                "the claim reads c.sigma, the noise at the minimiser only, and a class bounds the "
+                "noise everywhere: read c.uniform_sigma"
+            )
+        name = "n" if "n" in self.left_open else min(self.left_open)
+        return f"the claim reads c.{name}, which the class leaves open"
+
+    def _constant(self, constants: dict[str, float], name: str, *, with_units: bool) -> Any:
+        if name not in constants:
+            return None
+        self._read.add(name)
+        if not with_units:
+            return constants[name]
+        return dimensioned(constants[name], UNITS.get(name, SLOPE), self._ledger)
+
+    def _constants(
+        self, constants: dict[str, float], otherwise: Callable[[str], Any], with_units: bool = False
+    ) -> Any:
+        given = functools.partial(self._constant, constants, with_units=with_units)
+        return ClassConstants(given, otherwise)
+
+    def _with_units(
+        self, f: Callable[[Any], T], constants: dict[str, float], otherwise: Any, plain: T
+    ) -> T:
+        """`f` of constants with units. If it cannot take them, nothing is known of its own."""
+        try:
+            return f(self._constants(constants, otherwise, with_units=True))
+        except Exception:
+            self._ledger.drop_all()
+            return plain
+
+    def _member(self, place: Place) -> Callable[[str], Any]:
+        """A constant that the class leaves open is taken from one of its problems."""
+
+        @functools.cache
+        def constants() -> Constants:
+            return Constants(on_a_line(place.family).problem(), self.request.key)
+
+        def of_member(name: str) -> Any:
+            self.left_open.add(name)
+            return getattr(constants(), name)
+
+        return of_member
+
+
+def _does_not_run(place: Place, refusal: Exception) -> NoClass:
+    used = {name: place.constants[name] for name in ("B", "rho", "beta", "mu")}
+    return NoClass(f"the method does not run on the whole class: at {listed(used)}, {refusal}")

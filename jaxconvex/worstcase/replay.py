@@ -1,0 +1,187 @@
+"""Comparing the coefficients that were read with what `learn` does. It can only withhold a proof.
+
+The method runs on a few problems of the class, in the user's precision. NumPy then follows the
+coefficients on the same problems and rows, and must reach the same answer.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxconvex.core import arguments
+from jaxconvex.core.compiling import Static, compiled
+from jaxconvex.core.control import take
+from jaxconvex.core.precision import epsilon
+from jaxconvex.maths import penalties, sets
+from jaxconvex.methods.base import Method
+from jaxconvex.problems.problem import Problem, build
+from jaxconvex.problems.sources import Finite
+from jaxconvex.running.calls import learn
+from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.tracing.reading import Reading
+from jaxconvex.worstcase.tracing.watching import Obstacle
+
+_WIDTHS = np.array([0.0, 0.5, 0.5, 0.5, 0.5])
+"""The sides of a box whose diagonal is 1. One is flat, so that every projection does something."""
+
+_FLATNESS = (1, 8, 64)
+"""How many times flatter than the class allows each problem is. On a flat one, late steps show."""
+
+_ROWS = 8
+
+_TOLERANCE = {np.float32: 1e-4, np.float64: 1e-6}
+"""As parts of the longest vector of the run. In float64, a step may still hold float32 numbers."""
+
+_SAFETY = 30
+
+
+def replay(
+    method: Method, family: ProblemClass, told: Mapping[str, float], steps: int, reading: Reading
+) -> None:
+    """Raise `Obstacle` unless the method really runs as it was read.
+
+    Args:
+        told: The constants that a step finds in `oracle.problem`.
+    """
+    for seed, flatness in enumerate(_FLATNESS):
+        rng, key = np.random.default_rng(seed), jax.random.key(seed)
+        problem = _member(family, told, flatness, rng, noisy=bool(reading.run.noises))
+        try:
+            answer = np.asarray(learn(problem, method, steps=steps, key=key).w)
+        except (ValueError, OverflowError) as refusal:
+            raise Obstacle(f"the method does not run on the whole class ({refusal})") from None
+
+        noises = _noises(problem, method, key, steps, reading.draw_steps)
+        vectors = _followed(reading, problem, noises, rng, error=0.0)
+        expected = reading.run.answer @ vectors
+        # An unstable method makes much of rounding, and so is allowed more.
+        disturbed = _followed(reading, problem, noises, rng, error=epsilon(problem.w0))
+        allowed = _SAFETY * np.abs(reading.run.answer @ disturbed - expected).max()
+        longest = max(np.abs(query.point @ vectors).max() for query in reading.run.queries)
+        allowed += _TOLERANCE[answer.dtype.type] * max(longest, family._length)
+        if not np.abs(answer - expected).max() <= allowed:
+            raise Obstacle(
+                "as it really runs, the method differs from the one read from its step; if that "
+                "compares floats that may tie, compare whole numbers such as oracle.t"
+            )
+
+
+class Bowls(Finite):
+    """A Huber function of each entry, plus mu / 2 * norm(w)^2, tilted by a row of `data`."""
+
+    curvatures: Array
+    knees: Array
+    mu: float
+
+    @property
+    def loss(self) -> Any:
+        return self.pointwise
+
+    def pointwise(self, w: Array, z: Array) -> Array:
+        inner = lax.stop_gradient(jnp.clip(w, -self.knees, self.knees))
+        return jnp.sum(self.curvatures * inner * (w - inner / 2) + self.mu / 2 * w**2 + z * w)
+
+    def example(self, item: Array) -> Array:
+        return take(self.data, item)
+
+    def losses(self, w: Array) -> Array:
+        return self.pointwise(w, 0 * w) + self.data @ w
+
+    def subset(self, index: np.ndarray) -> Self:
+        return self._replace(data=self.data[index])
+
+    def slope(self, w: np.ndarray) -> np.ndarray:
+        """The gradient of the mean loss, by NumPy."""
+        inner = np.clip(w, -np.asarray(self.knees), np.asarray(self.knees))
+        return np.asarray(self.curvatures) * inner + self.mu * w + np.asarray(self.data).mean(0)
+
+
+def _member(
+    family: ProblemClass,
+    told: Mapping[str, float],
+    flatness: float,
+    rng: np.random.Generator,
+    *,
+    noisy: bool,
+) -> Problem:
+    """Its minimiser is the origin. With a domain, w0 lies outside it."""
+    length, d = family._length, len(_WIDTHS)
+    widths = length * _WIDTHS
+    room = max(family._slope - family.mu * length / 2, 0) / d  # For each entry of a gradient.
+    most = min(family.beta - family.mu, 4 * family._slope / length)
+    curvatures = most * rng.uniform(0.2, 1, d) / flatness
+
+    rows = np.zeros((_ROWS, d))
+    if noisy:
+        rows = min(room, family.sigma / d) / 2 * rng.uniform(-1, 1, rows.shape)
+        rows -= rows.mean(0)
+    w0, domain = -widths, None
+    if family.constrained:
+        w0, domain = -widths - length / 8, sets.Box(-widths / 2, widths / 2)
+        rows[:, 0] += room / 2
+    source = Bowls(
+        data=arguments.owned(rows),
+        weights=None,
+        thresholds=None,
+        curvatures=arguments.owned(curvatures),
+        knees=arguments.owned(room / curvatures),
+        mu=family.mu,
+    )
+    penalty = penalties.L1(family._slope / (16 * flatness)) if family.penalty else None
+    problem = build(source, arguments.owned(w0), domain=domain, penalty=penalty, derive=False)
+    return problem._assuming(
+        lipschitz=told["rho"],
+        smoothness=told["beta"],
+        risk_smoothness=told["risk_beta"],
+        strong_convexity=told["mu"],
+        minimiser=arguments.owned(np.zeros(d)),
+    )
+
+
+def _noises(
+    problem: Any, method: Method, key: Array, steps: int, draw_steps: tuple[int, ...]
+) -> list[np.ndarray]:
+    """For each of these steps, by how much its gradient differs from that of the mean loss."""
+    if not draw_steps:
+        return []
+    rows = np.asarray(problem.source.data, float)
+    numbers = np.arange(64 * math.ceil(steps / 64), dtype=np.int32)  # Horizons share a program.
+    batches = np.asarray(_batches(problem.source, Static(method.sampling), key, numbers))
+    return [rows[batches[t - 1]].mean(0) - rows.mean(0) for t in draw_steps]
+
+
+@compiled
+def _batches(source: Bowls, sampling: Static, key: Array, numbers: np.ndarray) -> Array:
+    return source.draw(sampling.value, key, jnp.asarray(numbers)).items
+
+
+def _followed(
+    reading: Reading, problem: Any, noises: list[np.ndarray], rng: np.random.Generator, error: float
+) -> np.ndarray:
+    """The unknown vectors, by rows, when each point is off by a relative `error`."""
+    run, domain = reading.run, problem.domain
+    low, high = (-np.inf, np.inf) if domain._is_whole else (domain.lower, domain.upper)
+    vectors = np.zeros((len(run.kinds), len(_WIDTHS)))
+    vectors[0] = np.clip(np.asarray(problem.w0), low, high)
+    for (_, index), noise in zip(run.noises, noises, strict=True):
+        vectors[index] = noise
+
+    def located(coefficients: np.ndarray) -> np.ndarray:
+        rounding = error * rng.uniform(-1, 1, len(_WIDTHS))
+        return coefficients @ vectors + rounding * (np.abs(coefficients) @ np.abs(vectors))
+
+    queries = {query.gradient: query for query in run.queries}
+    moves = {move.result: move for move in run.moves}
+    for index in range(len(run.kinds)):
+        if index in queries:
+            vectors[index] = problem.source.slope(located(queries[index].point))
+        elif index in moves:
+            point, step = located(moves[index].source), moves[index].step
+            shrinkage = step * problem.penalty.l1 if step else 0.0
+            vectors[index] = np.clip(point - np.clip(point, -shrinkage, shrinkage), low, high)
+    return vectors

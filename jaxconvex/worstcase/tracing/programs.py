@@ -1,0 +1,167 @@
+"""A method's hooks as jaxprs, traced on weights whose sizes are symbols."""
+
+import collections
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, export
+from jax.extend import core
+
+from jaxconvex.core.control import standard_modes
+from jaxconvex.core.devices import Target, tracing_for
+from jaxconvex.core.jaxprs import equations
+from jaxconvex.core.trees import PyTree
+from jaxconvex.core.units import magnitude_of, marked
+from jaxconvex.methods.base import Method
+from jaxconvex.running.driver import Run
+from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.tracing import symbols
+from jaxconvex.worstcase.tracing.watching import NamedWeights, Obstacle, watching, where
+
+Shape = str | tuple[str, ...]
+"""The weights: a letter for each axis of an array, or such a word for each leaf of a pytree."""
+
+VECTOR: Shape = "d"
+
+
+class Programs(NamedTuple):
+    """Each takes the start's leaves and the horizon, and the last two then take t and the state.
+
+    Attributes:
+        weights: The start's leaves, as shapes.
+    """
+
+    init: core.ClosedJaxpr
+    step: core.ClosedJaxpr
+    answer: core.ClosedJaxpr
+    weights: list[jax.ShapeDtypeStruct]
+
+
+class DoesNotRun(Obstacle):
+    """The method raises an error on weights of this shape, whatever their sizes."""
+
+
+def trace(
+    method: Method, family: ProblemClass, constant: symbols.Constant, shape: Shape = VECTOR
+) -> Programs:
+    """In the user's own precision. Raises `Obstacle` if the trace would not stand for every run."""
+    letters = "".join(shape)
+    sizes = export.symbolic_shape(",".join(letters))
+    try:
+        with watching():
+            return _traced(method, family, constant, _weights(shape, sizes))
+    except Obstacle:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:120] or repr(error)
+        line = where(reversed(list(traceback.walk_tb(error.__traceback__))))
+    try:
+        # No horizon is this long, so these match the length of none of the method's own arrays.
+        _traced(method, family, constant, _weights(shape, range(1001, 1001 + len(letters))))
+    except Exception:
+        raise DoesNotRun(f"the method raises an error{line} ({cause})") from None
+    raise Obstacle(f"the method cannot be traced in an unknown dimension{line} ({cause})")
+
+
+def _weights(shape: Shape, sizes: Any) -> PyTree:
+    size_of = dict(zip("".join(shape), sizes, strict=True))
+
+    def array(axes: str) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(tuple(size_of[axis] for axis in axes), jnp.result_type(float))
+
+    return array(shape) if isinstance(shape, str) else NamedWeights({w: array(w) for w in shape})
+
+
+def _traced(
+    method: Method, family: ProblemClass, constant: symbols.Constant, weights: PyTree
+) -> Programs:
+    counter = jax.ShapeDtypeStruct((), jnp.int32)
+
+    def hook(part: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        def call(start: PyTree, horizon: Array, *rest: Any) -> PyTree:
+            problem = symbols.StandIn.of(family, start, constant)
+            return part(
+                _AnyRun.of(problem, jax.tree.map(_as_argument, method), horizon, None), *rest
+            )
+
+        return call
+
+    def init(run: Run) -> PyTree:
+        return run.begin().method
+
+    def step(run: Run, t: Array, state: PyTree) -> PyTree:
+        drawn = symbols.a_draw() if method.sampling else None
+        return _shaped_like(state, run.method.step(state, run.oracle(t, drawn)))
+
+    def answer(run: Run, t: Array, state: PyTree) -> PyTree:
+        return _shaped_like(weights, run.method.outcome(state, run.oracle(t)).w)
+
+    with standard_modes(), tracing_for(Target("symbols", plain=True)):
+        first, state = jax.make_jaxpr(hook(init), return_shape=True)(weights, counter)
+        each = jax.make_jaxpr(hook(step))(weights, counter, counter, state)
+        last = jax.make_jaxpr(hook(answer))(weights, counter, counter, state)
+    return Programs(first, each, last, jax.tree.leaves(weights))
+
+
+class _AnyRun(Run):
+    def oracle(self, t: Array, drawn: Any = None) -> symbols.AnyOracle:
+        return symbols.AnyOracle(**vars(super().oracle(t, drawn)))
+
+
+def _as_argument(leaf: Any) -> Array:
+    """In a real run, each of a method's numbers is an argument of the compiled program."""
+    is_floating = jnp.issubdtype(jnp.result_type(magnitude_of(leaf)), jnp.floating)
+    return marked(leaf) if is_floating else jnp.asarray(leaf)
+
+
+def _shaped_like(wanted: PyTree, found: PyTree) -> PyTree:
+    def layout(tree: PyTree) -> Any:
+        return jax.tree.structure(tree), list(map(jnp.shape, jax.tree.leaves(tree)))
+
+    if layout(wanted) != layout(found):
+        raise TypeError("a step changes the shape of its state, or the answer is not shaped like w")
+    return found
+
+
+def lost_digits(
+    method: Method, family: ProblemClass, constant: symbols.Constant
+) -> dict[float, float]:
+    """From float32 literals of the user's code to the numbers that were written.
+
+    In float32, 0.9 and 0.1 do not add up to 1. A trace in 64-bit mode shows what they stand for. It
+    decides nothing: any number that rounds to the literal would do.
+    """
+    if jax.enable_x64.value or not method.has_own_code:
+        return {}
+    try:
+        with jax.enable_x64():
+            *hooks, _ = trace(method, family, constant)
+    except Obstacle:
+        return {}
+    meanings = collections.defaultdict(list)
+    for constants in map(_constants, hooks):
+        for number in np.unique(np.concatenate([[], *constants])):
+            with np.errstate(over="ignore"):
+                meanings[float(np.float32(number))].append(float(number))
+    return {
+        literal: numbers[0]
+        for literal, numbers in meanings.items()
+        if np.allclose(numbers, numbers[0], rtol=1e-14, atol=0)
+    }
+
+
+def _constants(program: core.ClosedJaxpr) -> list[np.ndarray]:
+    """Its float64 literals and closed-over arrays, flattened."""
+    found = list(program.consts)
+    atoms = list(program.jaxpr.outvars)
+    for eqn in equations(program):
+        atoms += eqn.invars
+        for value in eqn.params.values():
+            found += getattr(value, "consts", ())
+    found += [atom.val for atom in atoms if isinstance(atom, core.Literal)]
+    is_wide = [isinstance(x, float) or getattr(x, "dtype", None) == np.float64 for x in found]
+    return [np.ravel(np.asarray(x)) for x, wide in zip(found, is_wide, strict=True) if wide]
