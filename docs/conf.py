@@ -10,6 +10,7 @@ from pathlib import Path
 from sphinx.ext.napoleon import GoogleDocstring
 
 import jaxconvex as jc
+from jaxconvex.core.internal import is_internal
 
 project = "jaxconvex"
 release = importlib.metadata.version(project)
@@ -93,9 +94,9 @@ def write_reference():
 
 
 def skip_member(app, what, name, member, skip, options):
-    """Leave out what an estimator inherits from scikit-learn, and a bound's default quantity."""
+    """Leave out what is internal or comes from scikit-learn, and a bound's default quantity."""
     is_foreign = str(getattr(member, "__module__", "")).startswith("sklearn")
-    return skip or is_foreign or isinstance(member, jc.Quantity)
+    return skip or is_internal(member) or is_foreign or isinstance(member, jc.Quantity)
 
 
 def hide_colon(app, what, name, member, options, lines):

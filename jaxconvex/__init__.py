@@ -42,8 +42,8 @@ from jaxconvex.verdicts.report import Report, Verdict
 from jaxconvex.verdicts.study import worst_case
 from jaxconvex.verdicts.verify import verify
 from jaxconvex.verdicts.worst import WorstCase
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.proof import Proof
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.proofs.proof import Proof
 
 __all__ = [
     "Analysis",

@@ -31,6 +31,10 @@ MOVED = {
     "theory.report": ["verdicts.report"],
     "theory.theorems": ["studies.theorems"],
     "theory.verify": ["verdicts.verify"],
+    "worstcase.family": ["worstcase.classes.family"],
+    "worstcase.pieces": ["worstcase.instances.pieces"],
+    "worstcase.program": [],
+    "worstcase.proof": ["worstcase.proofs.proof"],
 }
 """From a module of the first release to those that now hold its names."""
 
@@ -42,6 +46,10 @@ RENAMED = {
     "problems.linear.LinearProblem": "problems.problem.Problem",
     "problems.linear.linear_problem": "problems.problem.linear_problem",
     "problems.problem.Evidence": "problems.constants.Evidence",
+    "worstcase.combinations.Move": "worstcase.combinations.ProximalStep",
+    "worstcase.instances.Instance": "worstcase.instances.instance.Instance",
+    "worstcase.program.Program": "worstcase.proofs.stored.Cached",
+    "worstcase.program.Row": "worstcase.proofs.stored.Cached",
 }
 """The same for single names, whose first module is still there."""
 

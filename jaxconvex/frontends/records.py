@@ -13,6 +13,7 @@ from jaxconvex.counterexamples.evidence import Support
 from jaxconvex.studies.table import Result, TheoremTable
 from jaxconvex.verdicts.comparison import Comparison, Curve
 from jaxconvex.verdicts.report import Check, Report, Verdict
+from jaxconvex.verdicts.whole_class import follows_from
 from jaxconvex.verdicts.worst import WorstCase
 
 T = TypeVar("T")
@@ -56,7 +57,10 @@ def _check_data(check: Check) -> Data:
 
 def _check(data: Data) -> Check:
     found = WorstCase.from_dict(data["worst"]) if data.get("worst") else None
-    return _built(Check, data, verdict=Verdict(data["verdict"]), worst=found)
+    check = _built(Check, data, verdict=Verdict(data["verdict"]), worst=found)
+    if found and not follows_from(check, found):
+        raise ValueError(f"the check at {check.steps} steps does not follow from its worst case")
+    return check
 
 
 def _report_data(report: Report) -> Data:
@@ -71,10 +75,16 @@ def _report_data(report: Report) -> Data:
 def _report(data: Data) -> Report:
     if not data["checks"]:
         raise ValueError("it has no checks")
+    checks = tuple(map(_check, data["checks"]))
+    is_of_class = "class" in data["record"]
+    for check, stored in zip(checks, data["checks"], strict=True):
+        is_decided = check.verdict in (Verdict.HOLDS, Verdict.VIOLATED)
+        if is_of_class and is_decided and stored.get("worst", True) is None:
+            raise ValueError(f"the check at {check.steps} steps has lost its worst case")
     return _built(
         Report,
         data,
-        checks=tuple(map(_check, data["checks"])),
+        checks=checks,
         hypotheses={name: _built(Support, entry) for name, entry in data["hypotheses"].items()},
         optimum=_optimum(data["optimum"]),
     )
@@ -132,6 +142,12 @@ KINDS = {
     "theorems": Kind(TheoremTable, _theorems_data, _theorems),
 }
 """By the name that a file gives it. A name is never changed or used again."""
+
+
+def has_worst_case(result: Any) -> bool:
+    """Whether it is a worst case, or a report that holds one."""
+    checks = result.checks if isinstance(result, Report) else ()
+    return isinstance(result, WorstCase) or any(check.worst for check in checks)
 
 
 def kind_of_printed(data: Data) -> str | None:

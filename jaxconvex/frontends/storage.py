@@ -1,5 +1,6 @@
 """Saving and loading results, as versioned JSON with no code in it."""
 
+import hashlib
 import json
 import math
 import os
@@ -13,8 +14,8 @@ from jaxconvex.frontends import records, writing
 
 _FORMAT = "jaxconvex"
 
-_VERSION = 1
-"""Raised whenever a reader of the version before would misread a file."""
+_VERSION = 2
+"""Raised whenever a reader of the version before would misread a file. 2 has keyed proofs."""
 
 _NOT_FINITE = "$float"
 """Strict JSON has no infinity, so one is written as {"$float": "inf"}."""
@@ -38,6 +39,8 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
         if isinstance(result, kind.type):
             header = {"format": _FORMAT, "version": _VERSION, "kind": name}
             document = header | {"result": _strict(kind.to_data(result))}
+            if records.has_worst_case(result):
+                document["digest"] = _digest(document["result"])
             return writing.replace(path, (json.dumps(document, allow_nan=False) + "\n").encode())
     raise TypeError(
         f"save takes a result of verify, compare or worst_case, got {type(result).__name__}"
@@ -47,7 +50,8 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a result that `save` wrote, or that the command line printed with `--json`.
 
-    It prints and plots as the original did. Nothing in the file is run.
+    It prints and plots as the original did. Nothing in the file is run. A proof is checked again,
+    and a result on a class that has been edited raises `ValueError`.
 
     Args:
         path: The file.
@@ -69,6 +73,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         data = document["result"] if is_saved else records.with_infinities(document)
         result = records.KINDS[name].from_data(data)
         str(result)  # A fault that only printing would meet is found now, while the file is known.
+        is_sealed = is_saved and document["version"] > 1 and records.has_worst_case(result)
+        if is_sealed and document["digest"] != _digest(_strict(data)):
+            raise ValueError("it was changed after it was saved")
     except KeyError as error:
         raise ValueError(f"{path} holds a damaged {name}: {error} is missing") from None
     except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
@@ -104,6 +111,15 @@ def _kind_of_printed(path: Path, document: Any) -> str:
     if name is None:
         raise ValueError(f"{path} is JSON, but neither jaxconvex.save nor --json wrote it")
     return name
+
+
+def _digest(data: Any) -> str:
+    """A proof is checked again as it loads. This ties to it what only a new run could check.
+
+    It is the same however a program orders the entries or spells the numbers.
+    """
+    numbers_alike = json.loads(json.dumps(data), parse_int=float)
+    return hashlib.sha256(json.dumps(numbers_alike, sort_keys=True).encode()).hexdigest()
 
 
 def _strict(value: Any) -> Any:

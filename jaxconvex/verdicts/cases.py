@@ -7,16 +7,16 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from jaxconvex.claims.constants import Constants
-from jaxconvex.core.units import LENGTH, SLOPE, VALUE, Ledger, dimensioned, magnitude_of, units_of
+from jaxconvex.core.units import SLOPE, Ledger, dimensioned, magnitude_of, units_of
 from jaxconvex.methods.base import Method
 from jaxconvex.verdicts.classes import NoClass, Place, Usage
 from jaxconvex.verdicts.request import Request
 from jaxconvex.verdicts.study import Study, refuse_stopping
 from jaxconvex.verdicts.sweep import UNITS, listed
-from jaxconvex.worstcase.inequalities import DISTANCE, EXCESS, GRADIENT_NORM
-from jaxconvex.worstcase.instances import on_a_line
+from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.instances.instance import on_a_line
 from jaxconvex.worstcase.linear import Unsolved
-from jaxconvex.worstcase.subject import Subject
+from jaxconvex.worstcase.tracing.subject import Subject
 
 T = TypeVar("T")
 
@@ -28,8 +28,6 @@ NEAR_MISS = 1e-3
 
 _RESOLUTION = 1e-7
 """The least part of a quantity's natural unit, such as B rho, that the solver tells from 0."""
-
-_UNITS_OF = {EXCESS: VALUE, DISTANCE: LENGTH**2, GRADIENT_NORM: SLOPE**2}
 
 
 @dataclasses.dataclass(eq=False)
@@ -58,8 +56,7 @@ class Case:
     @property
     def is_unresolved(self) -> bool:
         """Whether the solver has too few digits to tell the worst case from the bound."""
-        family, units = self.place.family, _UNITS_OF[self.study.quantity.name]
-        unit = family._length ** (units.length + units.value) * family._slope**units.value
+        unit = self.place.family.unit(METRICS[self.study.quantity.name].units)
         if isinstance(self.study.obstacle, Unsolved):
             return self.limit >= unit / _RESOLUTION**0.5
         return not self.is_proved and self.study.upper - self.limit <= _RESOLUTION * unit
@@ -134,7 +131,7 @@ class Claim:
             value = self._with_units(
                 lambda c: self.bound.value(c, steps), place.constants, member, limit
             )
-            self._ledger.common(_UNITS_OF[self.bound.quantity.name], units_of(value))
+            self._ledger.common(METRICS[self.bound.quantity.name].units, units_of(value))
             if not math.isclose(magnitude_of(value), limit, rel_tol=1e-9):
                 self._ledger.drop_all()
         return limit

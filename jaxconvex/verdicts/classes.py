@@ -12,7 +12,7 @@ from jaxconvex.core.units import LENGTH, VALUE, Units
 from jaxconvex.verdicts import sweep
 from jaxconvex.verdicts.report import Verdict
 from jaxconvex.verdicts.sweep import Point, Regime
-from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.classes.family import ProblemClass
 
 _TRAITS = {"rho": "rho", "beta": "beta", "mu": "mu", "uniform_sigma": "sigma"}
 """For each constant that a problem may lack, the trait that assumes it."""
@@ -100,20 +100,22 @@ class Given(Classes):
             changes["constrained"] = False
         if "no penalty" in known:
             changes["penalty"] = False
-        told = family._told()
+        told = family.told()
         lacking = [name for name in sorted(usage.read) if told[name] in (0, math.inf)]
         return cls(bound, _family(**(dataclasses.asdict(family) | changes)), tuple(lacking))
 
     def places(self, is_met: Test) -> list[Place]:
-        if not is_met(self.family._told()):
+        if not is_met(self.family.told()):
             cause = "the class's constants do not meet the claim's hypotheses"
             raise NoClass(cause, Verdict.INAPPLICABLE)
-        return [Place(self.family, self.family._told())]
+        return [Place(self.family, self.family.told())]
 
     def scope(self, proved: list[Place]) -> str:
-        told = self.family._told()
+        told = self.family.told()
         lacking = {name: told[name] for name in self.lacking if "sigma" not in name}
-        return ", ".join(filter(None, [f"for {self.family._constants()}", sweep.listed(lacking)]))
+        return ", ".join(
+            filter(None, [f"for {self.family.describe_constants()}", sweep.listed(lacking)])
+        )
 
     def describe(self) -> str:
         return str(self.family)
@@ -205,7 +207,9 @@ class Assumed(Classes):
         return "; and ".join(regime.scope(group) for regime, group in groups.items() if group)
 
     def describe(self) -> str:
-        return f"convex problems with {self.at(self.regimes[0].points()[0]).family._shape()}"
+        return (
+            f"convex problems with {self.at(self.regimes[0].points()[0]).family.describe_shape()}"
+        )
 
     @property
     def gap(self) -> str | None:

@@ -9,7 +9,7 @@ from jaxconvex.verdicts.cases import TIE, Case, Claim
 from jaxconvex.verdicts.classes import Classes, NoClass, Place, classes_of, traits
 from jaxconvex.verdicts.report import Verdict
 from jaxconvex.verdicts.sweep import Point
-from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.classes.family import ProblemClass
 
 T = TypeVar("T")
 

@@ -20,14 +20,14 @@ from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
 from jaxconvex.verdicts.measuring import Experiment
 from jaxconvex.verdicts.worst import WorstCase
-from jaxconvex.worstcase.combinations import NotTranslatable
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.instances import Instance, on_a_line, penalised_line
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.instances.instance import Instance, on_a_line, penalised_line
+from jaxconvex.worstcase.instances.search import search
 from jaxconvex.worstcase.linear import CLOSE, LinearStudy
-from jaxconvex.worstcase.proof import Proof
-from jaxconvex.worstcase.search import search
-from jaxconvex.worstcase.subject import Subject
-from jaxconvex.worstcase.tracing.watching import Obstacle
+from jaxconvex.worstcase.proofs.proof import Proof
+from jaxconvex.worstcase.tracing.recording import NotTranslatable
+from jaxconvex.worstcase.tracing.subject import Subject
 
 MOST_STEPS = 64
 
@@ -72,7 +72,7 @@ def worst_case(
         raise TypeError(f"family must be a ProblemClass, got {family!r}")
     if quantity not in QUANTITIES:
         raise ValueError(not_covered(quantity))
-    method = as_method(method, draws=family._bounds_noise)
+    method = as_method(method, draws=family.bounds_noise)
     subject = Subject.on(family, method, checked_horizon(steps))
     return Study(subject, family, quantity, arguments.key(key)).worst
 
@@ -166,7 +166,7 @@ class Study:
     def sharpen(self) -> None:
         """Spend a few more solves on the last digits of `upper`."""
         if self.proof:
-            self.proof = self.proof._sharpened()
+            self.proof = self.linear.sharpened(self.proof)
 
     @functools.cached_property
     def worst(self) -> WorstCase:
@@ -220,7 +220,7 @@ class Study:
     def _searched(self) -> Iterator[_Measured]:
         subject = self.method, self.family, self.steps, self.quantity.name, self.key
         try:
-            for line in search(*subject, roams=isinstance(self.obstacle, NotTranslatable)):
+            for line in search(*subject, moves_start=isinstance(self.obstacle, NotTranslatable)):
                 for expected, instance in line:
                     yield (found := self._measure(instance))
                     if found.value >= expected - CLOSE * abs(expected):

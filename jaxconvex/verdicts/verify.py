@@ -14,7 +14,7 @@ from jaxconvex.verdicts.one_problem import on_problem
 from jaxconvex.verdicts.report import Report
 from jaxconvex.verdicts.request import Request
 from jaxconvex.verdicts.whole_class import on_class
-from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.classes.family import ProblemClass
 
 
 @from_host()

@@ -21,7 +21,8 @@ from jaxconvex.verdicts.study import (
     not_covered,
     refuse_stopping,
 )
-from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.verdicts.worst import WorstCase
+from jaxconvex.worstcase.classes.family import ProblemClass
 
 _MOST_ATTEMPTS = 4
 """At how many sets of constants an instance is built, to refute the claim at one horizon."""
@@ -68,7 +69,9 @@ def on_class(request: Request, family: ProblemClass | None) -> Report:
         "methods": [check.worst.method for check in checks],
     }
     if family is None:
-        record["constants"] = [finding.case.study.family._constants() for finding in findings]
+        record["constants"] = [
+            finding.case.study.family.describe_constants() for finding in findings
+        ]
     return request.report(checks, supports, record | _scope(classes, findings))
 
 
@@ -210,6 +213,18 @@ def _figures(request: Request, case: Case, verdict: Verdict, note: str) -> Check
         note=note,
         worst=worst,
     )
+
+
+def follows_from(check: Check, worst: WorstCase) -> bool:
+    """Whether a stored check has the figures of this worst case, and a verdict that they allow."""
+    figures = check.steps, check.trials, check.estimate, check.lower, check.upper
+    if figures != (worst.steps, worst.trials, worst.lower, worst.lower, worst.upper):
+        return False
+    if check.bound is None:
+        return False
+    if check.verdict == Verdict.HOLDS:
+        return worst.upper - check.bound <= TIE * abs(check.bound)
+    return check.verdict != Verdict.VIOLATED or worst.upper > check.bound
 
 
 def _scope(classes: Classes, findings: list[_Finding]) -> dict[str, Any]:

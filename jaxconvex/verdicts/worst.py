@@ -8,9 +8,10 @@ from typing import Any
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.tables import Shown, Table
 from jaxconvex.problems.problem import Problem
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.instances import Instance
-from jaxconvex.worstcase.proof import Proof
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.instances.instance import Instance
+from jaxconvex.worstcase.proofs import proof as proofs
+from jaxconvex.worstcase.proofs.proof import Proof
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -56,7 +57,7 @@ class WorstCase(Shown):
         names = ("lower", "upper", "reason", "steps", "quantity", "method", "trials")
         return {name: getattr(self, name) for name in names} | {
             "family": dataclasses.asdict(self.family),
-            "proof": self.proof and self.proof._to_dict(),
+            "proof": self.proof and proofs.to_dict(self.proof),
             "instance": self._instance.to_dict(),
         }
 
@@ -67,7 +68,7 @@ class WorstCase(Shown):
         family = ProblemClass(**fields.pop("family"))
         instance = Instance.from_dict(fields.pop("instance"), family)
         stored = fields.pop("proof")
-        proof = stored and Proof._from_dict(stored, family, data["quantity"])
+        proof = stored and proofs.from_dict(stored, family, data["quantity"])
         if not math.isclose(proof.check() if proof else math.inf, data["upper"], rel_tol=1e-9):
             raise ValueError(f"the stored proof does not prove the upper bound {data['upper']}")
         if not data["lower"] <= data["upper"]:
@@ -76,9 +77,10 @@ class WorstCase(Shown):
 
     def _table(self) -> Table:
         d = len(self._instance.start)
-        sampled = f" (a confidence limit from {self.trials:,} runs)" * (self.trials > 1)
+        sampled = f" (a confidence limit from {self.trials:,} runs)" if self.trials > 1 else ""
+        steps = "1 step" if self.steps == 1 else f"{self.steps:,} steps"
         lines = [
-            f"Method: {self.method}, for {self.steps:,} step{'s' * (self.steps > 1)}.",
+            f"Method: {self.method}, for {steps}.",
             f"Class: {self.family}.",
             f"At least {self.lower:.7g}: measured on .problem, of dimension {d}{sampled}.",
             f"At most {self.upper:.7g}: see .proof." if self.proof else f"No proof: {self.reason}.",

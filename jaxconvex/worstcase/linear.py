@@ -6,17 +6,18 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.inequalities import Inequalities
-from jaxconvex.worstcase.instances import Instance
-from jaxconvex.worstcase.program import Program
-from jaxconvex.worstcase.proof import Proof
-from jaxconvex.worstcase.realising import realise
-from jaxconvex.worstcase.solver import Solved, solve
-from jaxconvex.worstcase.subject import Subject
-from jaxconvex.worstcase.tracing.watching import Obstacle
+from jaxconvex.worstcase.classes.estimation import Estimation
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.instances.instance import Instance, slacks
+from jaxconvex.worstcase.instances.realising import realise, tightening
+from jaxconvex.worstcase.instances.restrictions import restricted
+from jaxconvex.worstcase.proofs.check import NoProof
+from jaxconvex.worstcase.proofs.proof import Proof
+from jaxconvex.worstcase.proofs.sharpening import sharpened
+from jaxconvex.worstcase.sdp.program import Program
+from jaxconvex.worstcase.sdp.solver import Solved, solve
+from jaxconvex.worstcase.tracing.subject import Subject
 
 _MARGINS = (1e-9, 1e-8, 1e-7, 1e-6, 1e-4)
 """How far inside the cone a proof's remainder is asked to lie, until it passes our check."""
@@ -33,20 +34,12 @@ class Unsolved(Obstacle):
 
 
 class Setting(NamedTuple):
-    """One program: see `Recorder` for `noisy` and `inside`, and `Inequalities` for `steepest`."""
+    """One program: see `Recorder` for `noisy` and `inside`, and `restricted` for the limit."""
 
     family: ProblemClass
     noisy: bool = False
     inside: bool = False
-    steepest: float | None = None
-
-
-def slacks(family: ProblemClass) -> tuple[float, ...]:
-    """Heights by which a plane may be kept above the others at its point, for rounding's sake."""
-    if family.is_smooth:
-        return (0.0,)
-    eps = float(jnp.finfo(jnp.result_type(float)).eps)
-    return (max(eps, 3e-8), max(16 * eps, 1e-6), 3e-5)
+    gradient_limit: float | None = None
 
 
 class LinearStudy:
@@ -67,21 +60,30 @@ class LinearStudy:
     def proof(self) -> Proof:
         """Of the least upper bound that passes our check."""
         family, setting = self.family, Setting(self.family, noisy=self.is_noisy)
-        rows, program = self._posed(setting)
-        if self.is_noisy and self.method.sampling and self.method.sampling.order != "independent":
-            raise Obstacle(f"{self.method.sampling.order} rows are not independent draws")
-        if rows.run.noises and not family._bounds_noise:
+        estimation, program = self._posed(setting)
+        sampling = self.method.sampling
+        if self.is_noisy and sampling and sampling.order != "independent":
+            raise Obstacle(f"{sampling.order} rows are not independent draws")
+        if estimation.points.draws and not family.bounds_noise:
             raise Obstacle(
                 "the method draws rows, and smoothness alone does not bound their noise: give the "
                 "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
             )
+        reading = self._read(family, noisy=self.is_noisy, inside=False)
         for margin in _margins(program):
             solved = self._solved(setting, margin, 0.0)
-            if solved and program.upper_bound(solved.weights) < math.inf:
-                reading = self._read(family, noisy=self.is_noisy, inside=False)
+            if solved and program.estimate(solved.weights) < math.inf:
                 run = self.subject.vouch(family, reading, noisy=self.is_noisy)
-                return Proof(family, self.quantity, run, solved.weights)
+                proof = Proof(family, self.quantity, run, solved.weights, tuple(program.keys))
+                if _bound_of(proof) < math.inf:
+                    return proof
         raise Unsolved("the solver found no weights that pass the check")
+
+    def sharpened(self, proof: Proof) -> Proof:
+        """Its own proof, after a few more solves have been spent on the last digits."""
+        _, program = self._posed(Setting(self.family, noisy=self.is_noisy))
+        other = dataclasses.replace(proof, weights=sharpened(program, proof.weights))
+        return min(proof, other, key=_bound_of)
 
     def instances(self, upper: float) -> Iterator[tuple[float, Instance]]:
         """Instances with no noise, the best first, each with the most that such can attain.
@@ -102,42 +104,55 @@ class LinearStudy:
             if solved and solved.value >= upper * (1 - CLOSE):
                 break
         for setting in reversed(values):
-            rows, program = self._posed(setting)
+            estimation, program = self._posed(setting)
             for slack in ladder:
                 if solved := self._solved(setting, _margins(program)[0], slack):
-                    yield solved.value, realise(rows, program, solved, self.family, slack)
+                    instance = realise(estimation, program, solved, setting.family, slack)
+                    yield solved.value, dataclasses.replace(instance, family=self.family).fitted()
 
     def _inner_settings(self) -> Iterator[Setting]:
         """Parts of the class whose programs can be realised: by no domain, a ball, a hull, a
         cylinder or a penalty."""
         family = dataclasses.replace(self.family, penalty=False, everywhere=True)
         needs_hull = family.is_lipschitz and family.mu > 0
-        may_be_whole = not (needs_hull or family._is_bounded)
-        limits = [family._slope * k for k in ((1,) if family.is_lipschitz else (1, 8))]
+        may_be_whole = not (needs_hull or family.is_bounded)
+        limits = [family.slope * k for k in ((1,) if family.is_lipschitz else (1, 8))]
         if may_be_whole:
             whole = dataclasses.replace(family, constrained=False)
             yield Setting(self.family if not (family.constrained or self.family.penalty) else whole)
         elif not needs_hull:
-            yield Setting(family, inside=True, steepest=0.0)
+            yield Setting(family, inside=True, gradient_limit=0.0)
         if family.constrained:
             bounded = dataclasses.replace(family, bounded=True)
-            yield from (Setting(bounded, steepest=limit) for limit in limits)
+            yield from (Setting(bounded, gradient_limit=limit) for limit in limits)
         if family.constrained and may_be_whole:
             # Some worst cases are only approached, as the gradient at the minimiser grows.
-            far_steeper = [] if family.is_lipschitz else [512 * family._slope]
-            yield from (Setting(family, steepest=limit) for limit in limits + far_steeper)
+            far_larger = [] if family.is_lipschitz else [512 * family.slope]
+            yield from (Setting(family, gradient_limit=limit) for limit in limits + far_larger)
         if self.family.penalty and may_be_whole:
             penalised = dataclasses.replace(whole, penalty=True)
-            yield from (Setting(penalised, steepest=limit) for limit in limits)
+            yield from (Setting(penalised, gradient_limit=limit) for limit in limits)
 
-    def _pose(self, setting: Setting) -> tuple[Inequalities, Program]:
-        run = self._read(setting.family, noisy=setting.noisy, inside=setting.inside).run
-        rows = Inequalities(run, setting.family, self.quantity, setting.steepest)
-        return rows, rows.program()
+    def _pose(self, setting: Setting) -> tuple[Estimation, Program]:
+        family, limit = setting.family, setting.gradient_limit
+        run = self._read(family, noisy=setting.noisy, inside=setting.inside).run
+        if limit is None:
+            estimation = Estimation.of(run, family, self.quantity)
+        else:
+            estimation = restricted(run, family, self.quantity, limit)
+        return estimation, estimation.program(family)
 
     def _solve(self, setting: Setting, margin: float, slack: float) -> Solved | None:
-        return solve(self._posed(setting)[1], margin=margin, slack=slack)
+        _, program = self._posed(setting)
+        return solve(program, margin=margin, tightening=tightening(program, slack))
 
 
 def _margins(program: Program) -> tuple[float, ...]:
-    return _MARGINS[program.size > _LARGE :]
+    return _MARGINS[1:] if program.size > _LARGE else _MARGINS
+
+
+def _bound_of(proof: Proof) -> float:
+    try:
+        return proof.check()
+    except NoProof:
+        return math.inf

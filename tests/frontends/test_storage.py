@@ -110,8 +110,8 @@ def test_a_save_follows_a_link_and_keeps_the_mode(file):
 @pytest.mark.parametrize(
     ("old", "new", "text"),
     [
-        ('"version": 1', '"version": 2', "version 2.*upgrade"),
-        ('"version": 1', '"version": "1"', "damaged"),
+        ('"version": 2', '"version": 3', "version 3.*upgrade"),
+        ('"version": 2', '"version": "2"', "damaged"),
         ('"kind": "report"', '"kind": "movie"', "kind 'movie'"),
         ('"format": "jaxconvex"', '"format": "other"', "neither"),
         ('"hypotheses"', '"guesses"', "'hypotheses' is missing"),

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxconvex.worstcase.pieces import Cylinder, Hull
+from jaxconvex.worstcase.instances.pieces import Cylinder, Hull
 
 TRIANGLE = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, 1.0]], np.float32)
 

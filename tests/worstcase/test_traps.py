@@ -12,7 +12,7 @@ import jaxconvex as jc
 from jaxconvex import hypotheses as h
 from jaxconvex.verdicts.study import Study
 from jaxconvex.verdicts.whole_class import proved_ratio
-from jaxconvex.worstcase.subject import Subject
+from jaxconvex.worstcase.tracing.subject import Subject
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 

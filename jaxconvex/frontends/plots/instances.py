@@ -72,7 +72,7 @@ def _points(worst: WorstCase, method: Any) -> dict[str, np.ndarray]:
     points = {"start": start, "minimiser": worst._instance.centre[None]}
     if method is None:
         return points
-    method = as_method(method, draws=worst.family._bounds_noise)
+    method = as_method(method, draws=worst.family.bounds_noise)
     run = learn(worst.problem, method, steps=worst.steps, key=jax.random.key(0), record_every=1)
     assert run.history
     iterates, _ = shapes.iterates(run.history)

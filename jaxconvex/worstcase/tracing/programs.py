@@ -18,9 +18,10 @@ from jaxconvex.core.trees import PyTree
 from jaxconvex.core.units import magnitude_of, marked
 from jaxconvex.methods.base import Method
 from jaxconvex.running.driver import Run
-from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.tracing import symbols
-from jaxconvex.worstcase.tracing.watching import NamedWeights, Obstacle, watching, where
+from jaxconvex.worstcase.tracing.watching import NamedWeights, watching, where
 
 Shape = str | tuple[str, ...]
 """The weights: a letter for each axis of an array, or such a word for each leaf of a pytree."""

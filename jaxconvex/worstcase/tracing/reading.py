@@ -1,7 +1,7 @@
 """Proving from its jaxprs that a method is linear, and reading off its coefficients.
 
 Every value is the same on all problems of the class (`Fixed`), or a combination of the unknown
-vectors (`Vector`), or else the `Obstacle` that made it neither. An obstacle is raised only if it
+vectors (`Combined`), or else the `Obstacle` that made it neither. An obstacle is raised only if it
 reaches the oracle or the answer.
 """
 
@@ -19,12 +19,12 @@ from jaxconvex.core import units as unit_names
 from jaxconvex.core.jaxprs import CALLS, Term, carried, source_line, walk
 from jaxconvex.core.retyping import ROUNDINGS
 from jaxconvex.core.units import LENGTH, PURE, SLOPE, Ledger, Units, fits_any_units
-from jaxconvex.worstcase.combinations import Combinations, Recorder, are_alike, unit
+from jaxconvex.worstcase.combinations import Combinations, Obstacle, are_alike
 from jaxconvex.worstcase.tracing import arithmetic, primitives, symbols
 from jaxconvex.worstcase.tracing.coordinates import Coordinates
 from jaxconvex.worstcase.tracing.dimensions import COMPARISONS, units_after
 from jaxconvex.worstcase.tracing.programs import Programs
-from jaxconvex.worstcase.tracing.watching import Obstacle
+from jaxconvex.worstcase.tracing.recording import Recorder, unit
 
 INLINED = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
 """Primitives whose value is that of the jaxpr that they hold."""
@@ -63,14 +63,14 @@ class Fixed:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Vector:
+class Combined:
     """An array whose last axis holds coefficients on the unknowns, and then a constant term."""
 
     precise: np.ndarray
     units: Units | None
 
 
-Value = Fixed | Vector | Obstacle
+Value = Fixed | Combined | Obstacle
 
 
 class Reading(NamedTuple):
@@ -127,7 +127,7 @@ class _Reader:
         """A combination of the unknowns, in the shape of the weights."""
         terms = np.append(coefficients, 0.0)
         shapes = self.coordinates.shapes
-        return [Vector(terms.reshape(*[1] * len(shape), -1), units) for shape in shapes]
+        return [Combined(terms.reshape(*[1] * len(shape), -1), units) for shape in shapes]
 
     def point(self, leaves: Sequence[Value]) -> np.ndarray:
         """The inverse of `leaves`, for a vector that is used as a point."""
@@ -135,7 +135,7 @@ class _Reader:
         for leaf in leaves:
             if isinstance(leaf, Obstacle):
                 raise leaf
-            if not isinstance(leaf, Vector):
+            if not isinstance(leaf, Combined):
                 raise Obstacle("the method uses a fixed point of its own, such as the origin")
             self.ledger.common(LENGTH, leaf.units)
             found.append(leaf.precise.ravel()[:-1])
@@ -240,8 +240,8 @@ class _Reader:
             return next(blocked, _at(eqn, "stacks vectors and fixed numbers together"))
         precise = np.stack([row.precise for row in rows])
         units = self.ledger.common(*(row.units for row in rows))
-        if isinstance(rows[0], Vector):
-            return Vector(precise, units)
+        if isinstance(rows[0], Combined):
+            return Combined(precise, units)
         sources = frozenset().union(*(row.sources for row in rows))
         return Fixed(np.stack([row.as_run for row in rows]), precise, units, sources)
 
@@ -271,7 +271,7 @@ class _Reader:
         is_number = isinstance(last, Fixed) and last.precise.size == 1 and last.units is not None
         exponent = last.precise.item() if is_number else None  # type: ignore[union-attr]
         units = units_after(eqn, [value.units for value in values], exponent, self.ledger)
-        if any(isinstance(value, Vector) for value in values):
+        if any(isinstance(value, Combined) for value in values):
             return self._combined(eqn, params, values, units)
         return self._calculated(eqn, params, values, units)
 
@@ -290,7 +290,7 @@ class _Reader:
             if jnp.issubdtype(dtype, jnp.complexfloating):
                 raise _at(eqn, "works with complex numbers")
         touches = self.coordinates.are_touched_by(eqn)
-        has_vector = any(isinstance(value, Vector) for value in values)
+        has_vector = any(isinstance(value, Combined) for value in values)
         if (touches or has_vector) and (part := primitives.unknown_part(eqn)):
             raise _at(eqn, part)
         if touches and not self.coordinates.are_kept_by(eqn):
@@ -299,7 +299,7 @@ class _Reader:
     def _combined(
         self, eqn: core.JaxprEqn, params: dict[str, Any], values: list[Any], units: Units | None
     ) -> list[Value]:
-        places = {i for i, value in enumerate(values) if isinstance(value, Vector)}
+        places = {i for i, value in enumerate(values) if isinstance(value, Combined)}
         is_floating = jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
         if not (is_floating and primitives.is_linear(eqn, places)):
             raise _at(eqn, "is not a fixed combination of vectors")
@@ -307,7 +307,7 @@ class _Reader:
         results = arithmetic.on_vectors(eqn, _in_float64(params), arrays, places)
         if any(np.any(result[..., -1] != 0) for result in results):
             raise _at(eqn, "is not a fixed combination of vectors, or is not finite")
-        return [Vector(result, units if result.any() else None) for result in results]
+        return [Combined(result, units if result.any() else None) for result in results]
 
     def _calculated(
         self, eqn: core.JaxprEqn, params: dict[str, Any], values: list[Fixed], units: Units | None
@@ -387,7 +387,7 @@ def _at(eqn: core.JaxprEqn, fault: str) -> Obstacle:
 
 
 def _fixed(eqn: core.JaxprEqn, value: Value) -> Fixed:
-    if isinstance(value, Vector):
+    if isinstance(value, Combined):
         raise _at(eqn, "depends on the problem")
     if isinstance(value, Obstacle):
         raise value
@@ -397,6 +397,6 @@ def _fixed(eqn: core.JaxprEqn, value: Value) -> Fixed:
 def _row(value: Value, index: int) -> Value:
     if isinstance(value, Obstacle):
         return value
-    if isinstance(value, Vector):
-        return Vector(value.precise[index], value.units)
+    if isinstance(value, Combined):
+        return Combined(value.precise[index], value.units)
     return Fixed(value.as_run[index, ...], value.precise[index, ...], value.units, value.sources)

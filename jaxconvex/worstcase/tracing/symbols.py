@@ -20,8 +20,9 @@ from jaxconvex.problems.constants import LossConstants
 from jaxconvex.problems.draws import Drawn
 from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.sources import Source
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.tracing.watching import Guarded, Obstacle
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.tracing.watching import Guarded
 
 Constant = Callable[[str], Any]
 """From the name of one of `Constants` to its value, with or without units."""

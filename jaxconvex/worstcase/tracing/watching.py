@@ -17,15 +17,12 @@ import jax
 from jax import export
 
 from jaxconvex.core.jaxprs import is_installed
+from jaxconvex.worstcase.combinations import Obstacle
 
 _TRUSTED = {"jax", "jaxlib", "jaxconvex"}
 
 _noticed: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("noticed", default=None)
 _patching = threading.RLock()
-
-
-class Obstacle(Exception):
-    """No proof can be had. The message is a clause that says why."""
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxconvex.core.progress import progress
-from jaxconvex.worstcase.program import Program
+from jaxconvex.worstcase.sdp.program import Program
 
 _ITERATION = object()
 
@@ -20,65 +20,68 @@ class Solved(NamedTuple):
     value: float
     weights: np.ndarray
     gram: np.ndarray
-    numbers: np.ndarray
+    values: dict[str, float]
 
 
 def solve(
-    program: Program, *, margin: float = 0.0, slack: float = 0.0, charge: np.ndarray | None = None
+    program: Program,
+    *,
+    margin: float = 0.0,
+    tightening: np.ndarray | float = 0.0,
+    charge: np.ndarray | None = None,
 ) -> Solved | None:
     """The solver is given the dual: the weights whose sum bounds the objective most tightly.
 
     Args:
         margin: The weights must leave a form whose eigenvalues are at least this, so that it stays
             positive semidefinite whatever the solver's error.
-        slack: By how much the unknowns must meet the rows that ask for some.
+        tightening: By how much the unknowns must meet each row, as the program holds it.
         charge: A matrix whose product with the Gram matrix is taken from the objective.
     """
     import clarabel
 
-    size, inexact = program.size, np.flatnonzero(~program.is_exact)
-    count = len(program.rows) - 1
-    tightening = slack * np.array([row.slack for row in program.rows]) / program.row_units
-    # Clarabel takes a triangle of a symmetric matrix, with the entries off the diagonal scaled.
-    i, j = np.tril_indices(size)
+    size, count = program.size, len(program.keys)
+    inequalities = np.flatnonzero(~program.is_equation)
+    # Clarabel takes a triangle of each block, with the entries off the diagonal scaled.
+    i, j = np.hstack([block[np.array(np.tril_indices(len(block)))] for block in program.blocks])
     stretch = np.where(i == j, 1, math.sqrt(2))
     triangles = program.gram[:, i * size + j] @ sparse.diags_array(stretch)
-    objective = triangles[[0]].toarray()[0] + margin * (i == j)
+    objective = triangles[[0]].toarray()[0] + np.where(i == j, margin, 0)
     if charge is not None:
         objective -= charge[i, j] * stretch
-    blocks = [
+    constraints = [
         sparse.csr_array(program.numbers[1:].T),
-        -sparse.eye_array(count, format="csr")[inexact],
+        -sparse.eye_array(count, format="csr")[inequalities],
         -triangles[1:].T,
     ]
     cones = [
-        clarabel.ZeroConeT(program.numbers.shape[1]),
-        clarabel.NonnegativeConeT(len(inexact)),
-        clarabel.PSDTriangleConeT(size),
+        clarabel.ZeroConeT(len(program.values)),
+        clarabel.NonnegativeConeT(len(inequalities)),
+        *(clarabel.PSDTriangleConeT(len(block)) for block in program.blocks),
     ]
     solution = _run(
         sparse.csc_matrix((count, count)),
-        (program.limits - tightening)[1:],
-        sparse.csc_matrix(sparse.vstack(blocks)),
-        np.concatenate([program.numbers[0], np.zeros(len(inexact)), -objective]),
+        program.limits[1:] - tightening,
+        sparse.csc_matrix(sparse.vstack(constraints)),
+        np.concatenate([program.numbers[0], np.zeros(len(inequalities)), -objective]),
         cones,
         _settings(clarabel.DefaultSettings()),
     )
     if solution is None or "Infeasible" in str(solution.status):
         return None
-    x, z = np.array(solution.x), np.array(solution.z)
-    if not np.isfinite(np.append(x, z)).all():
+    dual, primal = np.array(solution.x), np.array(solution.z)
+    if not np.isfinite(np.append(dual, primal)).all():
         return None
     gram = np.zeros((size, size))
-    gram[i, j] = gram[j, i] = z[-len(i) :] / stretch
-    numbers = -z[: program.numbers.shape[1]]
-    value = (program.gram[[0]] @ gram.ravel())[0] + program.numbers[0] @ numbers
-    weights = np.where(program.is_exact, x, np.maximum(x, 0))
+    gram[i, j] = gram[j, i] = primal[-len(i) :] / stretch
+    values = -primal[: len(program.values)]
+    value = (program.gram[[0]] @ gram.ravel())[0] + program.numbers[0] @ values
+    weights = np.where(program.is_equation, dual, np.maximum(dual, 0))
     return Solved(
         value=float(value * program.row_units[0]),
         weights=weights * program.row_units[0] / program.row_units[1:],
         gram=gram * np.outer(program.vector_units, program.vector_units),
-        numbers=numbers * program.number_units,
+        values=dict(zip(program.values, values * program.value_unit, strict=True)),
     )
 
 

@@ -19,10 +19,10 @@ from jaxconvex.core.precision import float64, widen
 from jaxconvex.core.progress import progress
 from jaxconvex.methods.base import Method
 from jaxconvex.running.inspection import inspect
-from jaxconvex.worstcase import tables
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.instances import Instance, ball_radius
-from jaxconvex.worstcase.linear import slacks
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.instances import tables
+from jaxconvex.worstcase.instances.instance import Instance, ball_radius, slacks
 from jaxconvex.worstcase.tracing import symbols
 
 _MOST_ENTRIES = 160
@@ -33,19 +33,25 @@ _STARTS, _ITERATIONS = 12, 200
 _AGREEING = 3
 """The search ends once this many starts have reached the best value."""
 
-_ROAMING = 10.0
+_START_RADIUS = 10.0
 """How many times B from the origin a start may lie, for a method that singles the origin out."""
 
 
 def search(
-    method: Method, family: ProblemClass, steps: int, quantity: str, key: Array, *, roams: bool
+    method: Method,
+    family: ProblemClass,
+    steps: int,
+    quantity: str,
+    key: Array,
+    *,
+    moves_start: bool,
 ) -> Iterator[Iterator[tuple[float, Instance]]]:
     """For a line and then for more dimensions: an instance, and sturdier versions of it.
 
     Each comes with the value that it should give.
 
     Args:
-        roams: Whether to move the start away from the origin too.
+        moves_start: Whether to move the start away from the origin too.
     """
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     radius = ball_radius(family)
@@ -57,15 +63,16 @@ def search(
         problem = template.problem()
         found = inspect(problem, method, key)
         with float64():
-            job = tables.Job(
+            job = tables.SearchTask(
                 problem=problem._widened()._replace(source=symbols.AnyLoss(one_row=True)),
                 method=found.keyed(widen(method)),
                 key=key,
                 steps=Static(steps),
                 quantity=Static(quantity),
                 length=length,
-                slope=family._slope,
-                roaming=_ROAMING * family._length * roams,
+                slope=family.slope,
+                unit=family.unit(METRICS[quantity].units),
+                start_radius=_START_RADIUS * family.length if moves_start else 0.0,
             )
         yield _Searcher(job, template, rng).instances()
 
@@ -80,9 +87,11 @@ class _Reached(NamedTuple):
 class _Searcher:
     """Local maximisation from several starts, in one dimension."""
 
-    def __init__(self, job: tables.Job, template: Instance, rng: np.random.Generator) -> None:
+    def __init__(
+        self, job: tables.SearchTask, template: Instance, rng: np.random.Generator
+    ) -> None:
         self.template, self.rng = template, rng
-        self.d, self.unit = len(template.start), tables.unit_of(job)
+        self.d, self.unit = len(template.start), job.unit
         cpu = jax.devices("cpu")[0]  # The work is small, and each result is needed on the host.
         with float64():
             self.count = jax.eval_shape(tables.queries, job).shape[0]

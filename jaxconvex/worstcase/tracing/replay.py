@@ -22,9 +22,9 @@ from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem, build
 from jaxconvex.problems.sources import Finite
 from jaxconvex.running.calls import learn
-from jaxconvex.worstcase.family import ProblemClass
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.tracing.reading import Reading
-from jaxconvex.worstcase.tracing.watching import Obstacle
 
 _WIDTHS = np.array([0.0, 0.5, 0.5, 0.5, 0.5])
 """The sides of a box whose diagonal is 1. One is flat, so that every projection does something."""
@@ -63,7 +63,7 @@ def replay(
         disturbed = _followed(reading, problem, noises, rng, error=epsilon(problem.w0))
         allowed = _SAFETY * np.abs(reading.run.answer @ disturbed - expected).max()
         longest = max(np.abs(query.point @ vectors).max() for query in reading.run.queries)
-        allowed += _TOLERANCE[answer.dtype.type] * max(longest, family._length)
+        allowed += _TOLERANCE[answer.dtype.type] * max(longest, family.length)
         if not np.abs(answer - expected).max() <= allowed:
             raise Obstacle(
                 "as it really runs, the method differs from the one read from its step; if that "
@@ -110,10 +110,10 @@ def _member(
     noisy: bool,
 ) -> Problem:
     """Its minimiser is the origin. With a domain, w0 lies outside it."""
-    length, d = family._length, len(_WIDTHS)
+    length, d = family.length, len(_WIDTHS)
     widths = length * _WIDTHS
-    room = max(family._slope - family.mu * length / 2, 0) / d  # For each entry of a gradient.
-    most = min(family.beta - family.mu, 4 * family._slope / length)
+    room = max(family.slope - family.mu * length / 2, 0) / d  # For each entry of a gradient.
+    most = min(family.beta - family.mu, 4 * family.slope / length)
     curvatures = most * rng.uniform(0.2, 1, d) / flatness
 
     rows = np.zeros((_ROWS, d))
@@ -132,7 +132,7 @@ def _member(
         knees=arguments.owned(room / curvatures),
         mu=family.mu,
     )
-    penalty = penalties.L1(family._slope / (16 * flatness)) if family.penalty else None
+    penalty = penalties.L1(family.slope / (16 * flatness)) if family.penalty else None
     problem = build(source, arguments.owned(w0), domain=domain, penalty=penalty, derive=False)
     return problem._assuming(
         lipschitz=told["rho"],
@@ -176,12 +176,12 @@ def _followed(
         return coefficients @ vectors + rounding * (np.abs(coefficients) @ np.abs(vectors))
 
     queries = {query.gradient: query for query in run.queries}
-    moves = {move.result: move for move in run.moves}
+    steps = {step.result: step for step in run.proximal_steps}
     for index in range(len(run.kinds)):
         if index in queries:
             vectors[index] = problem.source.slope(located(queries[index].point))
-        elif index in moves:
-            point, step = located(moves[index].source), moves[index].step
-            shrinkage = step * problem.penalty.l1 if step else 0.0
+        elif index in steps:
+            point, size = located(steps[index].source), steps[index].size
+            shrinkage = size * problem.penalty.l1 if size else 0.0
             vectors[index] = np.clip(point - np.clip(point, -shrinkage, shrinkage), low, high)
     return vectors

@@ -13,14 +13,16 @@ from jaxconvex.core.devices import target, tracing_for
 from jaxconvex.core.jaxprs import Term, bind, equations, walk
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.driver import Run
-from jaxconvex.worstcase.inequalities import DISTANCE, EXCESS
-from jaxconvex.worstcase.instances import Samples
+from jaxconvex.worstcase.classes.functions import smooth_strongly_convex
+from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.classes.points import Triple
+from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.instances.instance import Samples
 from jaxconvex.worstcase.tracing import symbols
 from jaxconvex.worstcase.tracing.reading import INLINED
-from jaxconvex.worstcase.tracing.watching import Obstacle
 
 
-class Table(NamedTuple):
+class OracleTable(NamedTuple):
     """The unknowns, with a row of g and f for each query and then for the answer."""
 
     start: Any
@@ -29,12 +31,13 @@ class Table(NamedTuple):
     f: Any
 
 
-class Job(NamedTuple):
+class SearchTask(NamedTuple):
     """What the compiled programs are given.
 
     Attributes:
         same: For each row of the table, the first row whose point is always the same.
-        roaming: How far from the origin the start may lie.
+        unit: The natural size of the quantity.
+        start_radius: How far from the origin the start may lie.
     """
 
     problem: Problem
@@ -44,17 +47,14 @@ class Job(NamedTuple):
     quantity: Static
     length: float
     slope: float
-    roaming: float
+    unit: float
+    start_radius: float
     same: Any = None
 
 
-def unit_of(job: Job) -> float:
-    """The natural unit of the quantity."""
-    units = {EXCESS: job.length * job.slope, DISTANCE: job.length**2}
-    return units.get(job.quantity.value, job.slope**2)
-
-
-def evaluate(job: Job, z: Array, slack: Array) -> tuple[Array, Array, tuple[Table, Samples]]:
+def evaluate(
+    job: SearchTask, z: Array, slack: Array
+) -> tuple[Array, Array, tuple[OracleTable, Samples]]:
     """`_terms` at the unknowns z, their derivatives, and what they were computed from."""
 
     def terms(z: Array) -> tuple[Array, Any]:
@@ -72,11 +72,11 @@ def _after_zero(rows: Array) -> Any:
     return jnp.concatenate([jnp.zeros_like(rows[:1]), rows])
 
 
-def _table(job: Job, z: Array) -> Table:
+def _table(job: SearchTask, z: Array) -> OracleTable:
     d, count = job.problem.w0.size, len(job.same)
     start, offset, g, f = jnp.split(z, [d, 2 * d, (count + 2) * d])
-    start = job.roaming * start / jnp.sqrt(1 + start @ start)
-    return Table(
+    start = job.start_radius * start / jnp.sqrt(1 + start @ start)
+    return OracleTable(
         start=start,
         centre=start + job.length * offset,
         g=job.slope * g.reshape(count, d)[job.same],
@@ -84,14 +84,17 @@ def _table(job: Job, z: Array) -> Table:
     )
 
 
-def _terms(job: Job, table: Table, samples: Samples, slack: Array) -> Array:
+def _terms(job: SearchTask, table: OracleTable, samples: Samples, slack: Array) -> Array:
     """In natural units: the quantity, a term that must be 0, and terms that must be at least 0."""
     problem, (x, g, f) = job.problem, samples
     rho, beta, mu = problem.lipschitz, problem.smoothness, problem.strong_convexity
-    move, turn = x[:, None] - x, g[:, None] - g
-    bend = jnp.sum(turn**2, -1) / (2 * beta)
-    bend += mu / (2 * (1 - mu / beta)) * jnp.sum((move - turn / beta) ** 2, -1)
-    above = f[:, None] - f - jnp.sum(g * move, -1) - bend
+
+    def height(a: Triple, b: Triple) -> Array:
+        floor, value = smooth_strongly_convex(a, b, beta=beta, mu=mu)
+        return value - floor
+
+    triples = Triple(x, g, f)
+    above = jax.vmap(jax.vmap(height, (None, 0)), (0, None))(triples, triples)
     names = jnp.append(-1, job.same)
     is_first = names == jnp.arange(-1, len(job.same))
     matters = is_first[:, None] & is_first & (names[:, None] != names)
@@ -105,13 +108,15 @@ def _terms(job: Job, table: Table, samples: Samples, slack: Array) -> Array:
     # With no domain, a method reads B as the distance to the minimiser, which must then be B.
     nearness = 1 - jnp.sum((table.centre - table.start) ** 2) / job.length**2
     equation = nearness if problem.domain._is_whole else 0.0
-    quantities = {EXCESS: f[-1], DISTANCE: x[-1] @ x[-1]}
-    value = quantities.get(job.quantity.value, g[-1] @ g[-1]) / unit_of(job)
-    limits = [above.ravel(), lipschitz] + [nearness[None]] * (not problem.domain._is_whole)
+    answer, star = (Triple(x[i], g[i], f[i]) for i in (-1, 0))
+    value = METRICS[job.quantity.value].of(answer, star) / job.unit
+    limits = [above.ravel(), lipschitz]
+    if not problem.domain._is_whole:
+        limits.append(nearness[None])
     return jnp.concatenate([jnp.stack([value, equation]), *limits])
 
 
-def queries(job: Job, table: Table | None = None) -> Array:
+def queries(job: SearchTask, table: OracleTable | None = None) -> Array:
     """Each point that the method asks about, and last its answer. With no table, all is zero."""
     problem, steps = job.problem, job.steps.value
     if table is not None:
@@ -135,7 +140,7 @@ def queries(job: Job, table: Table | None = None) -> Array:
 
 
 def _answered(
-    hook: Callable[[], Any], table: Table | None, row: Any, run: Run
+    hook: Callable[[], Any], table: OracleTable | None, row: Any, run: Run
 ) -> tuple[Any, Array]:
     """A hook's result when the table answers it from this row on, and the points that it asks."""
     program, shape = jax.make_jaxpr(hook, return_shape=True)()

@@ -16,7 +16,7 @@ from jaxconvex.maths.penalties import Penalty
 from jaxconvex.maths.sets import ConvexSet
 from jaxconvex.problems.constants import Evidence, LossConstants
 from jaxconvex.problems.sources import Finite, Source
-from jaxconvex.worstcase.mixtures import best_mixture
+from jaxconvex.worstcase.instances.mixtures import best_mixture
 
 
 class Planes(Struct):
@@ -60,7 +60,7 @@ class Interpolant(Source):
         turns = (planes.slopes - planes.slopes[0]) / jnp.sqrt(self.beta - self.mu)
         return bowl + _smoothed_maximum(turns, planes.heights(w))
 
-    def steepest(self, domain: ConvexSet) -> float:
+    def largest_gradient(self, domain: ConvexSet) -> float:
         """A bound on the norm of its gradients on the domain."""
         slopes, centre = np.asarray(self.planes.slopes, float), np.asarray(self.planes.centre)
         if not self.mu:
@@ -70,7 +70,9 @@ class Interpolant(Source):
 
     def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
         return LossConstants(
-            lipschitz=self.rho if self.rho == math.inf else max(self.rho, self.steepest(domain)),
+            lipschitz=self.rho
+            if self.rho == math.inf
+            else max(self.rho, self.largest_gradient(domain)),
             smoothness=self.beta,
             strong_convexity=self.mu,
             loss_range=(-math.inf if np.asarray(self.planes.slopes)[0].any() else 0.0, math.inf),

@@ -3,7 +3,14 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from jaxconvex.core import arguments
+from jaxconvex.core.internal import internal
+from jaxconvex.core.units import Units
+from jaxconvex.worstcase.classes import functions, noise, sets, starts
+from jaxconvex.worstcase.classes.points import Part
+from jaxconvex.worstcase.combinations import POINT
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -79,28 +86,95 @@ class ProblemClass:
         return self.beta < math.inf
 
     @property
-    def _bounds_noise(self) -> bool:
+    @internal
+    def bounds_noise(self) -> bool:
+        """Whether a drawn gradient has bounded variance."""
         return self.is_lipschitz or self.sigma < math.inf
 
     @property
-    def _is_bounded(self) -> bool:
+    @internal
+    def is_bounded(self) -> bool:
+        """Whether every problem has a domain within B of the start."""
         return self.constrained and self.bounded and math.inf > self.B
 
     @property
-    def _holds_off_domain(self) -> bool:
+    @internal
+    def holds_off_domain(self) -> bool:
+        """Whether the losses have their constants on all of space."""
         return not self.constrained or (self.everywhere and not (self.is_lipschitz and self.mu))
 
+    @internal
+    def constants(self) -> dict[str, float]:
+        """Those that it has."""
+        given = {name: getattr(self, name) for name in ("B", "rho", "beta", "mu", "sigma")}
+        return {name: v for name, v in given.items() if v != getattr(ProblemClass, name)}
+
+    @internal
+    def parts(self, *, draws: bool) -> list[Part]:
+        """All but the `composite`, for a method that draws rows or one that does not."""
+        return self.function_parts() + self.bound_parts() + (self._noise_parts() if draws else [])
+
+    @internal
+    def function_parts(self) -> list[Part]:
+        """The curvature of the mean loss."""
+        if self.is_smooth and self.holds_off_domain:
+            return [functions.SMOOTH_STRONGLY_CONVEX if self.mu else functions.SMOOTH_CONVEX]
+        convexity = functions.STRONGLY_CONVEX if self.mu else functions.CONVEX
+        return [convexity, functions.SMOOTH_ON_DOMAIN] if self.is_smooth else [convexity]
+
+    @internal
+    def bound_parts(self) -> list[Part]:
+        """The limits on gradients and on distances."""
+        parts: list[Part] = []
+        if self.is_lipschitz:
+            parts.append(functions.Lipschitz())
+        if math.inf > self.B:
+            parts.append(starts.NearMinimiser())
+        if self.is_bounded:
+            parts.append(starts.BoundedDomain())
+        return parts
+
+    def _noise_parts(self) -> list[Part]:
+        parts: list[Part] = [noise.IndependentDraws()]
+        if self.is_lipschitz:
+            parts.append(noise.LipschitzDraws())
+        if self.sigma < math.inf:
+            parts.append(noise.BoundedVariance())
+        return parts
+
+    @internal
+    def composite(self) -> sets.Composite:
+        """What is added to the mean loss."""
+        if not (self.constrained or self.penalty):
+            return sets.Unconstrained()
+        if not self.is_lipschitz:
+            return sets.SmoothComposite()
+        return sets.Penalised() if self.penalty else sets.Domain()
+
     @property
-    def _length(self) -> float:
+    @internal
+    def length(self) -> float:
         """The natural unit of distance."""
         return self.B if math.inf > self.B else self.rho / self.mu
 
     @property
-    def _slope(self) -> float:
+    @internal
+    def slope(self) -> float:
         """The natural unit of a gradient."""
-        return min(self.rho, self.beta * self._length)
+        return min(self.rho, self.beta * self.length)
 
-    def _told(self) -> dict[str, float]:
+    @internal
+    def unit(self, units: Units) -> float:
+        """The natural size of something with these units."""
+        return self.length ** (units.length + units.value) * self.slope**units.value
+
+    @internal
+    def units_of(self, kinds: list[str]) -> np.ndarray:
+        """The natural size of each of a run's unknown vectors."""
+        return np.where(np.array(kinds) == POINT, self.length, self.slope)
+
+    @internal
+    def told(self) -> dict[str, float]:
         """Its constants, by the names that a formula reads. It has one value for each pair."""
         told = {name: getattr(self, name) for name in ("B", "rho", "beta", "mu")}
         told |= {"risk_beta": self.beta, "risk_mu": self.mu}
@@ -108,23 +182,23 @@ class ProblemClass:
             told |= {"sigma": self.sigma, "uniform_sigma": self.sigma}
         return told
 
-    def _constants(self) -> str:
-        given = {name: getattr(self, name) for name in ("B", "rho", "beta", "mu", "sigma")}
-        stated = {
-            name: value for name, value in given.items() if value != getattr(ProblemClass, name)
-        }
-        return ", ".join(f"{name} = {value:g}" for name, value in stated.items())
+    @internal
+    def describe_constants(self) -> str:
+        """As in "B = 1, rho = 2"."""
+        return ", ".join(f"{name} = {value:g}" for name, value in self.constants().items())
 
-    def _shape(self) -> str:
+    @internal
+    def describe_shape(self) -> str:
+        """Its domains and penalties, in words."""
         domain = "no domain"
         if self.constrained:
-            domain = "any domain within B of the start" if self._is_bounded else "any domain"
+            domain = "any domain within B of the start" if self.is_bounded else "any domain"
         if self.constrained and not self.everywhere:
             domain += ", off which the constants need not hold"
         return f"{domain}, with any penalty" if self.penalty else domain
 
     def __str__(self) -> str:
-        return f"convex problems with {self._constants()} and {self._shape()}"
+        return f"convex problems with {self.describe_constants()} and {self.describe_shape()}"
 
     def __repr__(self) -> str:
         fields = dataclasses.asdict(self).items()

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Mapping
 
 from jaxconvex.core.units import Ledger
 from jaxconvex.methods.base import Method
-from jaxconvex.worstcase.combinations import Combinations, Recorder
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.replay import replay
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Combinations, Obstacle
 from jaxconvex.worstcase.tracing import programs, symbols
 from jaxconvex.worstcase.tracing.programs import VECTOR, DoesNotRun, Programs, Shape
 from jaxconvex.worstcase.tracing.reading import Reading, read
-from jaxconvex.worstcase.tracing.watching import Obstacle
+from jaxconvex.worstcase.tracing.recording import Recorder
+from jaxconvex.worstcase.tracing.replay import replay
 
 _OTHER_SHAPES: dict[str, Shape] = {
     "a matrix": "ab",
@@ -47,7 +47,7 @@ class Subject:
     @classmethod
     def on(cls, family: ProblemClass, method: Method, steps: int) -> "Subject":
         """At the constants of this class, with no account of units."""
-        told = family._told()
+        told = family.told()
         return cls(method, steps, told, method, told.__getitem__)
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ class Subject:
 
     def vouch(self, family: ProblemClass, reading: Reading, *, noisy: bool) -> Combinations:
         """The run that was read. Raises `Obstacle` if it may not stand for every real run."""
-        path = reading.path, family._shape(), noisy
+        path = reading.path, family.describe_shape(), noisy
         if path not in self.vouched:
             for_vectors = not self._holds_for_other_shapes(family, reading.run, noisy)
             replay(self.method, family, self.told, self.steps, reading)

@@ -12,8 +12,8 @@ from jaxconvex.core import arguments
 from jaxconvex.maths import sets
 from jaxconvex.problems.problem import Problem, build
 from jaxconvex.problems.sources import Source
-from jaxconvex.worstcase.family import ProblemClass
-from jaxconvex.worstcase.pieces import Cylinder, Faceted, Hull, Interpolant, Noisy, Planes
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.instances.pieces import Cylinder, Faceted, Hull, Interpolant, Noisy, Planes
 
 _ROWS_AT_A_TIME = 8
 """Planes and corners are repeated up to a multiple of this, so that horizons share programs."""
@@ -79,9 +79,9 @@ class Instance:
         if math.inf > family.B:
             excess.append(self._distance / family.B)
         if family.is_lipschitz:
-            excess.append(self._steepest / family.rho)
+            excess.append(self._largest_gradient / family.rho)
         rounding = jnp.finfo(jnp.result_type(float)).eps
-        rounding *= 1 + np.linalg.norm(self.start) / family._length
+        rounding *= 1 + np.linalg.norm(self.start) / family.length
         shrunk = self._scaled((1 - float(rounding)) / max(excess))
         is_short = shrunk._distance < family.B * (1 - _SAME_DISTANCE) < math.inf
         if self.is_cylinder or (is_short and self.radius is None):
@@ -93,7 +93,7 @@ class Instance:
         family, most = self.family, 1 + _SAME_DISTANCE
         is_convex = (self.planes[:, -1] >= 0).all() and self.planes[0, -1] == 0
         is_near = max(self._distance, self.radius or 0) <= most * family.B
-        is_gentle = self._steepest <= most * family.rho and self.noise <= family.sigma
+        is_gentle = self._largest_gradient <= most * family.rho and self.noise <= family.sigma
         return bool(is_convex and is_near and is_gentle)
 
     @property
@@ -106,7 +106,7 @@ class Instance:
         return float(np.linalg.norm(far - self.start, axis=1).max())
 
     @property
-    def _steepest(self) -> float:
+    def _largest_gradient(self) -> float:
         far = self.start[None] if self.corners is None else self.corners
         slopes = self.planes[:, None, :-1] + self.family.mu * (far - self.centre)
         return float(np.linalg.norm(slopes, axis=-1).max() + self.family.mu * (self.radius or 0))
@@ -204,16 +204,24 @@ def _planes(centre: Array, rows: np.ndarray) -> Planes:
     return Planes(centre, arguments.owned(rows[:, :-1]), arguments.owned(rows[:, -1]))
 
 
+def slacks(family: ProblemClass) -> tuple[float, ...]:
+    """Heights by which a plane may be kept above the others at its point, for rounding's sake."""
+    if family.is_smooth:
+        return (0.0,)
+    eps = float(jnp.finfo(jnp.result_type(float)).eps)
+    return (max(eps, 3e-8), max(16 * eps, 1e-6), 3e-5)
+
+
 def ball_radius(family: ProblemClass) -> float | None:
     """That of a ball about the start that can be a domain in the class; None if it needs none."""
     if family.is_lipschitz and family.mu:
         return min(family.B, family.rho / (2 * family.mu))
-    return family.B if family._is_bounded else None
+    return family.B if family.is_bounded else None
 
 
 def on_a_line(family: ProblemClass, steepness: float = 1.0, *, noisy: bool = False) -> Instance:
     """A V, or in a smooth class a Huber function, with this part of the steepest usual slope."""
-    length, radius, corners = family._length, ball_radius(family), None
+    length, radius, corners = family.length, ball_radius(family), None
     centre, slope = length, min(family.rho, (family.beta - family.mu) * 4 * length)
     if family.is_lipschitz and family.mu:  # Only a segment about the minimiser is short enough.
         centre, radius = length / 2, None
@@ -226,15 +234,15 @@ def on_a_line(family: ProblemClass, steepness: float = 1.0, *, noisy: bool = Fal
         planes=steepness * slope * np.array([[0.0, 0.0], [-1.0, 0.0], [1.0, 0.0]]),
         radius=radius,
         corners=corners,
-        noise=min(family.sigma, 10 * family._slope) if noisy else 0.0,
+        noise=min(family.sigma, 10 * family.slope) if noisy else 0.0,
     ).fitted()
 
 
 def penalised_line(family: ProblemClass, steepness: float = 1.0) -> Instance:
     """A loss that slopes gently on past the minimiser, where a steep V of a penalty lies."""
     radius = ball_radius(family)
-    centre = family._length if radius is None else radius / 2
-    slope = steepness * family._slope / 8
+    centre = family.length if radius is None else radius / 2
+    slope = steepness * family.slope / 8
     return Instance(
         family=family,
         start=np.zeros(1),

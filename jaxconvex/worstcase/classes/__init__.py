@@ -1,0 +1,1 @@
+"""A class of problems, as parts that each yield their interpolation conditions."""

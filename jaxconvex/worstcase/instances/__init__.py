@@ -1,0 +1,1 @@
+"""Problems that attain a value: from a solved program, from a short list, or by search."""

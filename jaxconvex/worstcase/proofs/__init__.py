@@ -1,0 +1,1 @@
+"""Proofs at one horizon: the exact check, and what proposes weights to it and writes them out."""

@@ -1,0 +1,1 @@
+"""Semidefinite programs: their rows, in floats or fractions, and the solver."""
