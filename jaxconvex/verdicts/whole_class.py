@@ -233,13 +233,13 @@ def _scope(classes: Classes, findings: list[_Finding]) -> dict[str, Any]:
     for check, _, proved in findings:
         so_far = by_horizon.get(check.steps, proved)
         by_horizon[check.steps] = [place for place in so_far if place in proved]
-    by_scope: dict[str, list[str]] = {}
-    for steps, places in by_horizon.items():
-        if places:
-            by_scope.setdefault(classes.scope(places), []).append(str(steps))
-    if not by_scope:
+    by_horizon = {steps: places for steps, places in by_horizon.items() if places}
+    if not by_horizon:
         return {}
-    text = "; ".join(f"at T = {', '.join(steps)}, {scope}" for scope, steps in by_scope.items())
+    first, *others = by_horizon.values()
+    shared = [place for place in first if all(place in places for places in others)]
+    groups = {", ".join(map(str, by_horizon)): shared} if shared else by_horizon
+    text = "; ".join(f"at T = {steps}, {classes.scope(places)}" for steps, places in groups.items())
     if any(found.case.study.proof.run.for_vectors for found in findings if found.proved):  # type: ignore[union-attr]
         text += ", for weights that are vectors"
     ratios = {

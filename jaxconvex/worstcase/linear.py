@@ -16,7 +16,7 @@ from jaxconvex.worstcase.proofs.check import NoProof
 from jaxconvex.worstcase.proofs.proof import Proof
 from jaxconvex.worstcase.proofs.sharpening import sharpened
 from jaxconvex.worstcase.sdp.program import Program
-from jaxconvex.worstcase.sdp.solver import Solved, solve
+from jaxconvex.worstcase.sdp.solver import Solved, in_units_of, solve
 from jaxconvex.worstcase.tracing.subject import Subject
 
 _MARGINS = (1e-9, 1e-8, 1e-7, 1e-6, 1e-4)
@@ -24,6 +24,9 @@ _MARGINS = (1e-9, 1e-8, 1e-7, 1e-6, 1e-4)
 
 _LARGE = 40
 """With more unknown vectors, the solver seldom achieves the first margin."""
+
+_FAR = 10
+"""How many times its natural unit a vector must be, to be given another."""
 
 CLOSE = 3e-5
 """A value within this part of the best that is possible ends the search for an instance."""
@@ -70,18 +73,36 @@ class LinearStudy:
                 "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
             )
         reading = self._read(family, noisy=self.is_noisy, inside=False)
-        for margin in _margins(program):
-            solved = self._solved(setting, margin, 0.0)
-            if solved and program.estimate(solved.weights) < math.inf:
-                run = self.subject.vouch(family, reading, noisy=self.is_noisy)
-                proof = Proof(family, self.quantity, run, solved.weights, tuple(program.keys))
-                if _bound_of(proof) < math.inf:
-                    return proof
+        for solved in self._proposals(setting):
+            run = self.subject.vouch(family, reading, noisy=self.is_noisy)
+            proof = Proof(family, self.quantity, run, solved.weights, tuple(program.keys))
+            if _bound_of(proof) < math.inf:
+                return proof
         raise Unsolved("the solver found no weights that pass the check")
+
+    def _proposals(self, setting: Setting) -> Iterator[Solved]:
+        """Weights that look right in floats, with ever wider margins."""
+        _, program = self._posed(setting)
+        margins = _margins(program)
+        first = self._solved(setting, margins[0], 0.0)
+        if first and program.estimate(first.weights) < math.inf:
+            yield first
+        rescaled = self._rescaled(setting)
+        for margin in margins[1:] if rescaled is program else margins:
+            solved = solve(rescaled, margin=margin)
+            if solved and rescaled.estimate(solved.weights) < math.inf:
+                yield solved
+
+    def _rescaled(self, setting: Setting) -> Program:
+        """The program in other units, if its first solution is far larger than the natural ones."""
+        _, program = self._posed(setting)
+        first = self._solved(setting, _margins(program)[0], 0.0)
+        rescaled = in_units_of(first, program) if first else program
+        return rescaled if max(rescaled.vector_units / program.vector_units) > _FAR else program
 
     def sharpened(self, proof: Proof) -> Proof:
         """Its own proof, after a few more solves have been spent on the last digits."""
-        _, program = self._posed(Setting(self.family, noisy=self.is_noisy))
+        program = self._rescaled(Setting(self.family, noisy=self.is_noisy))
         other = dataclasses.replace(proof, weights=sharpened(program, proof.weights))
         return min(proof, other, key=_bound_of)
 

@@ -191,6 +191,7 @@ def floor_of(kind, f, box, coefficients):
         return best.lower, best.w
     method, steps = (jc.ellipsoid(tol=1e-3), None) if kind == "cuts" else (jc.frank_wolfe(), 30)
     run = jc.minimize(f, start, method, steps=steps, domain=box, args=(coefficients,))
+    assert np.isfinite(run.w).all() or run.status == jc.Status.DIVERGED
     return float(run.lower_bound), run.w
 
 
@@ -205,7 +206,7 @@ def test_every_certified_floor_is_under_the_least_value(seed):
         coefficients = f.coefficients(rng)
         floor, w = floor_of(kind, f, jc.sets.Box(low, high), coefficients)
         points = np.vstack([lattice(low, high, 1 / 32), np.clip(w, low, high)])
-        nearest = points[np.argmin(f.exact(points, coefficients))]
+        nearest = points[np.nanargmin(f.exact(points, coefficients))]
         options = {"xatol": 1e-10, "fatol": 1e-13}
         bounds = [(low, high)] * D
         least = minimize(

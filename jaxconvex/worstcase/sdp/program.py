@@ -54,19 +54,39 @@ class Program:
         gram = _symmetric_products(forms, basis, vector_units)
         values = sorted({name for form in forms for name in form.values})
         numbers = value_unit * _by_rows([form.values for form in forms], values).toarray()
-        sizes = np.sqrt(gram.power(2).sum(1) + np.sum(numbers**2, 1))
-        sizes = np.where(sizes > 0, sizes, 1)
         return cls(
             keys=list(rows),
             is_equation=np.array([is_equation for _, is_equation in rows.values()]),
             values=values,
-            gram=sparse.csr_array(sparse.diags_array(1 / sizes) @ gram),
-            numbers=numbers / sizes[:, None],
-            limits=-np.array([form.constant for form in forms]) / sizes,
+            gram=gram,
+            numbers=numbers,
+            limits=-np.array([form.constant for form in forms], float),
             vector_units=vector_units,
             value_unit=value_unit,
-            row_units=sizes,
+            row_units=np.ones(len(forms)),
+        )._normalised()
+
+    def _normalised(self) -> "Program":
+        sizes = np.sqrt(self.gram.power(2).sum(1) + np.sum(self.numbers**2, 1))
+        sizes = np.where(sizes > 0, sizes, 1)
+        return dataclasses.replace(
+            self,
+            gram=sparse.csr_array(sparse.diags_array(1 / sizes) @ self.gram),
+            numbers=self.numbers / sizes[:, None],
+            limits=self.limits / sizes,
+            row_units=self.row_units * sizes,
         )
+
+    def in_units(self, vector_units: np.ndarray, value_unit: float) -> "Program":
+        """The same program with other units for its unknowns."""
+        growth = vector_units / self.vector_units
+        return dataclasses.replace(
+            self,
+            gram=self.gram @ sparse.diags_array(np.outer(growth, growth).ravel()),
+            numbers=self.numbers * (value_unit / self.value_unit),
+            vector_units=vector_units,
+            value_unit=value_unit,
+        )._normalised()
 
     @property
     def size(self) -> int:

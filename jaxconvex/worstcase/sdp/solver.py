@@ -41,6 +41,9 @@ def solve(
     import clarabel
 
     size, count = program.size, len(program.keys)
+    # A limit far beyond the others would swamp the tolerances, so its row is made smaller.
+    shrinkage = 1 / np.maximum(program.limits[1:], 1)
+    shrunk = sparse.diags_array(shrinkage)
     inequalities = np.flatnonzero(~program.is_equation)
     # Clarabel takes a triangle of each block, with the entries off the diagonal scaled.
     i, j = np.hstack([block[np.array(np.tril_indices(len(block)))] for block in program.blocks])
@@ -50,9 +53,9 @@ def solve(
     if charge is not None:
         objective -= charge[i, j] * stretch
     constraints = [
-        sparse.csr_array(program.numbers[1:].T),
+        sparse.csr_array(program.numbers[1:].T) @ shrunk,
         -sparse.eye_array(count, format="csr")[inequalities],
-        -triangles[1:].T,
+        -triangles[1:].T @ shrunk,
     ]
     cones = [
         clarabel.ZeroConeT(len(program.values)),
@@ -61,7 +64,7 @@ def solve(
     ]
     solution = _run(
         sparse.csc_matrix((count, count)),
-        program.limits[1:] - tightening,
+        (program.limits[1:] - tightening) * shrinkage,
         sparse.csc_matrix(sparse.vstack(constraints)),
         np.concatenate([program.numbers[0], np.zeros(len(inequalities)), -objective]),
         cones,
@@ -69,7 +72,7 @@ def solve(
     )
     if solution is None or "Infeasible" in str(solution.status):
         return None
-    dual, primal = np.array(solution.x), np.array(solution.z)
+    dual, primal = np.array(solution.x) * shrinkage, np.array(solution.z)
     if not np.isfinite(np.append(dual, primal)).all():
         return None
     gram = np.zeros((size, size))
@@ -82,6 +85,15 @@ def solve(
         weights=weights * program.row_units[0] / program.row_units[1:],
         gram=gram * np.outer(program.vector_units, program.vector_units),
         values=dict(zip(program.values, values * program.value_unit, strict=True)),
+    )
+
+
+def in_units_of(solved: Solved, program: Program) -> Program:
+    """The program, with larger units for the unknowns that a solution shows to be large."""
+    lengths = np.sqrt(np.abs(np.diag(solved.gram)))
+    largest_value = max(map(abs, solved.values.values()))
+    return program.in_units(
+        np.maximum(program.vector_units, lengths), max(program.value_unit, largest_value)
     )
 
 
