@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "claims.gauges": ["claims.metrics"],
     "maths.arguments": ["core.arguments"],
     "maths.losses": ["problems.losses"],
     "maths.struct": ["core.struct"],
@@ -35,6 +36,7 @@ MOVED = {
 """From a module of the first release to those that now hold its names."""
 
 RENAMED = {
+    "claims.quantities._Gauged": "claims.quantities._BuiltIn",
     "methods.base.Context": "methods.oracle.Oracle",
     "methods.gradient.Fista": "methods.accelerated.Fista",
     "methods.gradient.FistaState": "methods.accelerated.FistaState",

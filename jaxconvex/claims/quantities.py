@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxconvex.claims import gauges
+from jaxconvex.claims import metrics
 from jaxconvex.claims.constants import Constants
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.struct import documented
@@ -58,39 +58,49 @@ class Quantity:
         if len(self.limits) != 2 or not self.limits[0] <= self.limits[1]:
             raise ValueError(f"limits must be a pair (low, high) in order, got {self.limits}")
 
-    def _may_still_grow(self, runs: Solution) -> np.ndarray:
-        """For each run, whether it ended before its count was final."""
-        if self.final_at is None:
-            return np.zeros(runs.status.shape, bool)
-        return np.asarray(runs.status) != self.final_at
+    def _gauge(self, c: Constants, tol: float) -> metrics.Metric:
+        return metric_of(self, c, tol).with_optimum()
 
-    def _gauge(self, c: Constants, tol: float) -> gauges.Gauge:
-        make = self.of.gauge if isinstance(self.of, _Gauged) else gauges.Own
-        return make(self, c, tol)
+
+def metric_of(quantity: Quantity, c: Constants, tol: float) -> metrics.Metric:
+    """A quantity on the problem that has these constants. Its optimum is still to be solved."""
+    of = quantity.of
+    make = of.metric if isinstance(of, _BuiltIn) else functools.partial(metrics.Own, of=of)
+    return make(
+        name=quantity.name,
+        declared_limits=quantity.limits,
+        final_at=quantity.final_at,
+        c=c,
+        tol=tol,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
-class _Gauged:
+class _BuiltIn:
     """The `of` of a quantity that the library knows how to bracket."""
 
-    gauge: Callable[..., gauges.Gauge]
+    metric: Callable[..., metrics.Metric]
 
     def __call__(self, runs: Solution, problem: Problem) -> np.ndarray:
         with on_host():
-            gauge = Quantity("this quantity", self)._gauge(Constants(problem), 1e-6)
+            metric = self.metric(name="this quantity", c=Constants(problem), tol=1e-6)
             batched = np.ndim(runs.value) > 0
             picked = runs if batched else jax.tree.map(lambda a: a[None], runs)
-            values = gauge.read(picked).values
+            values = metric.with_optimum().read(picked).values
         return values if batched else values[0]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        (metric,) = state.values()  # Released pickles have another name for the one field.
+        object.__setattr__(self, "metric", metric)
 
-def _quantity(name: str, gauge: Callable[..., gauges.Gauge], floor: float, text: str) -> Quantity:
-    return documented(Quantity(name, _Gauged(gauge), (floor, math.inf)), text)
+
+def _quantity(name: str, metric: type[metrics.Metric], floor: float, text: str) -> Quantity:
+    return documented(Quantity(name, _BuiltIn(metric), (floor, math.inf)), text)
 
 
 excess_risk = _quantity(
     "excess risk",
-    gauges.Excess,
+    metrics.Excess,
     -math.inf,
     """The risk of the answer, less the least risk on the domain. It is a bound's default.
 
@@ -103,7 +113,7 @@ excess_risk = _quantity(
 
 squared_distance = _quantity(
     "squared distance",
-    gauges.SquaredDistance,
+    metrics.SquaredDistance,
     0.0,
     """norm(w - w_star)^2 for the answer w. The minimiser must be declared, or the risk strongly
     convex.
@@ -117,7 +127,7 @@ squared_distance = _quantity(
 
 squared_gradient = _quantity(
     "squared gradient",
-    gauges.SquaredGradient,
+    metrics.SquaredGradient,
     0.0,
     """The squared norm of the mean loss's gradient at the answer.
 
@@ -130,7 +140,7 @@ squared_gradient = _quantity(
 
 least_squared_gradient = _quantity(
     "least squared gradient",
-    gauges.LeastSquaredGradient,
+    metrics.LeastSquaredGradient,
     0.0,
     """The least squared norm of the mean loss's gradient at the iterates w_1 to w_(T+1).
 
@@ -146,7 +156,7 @@ least_squared_gradient = _quantity(
 
 regret = _quantity(
     "regret",
-    gauges.Regret,
+    metrics.Regret,
     -math.inf,
     """The sum of loss(w_t, z_t) over the steps, less the same sum at the best fixed point.
 
@@ -178,4 +188,5 @@ def regret_against(adversary: Callable[[PyTree, Array], PyTree]) -> Quantity:
     """
     if not callable(adversary):
         raise TypeError(f"adversary must be a function of (w, t), got {adversary!r}")
-    return Quantity("regret", _Gauged(functools.partial(gauges.RegretAgainst, adversary=adversary)))
+    metric = functools.partial(metrics.RegretAgainst, adversary=adversary)
+    return Quantity("regret", _BuiltIn(metric))

@@ -16,6 +16,8 @@ TWO_RUNS = (
     "explain. If the step compares floats that may tie, compare whole numbers such as oracle.t."
 )
 
+NO_SUBGRADIENT = "No finite subgradient was found at the start: see jaxconvex.subgradient there."
+
 WIDE_BRACKET = (
     "The bracket on the optimum is too wide: give the Problem its optimum= or minimiser=."
 )
@@ -32,8 +34,8 @@ def rounding(eps: float) -> str:
 
 def no_range(experiment: Experiment) -> str:
     """Why no range was proved for the quantity."""
-    gauge, problem = experiment.gauge, experiment.problem
-    if not gauge.is_ours:
+    metric, problem = experiment.metric, experiment.problem
+    if not metric.is_ours:
         remedy = "Give the Quantity its limits="
     elif not math.isfinite(problem.radius) and problem.domain._is_own:
         remedy = f"If {type(problem.domain).__name__} is bounded, give it a _farthest method"
@@ -42,7 +44,7 @@ def no_range(experiment: Experiment) -> str:
     elif not experiment.method.feasible:
         remedy = "The method can leave the domain: project its steps"
     else:
-        remedy = f"No limit is known on the domain: give the Problem its {gauge.range_needs}"
+        remedy = f"No limit is known on the domain: give the Problem its {metric.range_needs}"
     return (
         f"No range could be proved, and a rare disaster escapes any sample. {remedy}, or accept "
         "approximate=True."

@@ -13,11 +13,11 @@ from jax import Array
 
 from jaxconvex.certificates.optimum import Optimum
 from jaxconvex.claims.constants import Constants, least_risk
-from jaxconvex.claims.gauges import Gauge
-from jaxconvex.claims.quantities import Quantity, excess_risk
+from jaxconvex.claims.metrics import Metric
+from jaxconvex.claims.quantities import Quantity, excess_risk, metric_of
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.compiling import from_host, on_host
-from jaxconvex.core.precision import epsilon, float64, widen
+from jaxconvex.core.precision import epsilon
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.costs import Cost
@@ -85,20 +85,20 @@ def compare(
     devices.require_memory(f"the curves of {n:,} trials", 8 * n * kept, "lower n or checkpoints")
 
     # Whatever can be refused is refused before the first run.
-    gauge = quantity._gauge(Constants(problem, key), _FIRST_TOL)
+    metric = metric_of(quantity, Constants(problem, key), _FIRST_TOL)
     entries = {}
     for name, method in methods.items():
         with _naming(name):
-            entries[name] = _Entry.of(gauge, method, horizons[name], key)
-    best = gauge.best
+            entries[name] = _Entry.of(metric, method, horizons[name], key)
+    metric = metric.with_optimum()
     curves = {}
     for name, entry in entries.items():
         with _naming(name):
-            curves[name] = entry.curve(gauge, n, _log_spaced(horizons[name], checkpoints))
+            curves[name] = entry.curve(metric, n, _log_spaced(horizons[name], checkpoints))
 
     record = provenance(key) | {"n": n} | describe(problem)
     result = Comparison(quantity.name, curves, optimum=None, record=record, problem=problem)
-    return result if best is None else _from_least_risk(result, problem, best)
+    return result if metric.best is None else _from_least_risk(result, problem, metric.best)
 
 
 def _horizons(methods: Any, steps: Any) -> dict[str, int]:
@@ -161,29 +161,29 @@ class _Entry:
     noise: str
 
     @classmethod
-    def of(cls, gauge: Gauge, given: Any, steps: int, key: Array) -> "_Entry":
-        problem = gauge.c.problem
+    def of(cls, metric: Metric, given: Any, steps: int, key: Array) -> "_Entry":
+        problem = metric.c.problem
         method, _, _ = prepare(problem, given, steps)
-        experiment = Experiment(gauge, problem, method, steps, key)
+        experiment = Experiment(metric, problem, method, steps, key)
         noise = experiment.uncontrolled_noise() or ""
         sampling = experiment.runner.method.sampling
         if sampling is not None and sampling != method.sampling:  # Regret takes rows in order.
             method = method.in_order(sampling.batch)
         return cls(method, steps, key, Cost.of(problem, method, key), noise)
 
-    def curve(self, gauge: Gauge, n: int, stops: np.ndarray) -> Curve:
+    def curve(self, metric: Metric, n: int, stops: np.ndarray) -> Curve:
         counted = self.cost.watch(self.method)
-        experiment = Experiment(gauge, gauge.c.problem, counted, self.steps, self.key)
+        experiment = Experiment(metric, metric.c.problem, counted, self.steps, self.key)
         is_random = experiment.runner.is_random
         found = self._along(experiment, n if is_random else 1, stops)
-        low, high = gauge.limits(self.method, self.steps, tight=is_random)
+        low, high = metric.limits(self.method, self.steps, tight=is_random)
         return Curve(
             method=repr(self.method),
             steps=stops,
             gradients=found.gradients,
-            values=found.values + gauge.origin,
+            values=found.values + metric.origin,
             is_random=is_random,
-            limits=(float(low + gauge.origin), float(high + gauge.origin)),
+            limits=(float(low + metric.origin), float(high + metric.origin)),
             doubt=found.doubt + self._rounding(experiment, stops, found),
             noise=self.noise,
         )
@@ -198,13 +198,11 @@ class _Entry:
         with np.errstate(invalid="ignore"):
             noise = np.nan_to_num(values.std(axis=0)) / math.sqrt(len(values))
         is_wide = epsilon(experiment.problem.w0) == rounding.EPS64
-        if is_wide or self.noise or (len(values) > 1 and np.all(found.drift <= noise / 4)):
+        is_lost_in_noise = len(values) > 1 and np.all(found.drift <= noise / 4)
+        if is_wide or self.noise or is_lost_in_noise:
             return found.drift
         first = values[:_REPEATED]
-        with float64():
-            problem, method = experiment.problem._widened(), widen(experiment.method)
-        wide = dataclasses.replace(experiment, problem=problem, method=method, in_float64=True)
-        again = self._along(wide, len(first), stops)
+        again = self._along(experiment.widened(), len(first), stops)
         with np.errstate(invalid="ignore"):
             changes = np.where(first == again.values, 0, first - again.values)
         return np.array(list(map(rounding.bias, changes.T))) + again.drift
@@ -234,17 +232,17 @@ class _Entry:
         return _Readings(values, doubt, gradients / n, drift)
 
     def _read(self, experiment: Experiment, paths: Solution) -> _Readings:
-        gauge, shape = experiment.gauge, paths.status.shape
+        metric, shape = experiment.metric, paths.status.shape
         runs = jax.tree.map(lambda a: a.reshape(math.prod(shape), *a.shape[2:]), paths)
         gradients, runs = self.cost.read(runs)
-        sample = Sample.of(gauge, runs)
+        sample = Sample.of(metric, runs)
         if (undefined := np.isnan(sample.values)).any():
             raise ValueError(
-                f"the {gauge.quantity.name} is NaN at step {runs.steps[undefined].min():,} of a "
+                f"the {metric.name} is NaN at step {runs.steps[undefined].min():,} of a "
                 "run that has not diverged"
             )
         # The least risk is the same for every method, so it cancels from a difference.
-        doubt = np.zeros(shape) if gauge.best else np.maximum(sample.below, sample.above)
+        doubt = np.zeros(shape) if metric.best else np.maximum(sample.below, sample.above)
         first_trial = jax.tree.map(lambda a: a[: shape[1]], runs)
         drift = rounding.drift(experiment, first_trial)[None]
         values, doubt, gradients = (x.reshape(shape) for x in (sample.values, doubt, gradients))

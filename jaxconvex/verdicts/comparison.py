@@ -21,7 +21,7 @@ _ERROR = 0.001
 _FEWEST_TRIALS = 16
 """Fewer say too little about their own spread for a normal interval."""
 
-_ROUNDING = 1e-5
+_RANGE_SLACK = 1e-5
 """By what share of a range's ends a value may lie outside it before the range is disbelieved."""
 
 
@@ -85,7 +85,7 @@ class Curve:
         if not self.is_random:
             return float(values[0]), float(values[0])
         low, high = self.limits
-        slack = _ROUNDING * max(filter(math.isfinite, (abs(low), abs(high))), default=0)
+        slack = _RANGE_SLACK * max(filter(math.isfinite, (abs(low), abs(high))), default=0)
         if values.min() < low - slack or values.max() > high + slack:
             return -math.inf, math.inf
         return low - slack, high + slack

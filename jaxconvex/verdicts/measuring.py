@@ -3,15 +3,15 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxconvex.claims.gauges import Gauge
-from jaxconvex.core.precision import float64
+from jaxconvex.claims.metrics import Metric
+from jaxconvex.core.precision import float64, widen
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.chunks import Runner
@@ -42,9 +42,9 @@ class Sample(NamedTuple):
     imprecise: np.ndarray
 
     @classmethod
-    def of(cls, gauge: Gauge, runs: Solution) -> "Sample":
+    def of(cls, metric: Metric, runs: Solution) -> "Sample":
         with np.errstate(all="ignore"):
-            values, below, above = np.broadcast_arrays(*gauge.read(runs))
+            values, below, above = np.broadcast_arrays(*metric.read(runs))
         status = np.asarray(runs.status)
         diverged = status == Status.DIVERGED
         return cls(
@@ -52,9 +52,14 @@ class Sample(NamedTuple):
             below=np.where(diverged, 0, below),
             above=np.where(diverged, 0, above),
             diverged=diverged,
-            unfinished=gauge.quantity._may_still_grow(runs),
+            unfinished=metric.may_still_grow(runs),
             imprecise=status == Status.OUT_OF_PRECISION,
         )
+
+    @property
+    def doubt(self) -> float:
+        """The width of the bracket round a value, at its widest."""
+        return float(self.below.max() + self.above.max())
 
     def first(self, count: int) -> "Sample":
         return Sample(*(part[:count] for part in self))
@@ -63,21 +68,51 @@ class Sample(NamedTuple):
         return Sample(*map(np.concatenate, zip(self, other, strict=True)))
 
 
-@dataclasses.dataclass(frozen=True)
-class Experiment:
-    """One method at one horizon, and the gauge that reads its runs.
+class Trials:
+    """The trials of an experiment in order, run only as far as they are asked for.
 
     Attributes:
-        method: Before the gauge has made it keep a tally.
+        first_runs: The first chunk. Of the others only the readings are kept.
+        first_sample: What was read from it.
+    """
+
+    def __init__(self, metric: Metric, chunks: Iterator[Solution]) -> None:
+        self._metric = metric
+        self._chunks = chunks
+        self.first_runs = next(chunks)
+        self.first_sample = Sample.of(metric, self.first_runs)
+        self._so_far = self.first_sample
+
+    def sample(self, n: int) -> Sample:
+        """What the metric reads from the first `n` trials."""
+        while len(self._so_far.values) < n:
+            more = Sample.of(self._metric, next(self._chunks))
+            self._so_far = self._so_far.followed_by(more)
+        return self._so_far.first(n)
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """One method at one horizon, and the metric that reads its runs.
+
+    Attributes:
+        method: Before the metric has made it keep a tally.
         in_float64: Whether `problem` and `method` have been widened.
     """
 
-    gauge: Gauge
+    metric: Metric
     problem: Problem
     method: Method
     steps: int
     key: Array
     in_float64: bool = False
+
+    def widened(self) -> "Experiment":
+        """The same trials in float64."""
+        with float64():
+            problem = self.problem._widened()
+            method = widen(self.method)
+        return dataclasses.replace(self, problem=problem, method=method, in_float64=True)
 
     def mode(self) -> contextlib.AbstractContextManager[None]:
         """The context in which it runs."""
@@ -86,11 +121,17 @@ class Experiment:
     @functools.cached_property
     def runner(self) -> Runner:
         with self.mode():
-            watched = self.gauge.watch(self.method, self.steps)
+            watched = self.metric.watch(self.method, self.steps)
             method, _, _ = prepare(self.problem, watched, self.steps)
             return Runner(self.problem, method, self.key, by_value=True)
 
-    def runs(self, n: int) -> Iterator[Solution]:
+    @contextlib.contextmanager
+    def trials(self, most: int) -> Iterator[Trials]:
+        """Up to `most` trials. Leaving the context cancels those that were not asked for."""
+        with contextlib.closing(self._chunks(most)) as chunks:
+            yield Trials(self.metric, chunks)
+
+    def _chunks(self, n: int) -> Generator[Solution, None, None]:
         """The first `n` trials, a chunk at a time. The user's code reads them in its own mode."""
         source = self.runner.chunks(self.steps, n, expected=_FIRST_TRIALS)
         with contextlib.closing(source):
@@ -102,10 +143,9 @@ class Experiment:
                 yield runs
 
     def sample(self, n: int) -> Sample:
-        """What the gauge reads from exactly `n` trials."""
-        return functools.reduce(
-            Sample.followed_by, (Sample.of(self.gauge, r) for r in self.runs(n))
-        )
+        """What the metric reads from exactly `n` trials."""
+        with self.trials(n) as trials:
+            return trials.sample(n)
 
     def uncontrolled_noise(self) -> str | None:
         """A sentence on any randomness of the method's that the trials' keys do not control."""

@@ -1,29 +1,39 @@
-"""Verifying a bound on one problem."""
+"""Verifying a bound on one problem: constants, optimum, runs, judgement and report."""
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+from jax import Array
 
 from jaxconvex.claims import hypotheses
 from jaxconvex.claims.constants import Constants
+from jaxconvex.claims.quantities import metric_of
 from jaxconvex.core import devices
+from jaxconvex.core.compiling import compiled
+from jaxconvex.core.precision import epsilon
+from jaxconvex.core.trees import all_finite
 from jaxconvex.counterexamples import evidence
 from jaxconvex.counterexamples.evidence import Support
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.schedules import first_size
 from jaxconvex.problems.problem import Problem
+from jaxconvex.verdicts import advice, rounding, stopping
 from jaxconvex.verdicts.judging import Judge
-from jaxconvex.verdicts.measuring import Experiment
+from jaxconvex.verdicts.measuring import Experiment, Trials
 from jaxconvex.verdicts.report import Check, Report, Verdict
 from jaxconvex.verdicts.request import Request
 
 
 def on_problem(request: Request, problem: Problem) -> Report:
     """Check the hypotheses, run the method at each horizon, and judge the runs."""
-    bound, c = request.bound, Constants(problem, request.key)
+    bound = request.bound
     record = describe(problem)
+
+    # The constants, which give the hypotheses, the bound's values and the methods.
+    c = Constants(problem, request.key)
     supports = bound._supports(c)
     if not _all_met(supports):
         return _not_run(request, supports, record)
@@ -42,36 +52,134 @@ def on_problem(request: Request, problem: Problem) -> Report:
     if not _all_met(supports):
         return _not_run(request, supports, record)
 
+    # The optimum, if the quantity is measured from it.
     posed = c if bound.pose is None else Constants(bound.pose(c), request.key)
-    tol = min(1e-6, *(1e-4 * abs(limit) or 1e-14 for limit in limits.values()))
-    gauge = bound.quantity._gauge(posed, max(tol, 1e-300))
+    metric = metric_of(bound.quantity, posed, _tolerance(limits.values())).with_optimum()
+
+    # The runs, and the judgement of each horizon and step size.
     checks = []
     for (steps, size), method in zip(request.cases, methods, strict=True):
-        judge = Judge(
-            bound=bound,
-            limit=limits[steps],
-            experiment=Experiment(gauge, posed.problem, method, steps, request.key),
-            error=request.error / (2 * len(methods)),
-            n=request.n,
-            approximate=request.approximate,
-            stop_early=request.stop_early,
-        )
-        check = judge.check()
+        experiment = Experiment(metric, posed.problem, method, steps, request.key)
+        check = _check(request, experiment, limits[steps])
         if size is None and method.step_sizes:
             size = float(first_size(method.step_sizes, posed.problem, steps))
         checks.append(dataclasses.replace(check, step_size=size))
-    return request.report(checks, supports, record, gauge.best)
+    return request.report(checks, supports, record, metric.best)
+
+
+def _tolerance(limits: Iterable[float]) -> float:
+    """How closely to bracket the optimum, for that to be a small part of each bound."""
+    shares = [1e-4 * abs(limit) or 1e-14 for limit in limits]
+    return max(min(1e-6, *shares), 1e-300)
+
+
+def _check(request: Request, experiment: Experiment, limit: float) -> Check:
+    """Judge the runs as they are. If rounding could have decided, repeat them in float64."""
+    bound = request.bound
+    if noise := experiment.uncontrolled_noise():
+        return Check(bound.name, experiment.steps, 0, Verdict.INCONCLUSIVE, limit, note=noise)
+    judge = _judge_of(request, experiment, limit)
+    looks = stopping.looks(judge, request.n, stop_early=request.stop_early)
+    allowances = rounding.Allowances(experiment, limit, of_mean=bound.kind == "expectation")
+
+    def judged(
+        source: Experiment,
+        allowance_of: Callable[[Trials], float],
+        is_settled: Callable[[Check], bool],
+    ) -> Check:
+        """Add trials until the check is settled, or all are spent."""
+        with source.trials(most=looks[-1]) as trials:
+            allowance = allowance_of(trials)
+            for size in looks:
+                check = judge.check(trials.sample(size), allowance)
+                check = _unless_stuck_at_start(check, experiment.problem)
+                if is_settled(check) or stopping.is_hopeless(judge, check):
+                    break
+        return check
+
+    rough = judged(experiment, allowances.in_own_precision, stopping.is_settled_roughly)
+    if stopping.stands(rough):
+        return rough
+    careful = judged(allowances.wide, allowances.in_float64, stopping.is_decided)
+    if careful.verdict == Verdict.VIOLATED:
+        careful = judged(allowances.wide, allowances.at_worst, stopping.is_decided)
+    return _reconciled(rough, careful, allowances)
+
+
+def _judge_of(request: Request, experiment: Experiment, limit: float) -> Judge:
+    """Gather what a judgement needs beside the sample. For some claims that is a proved range."""
+    metric, problem, method = experiment.metric, experiment.problem, experiment.method
+    kind = request.bound.kind
+    is_random = experiment.runner.is_random
+    needs_range = is_random and kind in ("expectation", "always")
+    floor, ceiling = metric.limits(method, experiment.steps, tight=needs_range)
+    is_unbounded = math.isinf(floor) or math.isinf(ceiling)
+    lacks_range = is_random and kind == "expectation" and is_unbounded
+    return Judge(
+        bound=request.bound,
+        steps=experiment.steps,
+        limit=limit,
+        error=request.error / (2 * len(request.cases)),
+        may_approximate=request.approximate,
+        is_random=is_random,
+        floor=floor,
+        ceiling=ceiling,
+        range_advice=advice.no_range(experiment) if lacks_range else "",
+        is_excess=metric.best is not None,
+        is_estimated=problem.estimates_risk,
+        is_feasible=method.feasible or problem.domain._is_whole,
+        eps=epsilon(problem.w0),
+    )
+
+
+def _unless_stuck_at_start(check: Check, problem: Problem) -> Check:
+    """Runs that diverge for want of a first subgradient say nothing about the bound."""
+    if not check.diverged or check.verdict == Verdict.INAPPLICABLE:
+        return check
+    if problem.estimates_risk or _is_finite_at_start(problem):
+        return check
+    return dataclasses.replace(check, verdict=Verdict.INAPPLICABLE, note=advice.NO_SUBGRADIENT)
+
+
+@compiled
+def _is_finite_at_start(problem: Problem) -> Array:
+    return all_finite(problem.value_and_grad(problem.start))
+
+
+def _reconciled(rough: Check, careful: Check, allowances: rounding.Allowances) -> Check:
+    """One check, from that in the problem's own precision and that in float64."""
+    note = careful.note
+    was_above = rough.lower is not None and rough.lower > allowances.limit
+    was_widened = allowances.eps > rounding.EPS64
+    if was_above and was_widened and careful.verdict != Verdict.VIOLATED:
+        if rough.verdict == Verdict.VIOLATED and not _is_explained(rough, allowances):
+            return dataclasses.replace(rough, verdict=Verdict.INCONCLUSIVE, note=advice.TWO_RUNS)
+        note = f"Rounding broke the bound in the problem's precision; this is float64. {note}"
+    diverged = max(rough.diverged, careful.diverged)
+    return dataclasses.replace(careful, diverged=diverged, note=note.strip())
+
+
+def _is_explained(rough: Check, allowances: rounding.Allowances) -> bool:
+    """Whether errors the size of the problem's rounding can carry float64 runs as far.
+
+    If not, a step of the user's takes another branch in float64, and is another method.
+    """
+    if not allowances.wide.method.has_own_code:
+        return True
+    assert rough.lower is not None
+    return rough.lower <= allowances.highest_by_rounding(rough.trials) + rough.allowance
 
 
 def describe(problem: Problem) -> dict[str, Any]:
     """A problem, for the record of a result."""
     loss = problem.loss
+    leaves = jax.tree.leaves(problem.w0)
     return {
         "loss": getattr(loss, "name", getattr(loss, "__name__", type(loss).__name__)),
         "rows": problem.size,
-        "dimension": sum(leaf.size for leaf in jax.tree.leaves(problem.w0)),
+        "dimension": sum(leaf.size for leaf in leaves),
         "domain": repr(problem.domain),
-        "dtype": str(jax.tree.leaves(problem.w0)[0].dtype),
+        "dtype": str(leaves[0].dtype),
         "backend": devices.platform_of(jax.tree.leaves(problem)),
     }
 

@@ -6,6 +6,7 @@ step costs a compilation, and covers the rest.
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxconvex.claims.gauges import Gauge
+from jaxconvex.claims.metrics import Metric
 from jaxconvex.core.precision import epsilon, float64, widen
 from jaxconvex.core.trees import PyTree, host_flat
 from jaxconvex.maths import intervals
@@ -24,25 +25,105 @@ from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.wrappers import Wrapper
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.solution import Solution
-from jaxconvex.verdicts.measuring import Experiment, Sample
+from jaxconvex.verdicts.measuring import Experiment, Sample, Trials
 
 ULPS = 16
 """The allowance for one rounding, in units in the last place."""
 
 EPS64 = float(np.finfo(float).eps)
 
-_RUNS, _PATTERNS, _REPEATS = 8, 8, 4
+_RUNS = 8
+"""How many runs have their answers moved."""
+
+_PATTERNS = 8
+"""In how many ways each is moved."""
+
+_DISTURBED_TRIALS = 32
+"""How many trials are run again with errors at every step."""
+
+_REPEATS = 4
+"""How many times they are."""
+
+_SIGNS = 61
+"""The length of a pattern of errors, which is repeated along an iterate."""
+
 _SAFETY = 4
 
 
-def sensitivity(gauge: Gauge, runs: Solution, size: float, *, floor: float = 0.0) -> float:
-    """The most that a reading changes when the entries of its answer move by a relative `size`.
+@dataclasses.dataclass(frozen=True)
+class Allowances:
+    """How far rounding may have moved the comparison of an experiment with a bound's value.
 
-    Args:
-        floor: Every entry moves as if it were at least this large.
+    Attributes:
+        limit: That value.
+        of_mean: Whether the bound is on the mean of the runs, and not on single ones.
     """
+
+    experiment: Experiment
+    limit: float
+    of_mean: bool
+
+    @property
+    def eps(self) -> float:
+        """The unit of rounding in the problem's own precision."""
+        return epsilon(self.experiment.problem.w0)
+
+    @functools.cached_property
+    def wide(self) -> Experiment:
+        """The same trials in float64, ready to be disturbed."""
+        wide = self.experiment.widened()
+        if wide.method.stopping:  # Such a method allows for its own rounding, or counts.
+            return wide
+        return dataclasses.replace(wide, method=Disturbed(wide.method, errors=np.zeros(_SIGNS)))
+
+    def in_own_precision(self, trials: Trials) -> float:
+        """What it would do to the quantity if every step's rounding had pushed the same way."""
+        experiment = self.experiment
+        if experiment.method.stopping:
+            return self._of_figures(trials)
+        size = min(self.eps * (ULPS + experiment.steps), 1.0)
+        floor = _largest_entry(experiment.problem, trials.first_runs)
+        moved = _sensitivity(experiment.metric, trials.first_runs, size, floor)
+        return moved + self._of_figures(trials)
+
+    def in_float64(self, trials: Trials) -> float:
+        """The same for the trials of `wide`."""
+        of_inputs = ULPS * self._input_error
+        of_steps = EPS64 * (ULPS + self.experiment.steps)
+        moved = _sensitivity(self.experiment.metric, trials.first_runs, of_inputs + of_steps)
+        return moved + self._of_figures(trials)
+
+    def at_worst(self, trials: Trials) -> float:
+        """That, and whatever an unstable method makes of rounding. "Violated" must survive it."""
+        clean = trials.first_sample.first(_DISTURBED_TRIALS)
+        changes = _instability(self.wide, clean, self._input_error, step_error=EPS64)
+        typical = changes.mean() if self.of_mean else changes.max()
+        return typical + self.in_float64(trials)
+
+    def highest_by_rounding(self, n: int) -> float:
+        """How high errors of the problem's own precision carry the first `n` trials of `wide`."""
+        clean = self.wide.sample(min(n, _DISTURBED_TRIALS))
+        changes = _instability(self.wide, clean, input_error=0.0, step_error=self.eps)
+        return float(np.max(clean.values + changes))
+
+    @property
+    def _input_error(self) -> float:
+        """How far the stored problem is from the one that the user's own figures describe."""
+        return self.eps if self.experiment.metric.trusts_user else 0.0
+
+    def _of_figures(self, trials: Trials) -> float:
+        """For the constants in the bound, and the reading itself, each being rounded."""
+        values = trials.first_sample.values
+        sizes = np.abs(values[np.isfinite(values)])
+        typical = float(np.median(sizes)) if sizes.size else 0.0
+        return ULPS * self.eps * (typical + abs(self.limit))
+
+
+def _sensitivity(metric: Metric, runs: Solution, size: float, floor: float = 0.0) -> float:
+    """The most that a reading changes when the entries of its answer move by a relative `size`."""
     first = jax.tree.map(lambda leaf: leaf[:_RUNS], runs)
-    return float(_changes(gauge, first, np.full(len(first.value), size), floor).max())
+    sizes = np.full(len(first.value), size)
+    return float(_changes(metric, first, sizes, floor).max())
 
 
 def drift(experiment: Experiment, runs: Solution) -> np.ndarray:
@@ -50,7 +131,7 @@ def drift(experiment: Experiment, runs: Solution) -> np.ndarray:
     eps = epsilon(experiment.problem.w0)
     steps = np.zeros_like(runs.steps) if experiment.method.stopping else runs.steps
     sizes = np.minimum(eps * (ULPS + steps), 1.0)
-    return _changes(experiment.gauge, runs, sizes, largest_entry(experiment.problem, runs))
+    return _changes(experiment.metric, runs, sizes, _largest_entry(experiment.problem, runs))
 
 
 def bias(changes: np.ndarray) -> float:
@@ -65,33 +146,42 @@ def bias(changes: np.ndarray) -> float:
     return mean + spread if mean > spread else 0.0
 
 
-def _changes(gauge: Gauge, runs: Solution, sizes: np.ndarray, floor: float) -> np.ndarray:
+def _changes(metric: Metric, runs: Solution, sizes: np.ndarray, floor: float) -> np.ndarray:
+    """For each run, the most that its reading changes when its entries move by a relative size.
+
+    Args:
+        floor: Every entry moves as if it were at least this large.
+    """
     count = len(sizes)
-    index = np.tile(np.arange(count), _PATTERNS + 1)
+    index = np.tile(np.arange(count), 1 + _PATTERNS)  # The first copy of each run is not moved.
+    copies = jax.tree.map(lambda leaf: leaf[index], runs)
+    sizes = sizes[index]
     rng = np.random.default_rng(0)
-    shapes = {np.shape(leaf)[1:] for leaf in jax.tree.leaves(runs.w)}
+    iterate_shapes = {np.shape(leaf)[1:] for leaf in jax.tree.leaves(runs.w)}
 
     def nudged(leaf: np.ndarray) -> np.ndarray:
-        if leaf.dtype.kind != "f" or leaf.shape[1:] not in shapes:
+        shape = leaf.shape[1:]
+        if leaf.dtype.kind != "f" or shape not in iterate_shapes:
             return leaf
-        half = rng.choice([-1.0, 1.0], (count * _PATTERNS // 2, *leaf.shape[1:]))
-        signs = np.concatenate([0 * half[:count], half, -half])
-        size = sizes[index].reshape(-1, *[1] * (leaf.ndim - 1))
-        return (leaf + signs * size * np.maximum(np.abs(leaf), floor)).astype(leaf.dtype)
+        still = np.zeros((count, *shape))
+        half = rng.choice([-1.0, 1.0], (count * _PATTERNS // 2, *shape))
+        signs = np.concatenate([still, half, -half])
+        size = np.expand_dims(sizes, tuple(range(1, leaf.ndim)))
+        scale = np.maximum(np.abs(leaf), floor)
+        return (leaf + signs * size * scale).astype(leaf.dtype)
 
-    copies = jax.tree.map(lambda leaf: leaf[index], runs)
     with np.errstate(all="ignore"):
-        moved = copies._replace(
-            w=jax.tree.map(nudged, copies.w),
-            state=jax.tree.map(nudged, copies.state) if gauge.reads_state else copies.state,
-            value=copies.value * (1 + sizes[index] * rng.choice([-1, 1], len(index))),
-        )
-        values = np.asarray(gauge.at_answer(moved)).reshape(-1, count)
+        moved = copies._replace(w=jax.tree.map(nudged, copies.w))
+        if metric.reads_state:
+            moved = moved._replace(state=jax.tree.map(nudged, copies.state))
+        signs = rng.choice([-1, 1], len(index))
+        moved = moved._replace(value=copies.value * (1 + sizes * signs))
+        values = np.asarray(metric.at_answer(moved)).reshape(-1, count)
         changes = np.abs(values - values[0])
     return np.where(np.isfinite(changes), changes, 0).max(axis=0)
 
 
-def largest_entry(problem: Problem, runs: Solution) -> float:
+def _largest_entry(problem: Problem, runs: Solution) -> float:
     """About the largest entry that the iterates have had."""
     sizes = np.abs(np.append(host_flat(runs.w), host_flat(problem.w0)))
     return float(sizes[np.isfinite(sizes)].max())
@@ -115,47 +205,42 @@ class Disturbed(Wrapper):
     def fast_blocks(self, problem: Problem, in_lanes: bool) -> Blocks | None:
         """Visiting every column at every step would make a sparse run endless."""
         linear = problem.source.linear
-        return (
-            self.inner.fast_blocks(problem, in_lanes) if linear and linear.rows.is_sparse else None
-        )
+        if linear and linear.rows.is_sparse:
+            return self.inner.fast_blocks(problem, in_lanes)
+        return None
 
 
-_SIGNS = 61
-
-
-def in_float64(experiment: Experiment) -> Experiment:
-    """The same trials in float64, ready to be disturbed."""
-    with float64():
-        problem, method = experiment.problem._widened(), widen(experiment.method)
-    if not method.stopping:  # Such a method allows for its own rounding, or counts.
-        method = Disturbed(method, errors=np.zeros(_SIGNS))
-    return dataclasses.replace(experiment, problem=problem, method=method, in_float64=True)
-
-
-def instability(
-    wide: Experiment, clean: Sample, input_error: float, step_error: float = EPS64
+def _instability(
+    wide: Experiment, clean: Sample, input_error: float, step_error: float
 ) -> np.ndarray:
     """For each of the first trials, an allowance for what the run makes of rounding errors.
 
     Args:
-        wide: From `in_float64`.
+        wide: `Allowances.wide`.
+        clean: Its first trials, with no errors.
         input_error: The relative error with which the problem's numbers were stored.
         step_error: The unit of rounding of each step.
     """
     rng = np.random.default_rng(0)
     changes = []
-    for repeat in range(_REPEATS):
-        if repeat % 2 == 0:  # Each pattern is followed by its opposite.
-            signs, seed = rng.choice([-1.0, 1.0], _SIGNS), rng.integers(2**32)
-        sign = (-1) ** repeat
-        problem, method = _jittered((wide.problem, wide.method), sign * input_error, seed)
-        if not method.stopping:
-            method = method._replace(errors=sign * signs * 4 * step_error)
-        again = dataclasses.replace(wide, problem=problem, method=method).sample(len(clean.values))
-        with np.errstate(invalid="ignore"):
-            change = np.abs(again.values - clean.values)
-        changes.append(np.where(again.values == clean.values, 0, np.nan_to_num(change, nan=np.inf)))
-    return _SAFETY * np.max(changes, 0)
+    for _ in range(_REPEATS // 2):
+        signs = rng.choice([-1.0, 1.0], _SIGNS)
+        seed = rng.integers(2**32)
+        for sign in (1, -1):  # Each pattern is followed by its opposite.
+            problem, method = _jittered((wide.problem, wide.method), sign * input_error, seed)
+            if not method.stopping:
+                method = method._replace(errors=sign * signs * 4 * step_error)
+            disturbed = dataclasses.replace(wide, problem=problem, method=method)
+            again = disturbed.sample(len(clean.values))
+            changes.append(_distance(again.values, clean.values))
+    return _SAFETY * np.max(changes, axis=0)
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """|a - b|, which is 0 between equal infinities and infinite from a NaN."""
+    with np.errstate(invalid="ignore"):
+        distance = np.nan_to_num(np.abs(a - b), nan=np.inf)
+    return np.where(a == b, 0, distance)
 
 
 def _jittered(tree: tuple[Problem, Method], size: float, seed: Any) -> tuple[Problem, Any]:
@@ -166,7 +251,9 @@ def _jittered(tree: tuple[Problem, Method], size: float, seed: Any) -> tuple[Pro
         if not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
             return leaf
         x = np.asarray(leaf, float)
-        moved = np.where(x == np.round(x), x, x * (1 + size * rng.uniform(-1, 1, x.shape)))
+        errors = size * rng.uniform(-1, 1, x.shape)
+        is_whole = x == np.round(x)
+        moved = np.where(is_whole, x, x * (1 + errors))
         return float(moved) if isinstance(leaf, float) else widen(moved)
 
     with float64():

@@ -315,5 +315,5 @@ def _lower_limit(experiment: Experiment) -> tuple[float, int]:
     values = sample.values - sample.below
     if trials == 1 or not np.isfinite(values).all():
         return float(values.max()), trials
-    floor, ceiling = experiment.gauge.limits(experiment.method, experiment.steps, tight=False)
+    floor, ceiling = experiment.metric.limits(experiment.method, experiment.steps, tight=False)
     return intervals.mean_limits(values, floor, ceiling, _ERROR)[0], trials

@@ -261,3 +261,10 @@ def test_a_declared_risk_that_the_draws_refute_gets_no_verdict(key):
     )
     report = jc.verify(jc.Bound("mine", lambda c, T: 1.0, jc.sgd(0.1)), problem, steps=2, key=key)
     assert report.verdict == "inapplicable" and not report.hypotheses["exact risk"].met
+
+
+def test_a_quantity_that_is_nan_is_inconclusive_at_the_first_look(problem, key):
+    odd = jc.Quantity("oddity", lambda runs, _: runs.value * np.nan, limits=(0, 1))
+    claim = dataclasses.replace(bounds.sgd_lipschitz, quantity=odd)
+    (check,) = jc.verify(claim, problem, steps=100, key=key).checks
+    assert (check.verdict, check.note) == ("inconclusive", "The oddity of a run is NaN.")

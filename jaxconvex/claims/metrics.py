@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,10 @@ from jaxconvex.core import devices
 from jaxconvex.core.compiling import Static, compiled
 from jaxconvex.core.precision import float64
 from jaxconvex.core.trees import PyTree, flat, host_flat, nbytes
-from jaxconvex.methods.base import Method
+from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.sources import Finite
 from jaxconvex.running.solution import Solution
-
-if TYPE_CHECKING:
-    from jaxconvex.claims.quantities import Quantity
 
 
 class Reading(NamedTuple):
@@ -37,17 +34,23 @@ class Reading(NamedTuple):
     above: Any = 0.0
 
 
-@dataclasses.dataclass
-class Gauge(abc.ABC):
+@dataclasses.dataclass(kw_only=True)
+class Metric(abc.ABC):
     """Reads a quantity from a batch of runs, given as NumPy arrays.
 
     Attributes:
+        name, declared_limits, final_at: The `name`, `limits` and `final_at` of the `Quantity`.
+        c: The problem's constants.
         tol: How closely to bracket an optimum that the quantity is measured from.
+        best: The bracket on the least risk, if it is measured from that. See `with_optimum`.
     """
 
-    quantity: "Quantity"
+    name: str
+    declared_limits: tuple[float, float] = (-math.inf, math.inf)
+    final_at: Status | None = None
     c: Constants
     tol: float
+    best: Optimum | None = None
 
     is_ours: ClassVar[bool] = True
     """Whether the library wrote it."""
@@ -57,6 +60,10 @@ class Gauge(abc.ABC):
 
     range_needs: ClassVar[str] = "loss_range="
     """The argument of `Problem` that gives it a range, where none could be proved."""
+
+    def with_optimum(self) -> Self:
+        """Ready to read runs. A metric that is measured from the least risk solves for it here."""
+        return self
 
     @abc.abstractmethod
     def read(self, runs: Solution) -> Reading:
@@ -72,16 +79,17 @@ class Gauge(abc.ABC):
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         """A range that holds every value. Only a `tight` one is worth any work."""
-        return self.quantity.limits
+        return self.declared_limits
 
-    @property
-    def best(self) -> Optimum | None:
-        """The bracket on the least risk, if the quantity is measured from it."""
-        return None
+    def may_still_grow(self, runs: Solution) -> np.ndarray:
+        """For each run, whether it ended before its count was final."""
+        if self.final_at is None:
+            return np.zeros(runs.status.shape, bool)
+        return np.asarray(runs.status) != self.final_at
 
     @property
     def origin(self) -> float:
-        """The point of that bracket which is taken from each value."""
+        """The point of the bracket `best` that is taken from each value."""
         return 0.0
 
     @property
@@ -116,18 +124,19 @@ def _mapped(f: Static, problem: Problem, w: PyTree) -> Array:
     return problem.source.each(lambda w: f.value(problem, w), w)
 
 
-class Own(Gauge):
+@dataclasses.dataclass(kw_only=True)
+class Own(Metric):
     """A user's quantity."""
+
+    of: Callable[[Solution, Problem], Any]
 
     is_ours = False
     reads_state = True
 
     def read(self, runs: Solution) -> Reading:
-        values = np.asarray(self.quantity.of(runs, self.c.problem), float)
+        values = np.asarray(self.of(runs, self.c.problem), float)
         if values.shape != runs.status.shape:
-            raise ValueError(
-                f"{self.quantity.name} must be one number for each run: {values.shape}"
-            )
+            raise ValueError(f"{self.name} must be one number for each run: {values.shape}")
         return Reading(values)
 
     @property
@@ -135,24 +144,29 @@ class Own(Gauge):
         return True
 
 
-class Excess(Gauge):
+class Excess(Metric):
     """The risk, less the middle of the bracket on the least risk."""
 
-    @functools.cached_property
-    def best(self) -> Optimum:
-        return least_risk(self.c.problem, self.tol)
+    def with_optimum(self) -> Self:
+        return dataclasses.replace(self, best=least_risk(self.c.problem, self.tol))
+
+    @property
+    def _bracket(self) -> tuple[float, float]:
+        assert self.best is not None, "with_optimum comes first"
+        return self.best.lower, self.best.upper
 
     @property
     def origin(self) -> float:
-        ends = [end for end in (self.best.lower, self.best.upper) if math.isfinite(end)]
+        ends = list(filter(math.isfinite, self._bracket))
         return sum(ends) / len(ends) if ends else 0.0
 
     def read(self, runs: Solution) -> Reading:
         risks = np.asarray(runs.value, float)
         if not self.c.problem.estimates_risk:
             risks = np.where(np.isfinite(risks), self._each_answer(Problem.risk, runs), risks)
+        lower, upper = self._bracket
         middle = self.origin
-        return Reading(risks - middle, self.best.upper - middle, middle - self.best.lower)
+        return Reading(risks - middle, below=upper - middle, above=middle - lower)
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         problem = self.c.problem
@@ -160,11 +174,12 @@ class Excess(Gauge):
         if tight:
             low, high = risk_range(problem, method.reach(problem, steps))
         if (method.feasible or problem.domain._is_whole) and not problem.estimates_risk:
-            low = max(low, self.best.lower)
+            least, _ = self._bracket
+            low = max(low, least)
         return low - self.origin, high - self.origin
 
 
-class SquaredDistance(Gauge):
+class SquaredDistance(Metric):
     """From the answer to the minimiser, which must be declared or proved unique."""
 
     @functools.cached_property
@@ -183,8 +198,10 @@ class SquaredDistance(Gauge):
 
     def read(self, runs: Solution) -> Reading:
         target, doubt = self._target
-        parts = [np.asarray(a, float).reshape(len(runs.value), -1) for a in jax.tree.leaves(runs.w)]
-        squares = np.sum((np.hstack(parts) - target) ** 2, 1)
+        count = len(runs.value)
+        parts = [np.asarray(leaf, float).reshape(count, -1) for leaf in jax.tree.leaves(runs.w)]
+        answers = np.hstack(parts)
+        squares = np.sum((answers - target) ** 2, axis=1)
         slack = doubt * (2 * np.sqrt(squares) + doubt)
         return Reading(squares, slack, slack)
 
@@ -199,7 +216,7 @@ def _squared_gradient(problem: Problem, w: PyTree) -> Array:
     return jnp.sum(flat(problem.value_and_grad(w)[1]) ** 2)
 
 
-class SquaredGradient(Gauge):
+class SquaredGradient(Metric):
     """That of the mean loss at the answer."""
 
     range_needs = "lipschitz="
@@ -240,8 +257,8 @@ class LeastSquaredGradient(SquaredGradient):
         return 0.0, 1.001 * self._squared_gradient_at_start
 
 
-@dataclasses.dataclass
-class Regret(Gauge):
+@dataclasses.dataclass(kw_only=True)
+class Regret(Metric):
     """The losses of the iterates on the rows in order, less those of the best fixed point."""
 
     def __post_init__(self) -> None:
@@ -273,8 +290,11 @@ class Regret(Gauge):
     def _least_total(self, steps: int) -> tuple[float, float]:
         n, weights = self._source.size, self._source.weights
         passes, rest = divmod(steps * self._batch, n)
-        visits = (passes + (np.arange(n) < rest)) / self._batch
-        shares = visits if weights is None else visits * n * np.asarray(weights, float)
+        visits = np.full(n, passes)
+        visits[:rest] += 1
+        shares = visits / self._batch
+        if weights is not None:
+            shares = shares * n * np.asarray(weights, float)
         if not shares.any():
             return 0.0, 0.0
         return self._best_fixed(self.c.problem, shares)
@@ -302,7 +322,7 @@ class Regret(Gauge):
         return -span, span
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class RegretAgainst(Regret):
     """The same on an adversary's examples, which are kept: the best fixed point needs them all."""
 
@@ -326,9 +346,8 @@ class RegretAgainst(Regret):
             return math.nan, math.nan
         length = len(jax.tree.leaves(examples)[0])
         seen = np.arange(length) < steps
-        faced = self.c.problem.with_data(
-            jax.tree.map(lambda a: a[np.arange(length) * seen], examples)
-        )
+        rows = np.where(seen, np.arange(length), 0)  # The first stands in for those still to come.
+        faced = self.c.problem.with_data(jax.tree.map(lambda a: a[rows], examples))
         for symbol, name in (("rho", "lipschitz"), ("beta", "smoothness")):
             found, stated = float(getattr(faced, name)), float(getattr(self.c.problem, name))
             if found > stated * (1 + 1e-5):
@@ -336,7 +355,7 @@ class RegretAgainst(Regret):
                     f"the adversary's examples have {symbol} = {found:.6g}, but the problem has "
                     f"{stated:.6g}: build it on rows as large as the adversary's"
                 )
-        return self._best_fixed(faced, 1.0 * seen)
+        return self._best_fixed(faced, shares=np.where(seen, 1.0, 0.0))
 
 
 def _less(totals: np.ndarray, lower: Any, upper: Any) -> Reading:
