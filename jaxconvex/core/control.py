@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxconvex.core.devices import LANES, on_cpu, target
+from jaxconvex.core.devices import LANES, Target, on_cpu, target, tracing_for, without_mesh
 from jaxconvex.core.trees import PyTree, entries, select
 
 T = TypeVar("T")
@@ -36,6 +36,14 @@ def standard_modes() -> Iterator[None]:
 def full_precision() -> Iterator[None]:
     """Keep matrix products out of a GPU's TF32. A CPU has none, so its setting is left alone."""
     with contextlib.nullcontext() if on_cpu() else jax.default_matmul_precision("highest"):
+        yield
+
+
+@contextlib.contextmanager
+def for_reading() -> Iterator[None]:
+    """Trace a program that is only to be read, in one form whatever the devices may be."""
+    plain = Target("cpu", plain=True)
+    with standard_modes(), without_mesh(), full_precision(), tracing_for(plain):
         yield
 
 

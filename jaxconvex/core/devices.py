@@ -21,6 +21,11 @@ _SMALL_STEP = 2**17
 class Target:
     """What a program is being traced for. It chooses among forms of equal meaning.
 
+    It is held in a context, and not passed down, because the user's code lies in between: their
+    step or loss calls a projection, a kink or a sum of ours, with no argument to carry it. It is
+    set only where a trace begins, and where a part of one is vmapped or is to be rewritten. A
+    `Run` notes the platform when it is built, and chooses its loops by that.
+
     Attributes:
         platform: "cpu", "gpu" and so on.
         final: Whether the program is compiled as it stands, with no `vmap` or `grad` to follow.

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.compiling import Keyed, compiled
@@ -21,7 +21,7 @@ from jaxconvex.methods.perceptron import AdversarialPerceptron
 from jaxconvex.methods.schedules import MissingConstant
 from jaxconvex.problems.problem import Problem, build, checked_start
 from jaxconvex.problems.sources import NoLoss, Objective
-from jaxconvex.running.driver import Run
+from jaxconvex.running.driver import Run, scan_checkpoints
 from jaxconvex.running.inspection import Inspection, inspect
 from jaxconvex.running.preparing import (
     check_code,
@@ -267,14 +267,13 @@ def _solve(
         # A derivative rule cannot close over what the method's own code closes over.
         return run.advance_differentiably(state, steps, fast=not closed_over) if steps else state
 
-    def checkpoint(state: State, _: None) -> tuple[State, History]:
-        state = advance(state, every)
+    def record(state: State) -> History:
         now = run.finish(state, first)
-        return state, History(state.t, now.w, now.value, state.method)
+        return History(state.t, now.w, now.value, state.method)
 
     history = None
     if plan.checkpoints:
-        state, history = lax.scan(checkpoint, state, length=plan.checkpoints)
+        state, history = scan_checkpoints(advance, record, state, every, count=plan.checkpoints)
     return run.finish(advance(state, rest), first)._replace(history=history)
 
 

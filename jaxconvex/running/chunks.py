@@ -1,4 +1,4 @@
-"""Many seeds of one run, a chunk at a time, on every core and device."""
+"""Many seeds of one run, a chunk at a time, on every core and device. Nothing here is traced."""
 
 import collections
 import contextlib
@@ -8,23 +8,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxconvex.core import arguments, devices
-from jaxconvex.core.compiling import Keyed, Static, executable
+from jaxconvex.core.compiling import Static, executable
 from jaxconvex.core.progress import progress
-from jaxconvex.core.trees import PyTree, select
+from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running import layout
-from jaxconvex.running.driver import Run
+from jaxconvex.running.chunk_program import TRIALS, Leg, Shared, advance_chunk, as_words
 from jaxconvex.running.inspection import inspect, refuse_overflow
-from jaxconvex.running.layout import Layout
 from jaxconvex.running.preparing import draws_rows
-from jaxconvex.running.solution import Solution, State
+from jaxconvex.running.solution import Solution
 
 Stops = Sequence[int] | np.ndarray
 """Numbers of steps, none smaller than the one before."""
@@ -83,18 +81,20 @@ class Runner:
             read: From the solutions of one call to what is kept of them, with the same two axes.
                 It runs in a worker's thread, so that a long path never holds all its states.
         """
-        horizon = horizon or int(stops[-1])
-        refuse_overflow(self.found, (self.key, self.problem, self.method), horizon, int(stops[-1]))
+        end = int(stops[-1])
+        horizon = horizon or end
+        refuse_overflow(self.found, (self.key, self.problem, self.method), horizon, end)
         calls = _Calls(self, stops, min(expected or n, n), horizon)
         size, workers = calls.size, calls.layout.workers
-        with progress("trials", n * stops[-1]) as report, ThreadPoolExecutor(workers) as pool:
+        # Hosts must make the same calls, so with several devices none is made ahead.
+        most_ahead = workers if calls.mesh is None else 0
+        with progress("trials", n * end) as report, ThreadPoolExecutor(workers) as pool:
             waiting: collections.deque[Future[Solution]] = collections.deque()
             try:
                 for start in range(0, n, size):
                     count = min(size, n - start)
                     waiting.append(pool.submit(calls.run, start, count, report, read))
-                    # Hosts must make the same calls, so with several devices none is made ahead.
-                    if len(waiting) > (workers if calls.mesh is None else 0):
+                    if len(waiting) > most_ahead:
                         yield waiting.popleft().result()
                 while waiting:
                     yield waiting.popleft().result()
@@ -107,52 +107,42 @@ class _Calls:
 
     def __init__(self, runner: Runner, stops: Stops, n: int, horizon: int) -> None:
         problem, found, key = runner.problem, runner.found, runner.key
-        chosen = devices.devices_for(
-            jax.tree.leaves((problem, key)), entries=found.work, sequential=not runner.is_random
-        )
-        job = layout.Job(
-            problem=problem,
-            found=found,
-            n=n if runner.is_random else 1,
-            steps=stops[-1],
-            stops=len(stops),
-            batch=runner.method.sampling.batch if runner.method.sampling else 1,
-            # Other kinds of key draw other numbers under `vmap`.
-            separate=not runner.is_random or str(jax.random.key_impl(key)) != "threefry2x32",
-        )
-        self.layout, self.stops = layout.choose(job, chosen), stops
+        leaves = jax.tree.leaves((problem, key))
+        chosen = devices.devices_for(leaves, entries=found.work, sequential=not runner.is_random)
+        self.layout = layout.choose(_workload(runner, stops, n), chosen)
+        self.stops = stops
         self.size = self.layout.trials * len(chosen)
-        self.mesh = Mesh(np.array(chosen), ("trials",)) if len(chosen) > 1 else None
-        self.x64, self.cancelled = jax.enable_x64.value, threading.Event()
-        self.may_stop = runner.method.stopping is not None
+        self.mesh = Mesh(np.array(chosen), (TRIALS,)) if len(chosen) > 1 else None
+        self.x64 = jax.enable_x64.value
+        self.cancelled = threading.Event()
+        self.may_end_early = runner.method.stopping is not None and len(stops) == 1
 
-        blank = jax.tree.map(self._blank, jax.eval_shape(_as_words, found.state))
-        shared = problem, found.keyed(runner.method), key, np.int32(horizon), runner.by_value
-        self.fixed, self.blank = _placed((shared, blank), chosen[0], self.mesh)
-        varying = self._varying(0, 0, np.zeros(self.layout.stops, np.int32), fresh=True)
-        operands = self.layout, Static(self.mesh), self.fixed, varying, self.blank
-        self.program = executable(_call, chosen[0].platform, *operands)
-        self.fixed = jax.tree.leaves(self.fixed)
+        method = found.keyed(runner.method)
+        shared = Shared(problem, method, key, np.int32(horizon), runner.by_value)
+        blank = jax.tree.map(self._blank, jax.eval_shape(as_words, found.state))
+        shared, self.blank = _placed((shared, blank), chosen[0], self.mesh)
+        no_steps = np.zeros(self.layout.stops, np.int32)
+        leg = Leg(np.int32(0), np.int32(0), no_steps, np.True_)
+        operands = self.layout, Static(self.mesh), shared, leg, self.blank
+        self.program = executable(advance_chunk, chosen[0].platform, *operands)
+        self.shared_leaves = jax.tree.leaves(shared)
 
     def _blank(self, like: jax.ShapeDtypeStruct) -> np.ndarray:
         return np.zeros((self.size, *like.shape), like.dtype)
 
-    @staticmethod
-    def _varying(start: int, count: int, lengths: np.ndarray, *, fresh: bool) -> tuple[Any, ...]:
-        return np.int32(start), np.int32(count), lengths, np.bool_(fresh)
-
     def _schedule(self) -> Iterator[tuple[np.ndarray, int]]:
         """For each call: the steps before each of its solutions, and how many are stops."""
-        slots, most = self.layout.stops, self.layout.steps_per_call
+        slots = self.layout.stops
         done, reached = 0, 0
         while reached < len(self.stops):
             ahead = np.asarray(self.stops[reached : reached + slots], np.int64)
-            ends = np.minimum(ahead, done + most)
-            lengths = np.zeros(slots, np.int32)
-            lengths[: len(ends)] = np.diff(ends, prepend=done)
-            count = int(np.sum(ends == ahead))
-            yield lengths, count
-            done, reached = int(ends[-1]), reached + count
+            ends = np.minimum(ahead, done + self.layout.steps_per_call)
+            gaps = np.zeros(slots, np.int32)
+            gaps[: len(ends)] = np.diff(ends, prepend=done)
+            count = int(np.count_nonzero(ends == ahead))
+            yield gaps, count
+            done = int(ends[-1])
+            reached += count
 
     def run(
         self,
@@ -162,24 +152,46 @@ class _Calls:
         read: Callable[[Solution], PyTree],
     ) -> Any:
         """Trials `start` to `start + count`, or None if they are no longer wanted."""
-        states, parts, done = self.blank, [], 0
+        states = self.blank
+        parts = []
+        done = 0
         with jax.enable_x64(self.x64):
-            for lengths, stops in self._schedule():
+            for gaps, stops in self._schedule():
                 if self.cancelled.is_set():
                     return None
-                varying = self._varying(start, count, lengths, fresh=not done)
-                solutions, states = self.program(*self.fixed, *varying, *jax.tree.leaves(states))
-                done += int(lengths.sum())
-                taken = np.asarray(solutions.steps)[:count, -1]
-                report(count * int(lengths.sum()))
-                is_over = self.may_stop and len(self.stops) == 1 and (taken < done).all()
-                if stops or is_over:
-                    wanted = slice(count), slice(stops or 1)
-                    reached = jax.tree.map(lambda a, i=wanted: np.asarray(a)[i], solutions)
-                    parts.append(read(reached))
-                if is_over:
+                leg = Leg(np.int32(start), np.int32(count), gaps, is_first=np.bool_(done == 0))
+                leaves = *self.shared_leaves, *leg, *jax.tree.leaves(states)
+                solutions, states = self.program(*leaves)
+                taken = np.asarray(solutions.steps)[:count, -1]  # This waits for the call.
+                steps = int(gaps.sum())
+                done += steps
+                report(count * steps)
+                if self.may_end_early and (taken < done).all():
+                    parts.append(read(_corner(solutions, count, stops=1)))
                     break
-        return jax.tree.map(lambda *pieces: np.concatenate(pieces, 1), *parts)
+                if stops:
+                    parts.append(read(_corner(solutions, count, stops)))
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces, axis=1), *parts)
+
+
+def _workload(runner: Runner, stops: Stops, n: int) -> layout.Workload:
+    sampling = runner.method.sampling
+    # Other kinds of key draw other numbers under `vmap`.
+    is_threefry = str(jax.random.key_impl(runner.key)) == "threefry2x32"
+    return layout.Workload(
+        problem=runner.problem,
+        found=runner.found,
+        n=n if runner.is_random else 1,
+        steps=stops[-1],
+        stops=len(stops),
+        batch=sampling.batch if sampling else 1,
+        separate=not (runner.is_random and is_threefry),
+    )
+
+
+def _corner(solutions: Solution, trials: int, stops: int) -> Solution:
+    """The first trials at the first stops, on the host."""
+    return jax.tree.map(lambda a: np.asarray(a)[:trials, :stops], solutions)
 
 
 def _placed(tree: PyTree, device: jax.Device, mesh: Mesh | None) -> PyTree:
@@ -190,87 +202,9 @@ def _placed(tree: PyTree, device: jax.Device, mesh: Mesh | None) -> PyTree:
 
     def place(leaf: Any) -> Array:
         if not arguments.is_key(leaf):
-            return jax.device_put(np.asarray(leaf) if isinstance(leaf, Array) else leaf, everywhere)
+            on_host = np.asarray(leaf) if isinstance(leaf, Array) else leaf
+            return jax.device_put(on_host, everywhere)
         words = place(jax.random.key_data(leaf))
         return jax.random.wrap_key_data(words, impl=jax.random.key_impl(leaf))
 
     return jax.tree.map(place, tree)
-
-
-def _as_words(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: jax.random.key_data(x) if arguments.is_key(x) else x, tree)
-
-
-def as_keys(like: PyTree, words: PyTree) -> PyTree:
-    """A tree with its keys typed again."""
-
-    def restore(like: Any, leaf: Any) -> Any:
-        return jax.random.wrap_key_data(leaf, dtype=like.dtype) if arguments.is_key(like) else leaf
-
-    return jax.tree.map(restore, like, words)
-
-
-def _call(
-    layout: Layout, mesh: Static, shared: tuple[Any, ...], varying: tuple[Any, ...], states: State
-) -> tuple[Solution, State]:
-    """One call on all devices: solutions with axes of trials and stops, and the last states."""
-    index = jnp.arange(len(states.t), dtype=jnp.int32)
-    if mesh.value is None:
-        return _on_one_device(layout, index, states, shared, varying)
-    split, whole = PartitionSpec("trials"), PartitionSpec()
-    sharded = jax.shard_map(
-        lambda *operands: _on_one_device(layout, *operands),
-        mesh=mesh.value,
-        in_specs=(split, split, whole, whole),
-        out_specs=split,
-        check_vma=False,
-    )
-    results = sharded(index, states, shared, varying)
-    return lax.with_sharding_constraint(results, NamedSharding(mesh.value, whole))
-
-
-def _on_one_device(
-    layout: Layout, index: Array, states: State, shared: tuple[Any, ...], varying: tuple[Any, ...]
-) -> tuple[Solution, State]:
-    problem: Problem
-    method: Keyed
-    problem, method, key, horizon, by_value = shared
-    start, count, lengths, fresh = varying
-    run = Run.of(problem, method.value, horizon, None)
-
-    def begin(seed: Array, given: State) -> tuple[State, State]:
-        first = run._replace(seed=seed).begin()
-        return first, as_keys(first, select(fresh, _as_words(first), given))
-
-    def finish(seed: Array, state: State, first: State) -> Solution:
-        return _as_words(run._replace(seed=seed).finish(state, first, by_value))
-
-    side_by_side = len(index) if layout.in_lanes else 1
-    seeds = _map(lambda i: jax.random.fold_in(key, i), side_by_side, start + index)
-
-    def advance_in_lanes(states: State, steps: Array) -> State:
-        # The lanes share their counter, so that schedules are computed once.
-        lanes = run._replace(seed=seeds, in_lanes=True)
-        moved = lanes.advance(State(states.method, states.t[0], run.horizon), steps)
-        return states._replace(method=moved.method, t=jnp.full_like(states.t, moved.t))
-
-    def advance_in_turn(states: State, steps: Array) -> State:
-        def advance(seed: Array, state: State, steps: Array) -> State:
-            return run._replace(seed=seed).advance(state, steps)
-
-        return _map(advance, 1, seeds, states, jnp.where(index < count, steps, 0))
-
-    def to_next_stop(states: State, steps: Array) -> tuple[State, Solution]:
-        states = (advance_in_lanes if layout.in_lanes else advance_in_turn)(states, steps)
-        return states, _map(finish, layout.risks_at_once, seeds, states, firsts)
-
-    firsts, states = _map(begin, side_by_side, seeds, states)
-    states, solutions = lax.scan(to_next_stop, states, lengths)
-    return jax.tree.map(lambda a: jnp.swapaxes(a, 0, 1), solutions), _as_words(states)
-
-
-def _map(f: Callable[..., PyTree], at_once: int, *args: PyTree) -> PyTree:
-    """`f` along the leading axis. One at a time there is no `vmap`, so a branch stays a branch."""
-    if at_once == len(args[0]) > 1:
-        return jax.vmap(f)(*args)
-    return lax.map(lambda each: f(*each), args, batch_size=at_once if at_once > 1 else None)

@@ -16,8 +16,7 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
-from jaxconvex.core.control import full_precision
-from jaxconvex.core.devices import Target, tracing_for
+from jaxconvex.core.control import for_reading
 from jaxconvex.core.jaxprs import Term, bind, carried, equations, walk
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Method
@@ -50,7 +49,7 @@ class Cost(NamedTuple):
             each = _fixed_cost(step) if _marks(step) else _rows(problem, drawn)
             found.append(cls(_fixed_cost(init), each))
 
-        with full_precision(), tracing_for(Target("cpu", plain=True)):
+        with for_reading():
             jax.eval_shape(trace, problem, method, key, np.int32(1))
         return found[0]
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxconvex.core import arguments
 from jaxconvex.core.control import differentiated_as, take
-from jaxconvex.core.devices import LANES, on_cpu, target, tracing_for
+from jaxconvex.core.devices import LANES, target, tracing_for
 from jaxconvex.core.jaxprs import equations, may_raise_or_hang
 from jaxconvex.core.kernel import as_one_kernel
 from jaxconvex.core.struct import Struct, static
@@ -42,6 +42,8 @@ class Run(Struct):
         method: With its constants bound.
         seed: The run's key, or None. In lanes it has one for each lane, as has the method's state.
         origin: The step from which rows are counted, if they are taken in order.
+        on_cpu: Whether its loops take the forms that suit a CPU, or else those of a GPU.
+        in_lanes: Whether it is many runs side by side.
     """
 
     problem: Problem
@@ -49,6 +51,7 @@ class Run(Struct):
     horizon: Array
     seed: Array | None
     origin: Array
+    on_cpu: bool = static()
     in_lanes: bool = static(default=False)
 
     @classmethod
@@ -56,7 +59,9 @@ class Run(Struct):
         horizon = jnp.asarray(horizon, jnp.int32)
         # A step may index its own arrays by the traced step number, which NumPy's do not allow.
         method = jax.tree.map(lambda x: jnp.array(x) if isinstance(x, np.ndarray) else x, method)
-        return cls(problem, method.bind(problem, horizon), horizon, seed, origin=jnp.int32(0))
+        method = method.bind(problem, horizon)
+        on_cpu = target().platform == "cpu"
+        return cls(problem, method, horizon, seed, origin=jnp.int32(0), on_cpu=on_cpu)
 
     def oracle(self, t: Array, drawn: Drawn | None = None) -> Oracle:
         return Oracle(
@@ -95,7 +100,9 @@ class Run(Struct):
             value = jnp.where(intact | ~jnp.isfinite(value), value, jnp.nan)
             tame = jnp.isfinite(value)
             if problem.domain._is_whole and not self.method.stopping:
-                tame &= ~(value > _EXPLOSION * (1 + jnp.abs(problem.risk(problem.w0, self.seed))))
+                at_start = problem.risk(problem.w0, self.seed)
+                has_exploded = value > _EXPLOSION * (1 + jnp.abs(at_start))
+                tame &= ~has_exploded
             sound &= intact & jnp.where(by_value, value < jnp.inf, tame)
         return Solution(
             w=found.w,
@@ -141,9 +148,11 @@ class Run(Struct):
         def whole_block(run: Run, state: State, drawn: Drawn | None, size: int) -> State:
             blocks = run.method.blocks()
             carry = blocks.open(state.method, run.oracle(state.t)), state.t
-            (work, t), _ = lax.scan(
-                lambda carry, drawn: (run._step(blocks, carry, drawn), None), carry, drawn, size
-            )
+
+            def step(carry: Carry, drawn: Drawn | None) -> tuple[Carry, None]:
+                return run._step(blocks, carry, drawn), None
+
+            (work, t), _ = lax.scan(step, carry, drawn, size)
             return State(blocks.close(work, run.oracle(t)), t, state.horizon)
 
         def next_block(state: State, size: int) -> State:
@@ -152,9 +161,11 @@ class Run(Struct):
 
         # A size that divides the steps spares compiling a second, shorter block.
         most = min(self._block_size(), steps)
-        size = next((k for k in range(most, most // 4, -1) if steps % k == 0), most)
-        state, _ = lax.scan(lambda s, _: (next_block(s, size), None), state, length=steps // size)
-        return next_block(state, steps % size) if steps % size else state
+        divisors = (k for k in range(most, most // 4, -1) if steps % k == 0)
+        size = next(divisors, most)
+        count, rest = divmod(steps, size)
+        state, _ = lax.scan(lambda state, _: (next_block(state, size), None), state, length=count)
+        return next_block(state, rest) if rest else state
 
     def _block(
         self, blocks: Blocks, state: State, drawn: Drawn | None, count: Array, *, size: int
@@ -183,7 +194,7 @@ class Run(Struct):
         def step(carry: Carry) -> Carry:
             return self._step(blocks, carry, take(drawn, carry[1] - first))
 
-        if on_cpu() or _is_unsafe_to_idle(jax.make_jaxpr(step)(carry)):
+        if self.on_cpu or _is_unsafe_to_idle(jax.make_jaxpr(step)(carry)):
             return lax.while_loop(going, step, carry)
         # A GPU would wait for the host to test each step, so a finished run idles instead.
         return lax.fori_loop(0, size, lambda _, c: select(going(c), step(c), c), carry)
@@ -231,18 +242,43 @@ class Run(Struct):
         return entries(self.problem.w0) <= _SHORT
 
     def _block_size(self) -> int:
-        problem, sampling = self.problem, self.method.sampling
-        most = 128 if not on_cpu() else 256 if self.in_lanes else _BLOCK
+        source, sampling = self.problem.source, self.method.sampling
+        if not self.on_cpu:
+            most = 128
+        elif self.in_lanes:
+            most = 256
+        else:
+            most = _BLOCK
         if sampling is None:
             return most
-        linear = problem.source.linear
-        if linear and linear.rows.is_sparse and on_cpu():
+        linear = source.linear
+        if linear and linear.rows.is_sparse and self.on_cpu:
             # Opening and closing a block visit every column.
-            return (
-                max(_BLOCK, 8 * linear.rows.shape[1] // linear.rows.typical) // sampling.batch + 1
-            )
-        drawn = sampling.batch * problem.source.drawn_entries
-        return max(min(most, (2 if self.in_lanes else 16) * _BLOCK // drawn), 1)
+            rows = max(_BLOCK, 8 * linear.rows.shape[1] // linear.rows.typical)
+            return rows // sampling.batch + 1
+        room = 2 * _BLOCK if self.in_lanes else 16 * _BLOCK  # For the entries of drawn rows.
+        steps_that_fit = room // (sampling.batch * source.drawn_entries)
+        return max(min(most, steps_that_fit), 1)
+
+
+def scan_checkpoints(
+    advance: Callable[[State, Any], State],
+    record: Callable[[State], PyTree],
+    state: State,
+    gaps: Any,
+    count: int | None = None,
+) -> tuple[State, PyTree]:
+    """The state at the last checkpoint, and what is recorded at each, along a leading axis.
+
+    Args:
+        gaps: The steps before each checkpoint. With a `count` of them, it is one number for all.
+    """
+
+    def to_next(state: State, gap: Array | None) -> tuple[State, PyTree]:
+        state = advance(state, gaps if gap is None else gap)
+        return state, record(state)
+
+    return lax.scan(to_next, state, gaps if count is None else None, length=count)
 
 
 def _is_unsafe_to_idle(step: Any) -> bool:

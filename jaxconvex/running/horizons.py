@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.core.control import standard_modes
-from jaxconvex.core.devices import Target, tracing_for, without_mesh
+from jaxconvex.core.control import for_reading
 from jaxconvex.core.jaxprs import Term, walk
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
@@ -28,7 +27,7 @@ def counts_down(problem: Problem, method: Method, seed: Array | None) -> bool:
 
     counter = jax.ShapeDtypeStruct((), jnp.int32)
     given = problem, method, counter, counter
-    with standard_modes(), without_mesh(), tracing_for(Target("cpu", plain=True)):
+    with for_reading():
         sizes = jax.make_jaxpr(size)(*given)
         steps = jax.make_jaxpr(first_step)(*given, seed)
     horizon = len(jax.tree.leaves(given)) - 2

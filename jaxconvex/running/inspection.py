@@ -14,8 +14,7 @@ from jax.extend import core
 
 from jaxconvex.core import randomness
 from jaxconvex.core.compiling import KEPT, Keyed
-from jaxconvex.core.control import RARELY, full_precision, standard_modes
-from jaxconvex.core.devices import Target, tracing_for, without_mesh
+from jaxconvex.core.control import RARELY, for_reading
 from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.generators import Watch
 from jaxconvex.core.jaxprs import equations, has_guarded_code
@@ -112,8 +111,7 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
 
         return watch.run(once, lambda result: fingerprint(result[0]))
 
-    target = Target("cpu", plain=True)
-    with standard_modes(), without_mesh(), full_precision(), tracing_for(target):
+    with for_reading():
         (first, state), init_draws = traced(begin, seed, problem, method, counter)
         if not method.has_own_code and (method.stopping or has_fast_blocks[0]):
             work = _work_by_rows(problem, method, state)

@@ -1,6 +1,7 @@
 """How trials are laid out on the devices, from the platform and the cost of a step."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import jax
@@ -48,7 +49,7 @@ class Layout:
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Workload:
     """What is to be laid out.
 
     Attributes:
@@ -86,12 +87,12 @@ class Job:
         return self.problem.source.risk_entries(self.d)
 
 
-def choose(job: Job, devices: Sequence[jax.Device]) -> Layout:
+def choose(job: Workload, devices: Sequence[jax.Device]) -> Layout:
     """The layout of a job. On a CPU, only that of a long job depends on n or the steps."""
     return _on_cpu(job, len(devices)) if devices[0].platform == "cpu" else _on_gpu(job, devices)
 
 
-def _on_cpu(job: Job, device_count: int) -> Layout:
+def _on_cpu(job: Workload, device_count: int) -> Layout:
     workers = 1 if device_count > 1 else cores()
     linear = job.problem.source.linear
     is_sparse = bool(linear and linear.rows.is_sparse)
@@ -99,7 +100,7 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
     in_cache = _LANE_ENTRIES // (max(job.found.footprint, 1) * job.batch)
     lanes = _power_below(min(_MOST_LANES, in_cache, 2**23 // job.work, _CHUNK_BYTES // job.kept))
     if lanes * job.steps * job.work > _CALL_WORK:  # Idle lanes would cost more than compiling.
-        lanes = min(lanes, _power_above(-(-job.n // (device_count * workers))))
+        lanes = min(lanes, _power_above(math.ceil(job.n / (device_count * workers))))
     may_vmap = not (job.separate or job.found.branches or job.found.is_guarded or is_sparse)
     in_lanes = may_vmap and lanes >= _FEWEST_LANES
 
@@ -110,17 +111,19 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
     steps_per_call = max(_CALL_WORK // (trials * job.work), 1)
     if is_sparse:  # Its entries cost far more. Yet the steps must pay for the call's own risks.
         steps_per_call = max(steps_per_call // 32, 16 * job.risk_entries // job.work, 1)
+    stops_that_fit = _power_below(_CHUNK_BYTES // (trials * job.kept))
+    risks_that_fit = _power_below(_RISK_ENTRIES // job.risk_entries)
     return Layout(
         trials=trials,
         in_lanes=in_lanes,
-        stops=min(_power_above(job.stops), _power_below(_CHUNK_BYTES // (trials * job.kept)), 256),
-        risks_at_once=min(trials, _power_below(may_vmap * _RISK_ENTRIES // job.risk_entries)),
+        stops=min(_power_above(job.stops), stops_that_fit, 256),
+        risks_at_once=min(trials, risks_that_fit) if may_vmap else 1,
         steps_per_call=steps_per_call,
         workers=workers,
     )
 
 
-def _on_gpu(job: Job, devices: Sequence[jax.Device]) -> Layout:
+def _on_gpu(job: Workload, devices: Sequence[jax.Device]) -> Layout:
     # A host can ask only its own devices, and those of the others are taken to be alike.
     local = (x for x in devices if getattr(x, "process_index", 0) == jax.process_index())
     room = memory(next(local, devices[0])) // 4
@@ -129,7 +132,7 @@ def _on_gpu(job: Job, devices: Sequence[jax.Device]) -> Layout:
     # There a sparse row is made dense, so a step touches at least all of w.
     step_work = max(job.work, 8 * job.d)
     each = (8 + 2 * stops) * job.kept + 8 * step_work + 2**14
-    wanted = _power_above(-(-job.n // len(devices)))
+    wanted = _power_above(math.ceil(job.n / len(devices)))
     is_alone = job.separate or job.found.is_guarded
     trials = 1 if is_alone else min(wanted, _power_below(room // each), 2**17)
     # A step takes some ten microseconds however little it does, so a call has at most 2**15.
@@ -145,8 +148,10 @@ def _on_gpu(job: Job, devices: Sequence[jax.Device]) -> Layout:
 
 
 def _power_below(size: int) -> int:
-    return 1 << max(size, 1).bit_length() - 1
+    """The largest power of 2 that is at most `size`, or else 1."""
+    return 2 ** (max(size, 1).bit_length() - 1)
 
 
 def _power_above(size: int) -> int:
-    return 1 << (size - 1).bit_length()
+    """The least power of 2 that is at least `size`."""
+    return 2 ** (size - 1).bit_length()

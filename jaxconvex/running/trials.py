@@ -12,7 +12,8 @@ from jaxconvex.core.compiling import from_host
 from jaxconvex.core.generators import FROZEN
 from jaxconvex.core.trees import nbytes
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.chunks import Runner, as_keys
+from jaxconvex.running.chunk_program import as_keys
+from jaxconvex.running.chunks import Runner
 from jaxconvex.running.preparing import planned_length, prepare
 from jaxconvex.running.solution import History, Solution
 
@@ -59,9 +60,12 @@ def trials(
         n * (1 + checkpoints) * (nbytes(like) + nbytes(problem.w0)),
         "ask for fewer trials or checkpoints, or use compare or verify, which keep no states",
     )
-    stops = np.append(np.arange(1, checkpoints + 1) * (every or 0), steps)
+    recorded = np.arange(every, steps + 1, every) if every else np.zeros(0, int)
+    stops = np.append(recorded, steps)
 
-    results, done, distinct = None, 0, n if runner.is_random else 1
+    distinct = n if runner.is_random else 1
+    results = None
+    done = 0
     with contextlib.closing(runner.paths(stops, distinct, horizon=horizon)) as source:
         for paths in source:
             chunk = _with_history(paths, checkpoints)
