@@ -9,7 +9,7 @@ from jax.extend import core, source_info_util
 
 from jaxconvex.analysis import calls
 from jaxconvex.analysis.calls import ALL_CALLS
-from jaxconvex.core.jaxprs import Term, bind, equations, may_raise_or_hang, walk
+from jaxconvex.core.jaxprs import Term, bind, equations, interpret, may_raise_or_hang
 from jaxconvex.core.trees import PyTree
 
 Loss = Callable[[PyTree, PyTree], Array]
@@ -47,10 +47,9 @@ def over_rows(loss: Loss) -> Loss:
         if not any(map(_is_guard, equations(program))):
             return core.jaxpr_as_fun(program)(*weights, *row)[0]
         # In this walk a term varies if it depends on the row.
-        arguments = [Term(x, jax.typeof(x)) for x in weights]
-        arguments += [Term(x, jax.typeof(x), varies=True) for x in row]
-        (result,) = walk(calls.labelled(program, ALL_CALLS), arguments, _apply, ALL_CALLS)
-        return result.value
+        varies = [False] * len(weights) + [True] * len(row)
+        labelled = calls.labelled(program, ALL_CALLS)
+        return interpret(labelled, weights + row, _apply, ALL_CALLS, varies=varies)[0]
 
     return jax.vmap(of_one_row, in_axes=(None, 0))
 

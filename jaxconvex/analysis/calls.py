@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,17 @@ from jax import Array
 from jax.extend import core
 from jax.typing import ArrayLike
 
-from jaxconvex.core.jaxprs import CALLS, Term, bind, carried, equations, walk
+from jaxconvex.core.jaxprs import (
+    CALLS,
+    Program,
+    Term,
+    bind,
+    dependence,
+    equations,
+    map_bodies,
+    opened,
+)
 from jaxconvex.maths import kinks
-
-Program: TypeAlias = core.Jaxpr | core.ClosedJaxpr
 
 P = TypeVar("P", bound=Program)
 
@@ -153,11 +160,7 @@ def with_bodies(
     """A program in which the chosen custom derivatives are plain calls, inside loops too."""
 
     def parameter(value: Any) -> Any:
-        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-            return with_bodies(value, chosen, call)
-        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
-            return tuple(map(parameter, value))
-        return value
+        return map_bodies(lambda body: with_bodies(body, chosen, call), value)
 
     def changed(eqn: core.JaxprEqn) -> core.JaxprEqn:
         if chosen(eqn):
@@ -193,11 +196,6 @@ def _arithmetic(program: Program) -> collections.Counter[str]:
     return collections.Counter(name for name in names if name not in ignored)
 
 
-def opened(program: Program) -> core.Jaxpr:
-    """A jaxpr without its constants."""
-    return program.jaxpr if isinstance(program, core.ClosedJaxpr) else program
-
-
 def body_of(call: core.JaxprEqn) -> Program:
     return call.params[_body_parameter(call)]
 
@@ -206,24 +204,13 @@ def _body_parameter(call: core.JaxprEqn) -> str:
     return "call_jaxpr" if "call_jaxpr" in call.params else "jaxpr"
 
 
-def carry_of(eqn: core.JaxprEqn) -> range:
-    """Which inputs of a loop are passed on from one step to the next. Others have none."""
-    if eqn.primitive.name == "scan":
-        return carried(eqn)
-    if eqn.primitive.name == "while":
-        constants = eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
-        return range(constants, len(eqn.invars))
-    return range(0)
-
-
 def in_result_shape(call: Term, position: int, value: ArrayLike) -> Array:
     """An array shaped like one argument of a call, broadcast and summed as that argument is.
 
     Under `vmap` only the body of a call tells which of its axes correspond.
     """
     assert call.eqn
-    arguments = [Term(None, x.aval, varies=i == position) for i, x in enumerate(call.inputs)]
-    term = walk(body_of(call.eqn), arguments, _no_values, ALL_CALLS)[0]
+    term = dependence(body_of(call.eqn), position, ALL_CALLS)[0]
     path = []
     while term.eqn:
         path.append((term.eqn, term.aval.shape))
@@ -234,10 +221,6 @@ def in_result_shape(call: Term, position: int, value: ArrayLike) -> Array:
         elif jnp.shape(value) != shape:
             value = jnp.broadcast_to(value, shape)
     return jnp.asarray(value)
-
-
-def _no_values(eqn: core.JaxprEqn, _: tuple[Term, ...]) -> list[None]:
-    return [None] * len(eqn.outvars)
 
 
 def hypot_operands(hypot: Term) -> list[Array]:

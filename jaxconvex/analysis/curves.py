@@ -14,7 +14,7 @@ from jaxconvex.analysis.patterns import Spline
 from jaxconvex.analysis.region import Vector
 
 
-class Curve(NamedTuple):
+class ScalarFunction(NamedTuple):
     """A function of one number.
 
     Attributes:
@@ -34,7 +34,7 @@ class Curve(NamedTuple):
     tie: float | None = None
 
 
-def compose(curve: Curve, x: Facts, before_kink: Facts | None = None) -> Facts:
+def compose(curve: ScalarFunction, x: Facts, before_kink: Facts | None = None) -> Facts:
     """curve(x).
 
     Args:
@@ -71,7 +71,7 @@ def compose(curve: Curve, x: Facts, before_kink: Facts | None = None) -> Facts:
     )
 
 
-def _extreme_points(curve: Curve, x: Facts) -> Vector:
+def _extreme_points(curve: ScalarFunction, x: Facts) -> Vector:
     """A column for each entry: the points where the curve or a derivative may be extreme."""
     if curve.periodic:
         return np.outer(curve.turns, np.ones(len(x)))
@@ -99,7 +99,7 @@ def power(x: Facts, p: float, *, before_kink: Facts | None = None, rounding: flo
     if 0 < p < 1 and 1 - rounding <= power_of_norm < np.inf and x.has_convex_root:
         norm = _norm(x)
         return norm if power_of_norm <= 1 + rounding else power(norm, power_of_norm)
-    curve = Curve(
+    curve = ScalarFunction(
         value=lambda t: t**p,
         slope=lambda t: times(p, t ** (p - 1)),
         bend=lambda t: times(p * (p - 1), t ** (p - 2)),
@@ -131,7 +131,7 @@ def _norm(x: Facts) -> Facts:
     )
 
 
-def spliced(spline: Spline, precision: float) -> Curve | None:
+def spliced(spline: Spline, precision: float) -> ScalarFunction | None:
     """The curve of two quadratics that meet at their knot to a relative precision, or None."""
     if _jump(spline, order=0, precision=precision):
         return None
@@ -141,7 +141,7 @@ def spliced(spline: Spline, precision: float) -> Curve | None:
         return _derivative(spline, 2, t) + np.where(t == spline.knot, kink, 0)
 
     vertices = [*spline.below.deriv().roots(), *spline.above.deriv().roots()]
-    return Curve(
+    return ScalarFunction(
         value=partial(_derivative, spline, 0),
         slope=partial(_derivative, spline, 1),
         bend=bend,
@@ -182,9 +182,11 @@ _SHARPEST = math.log(2 + math.sqrt(3))
 
 _QUARTERS = [k * math.pi / 2 for k in range(4)]
 
-_SOFTPLUS = Curve(value=lambda t: np.logaddexp(t, 0), slope=expit, bend=_sigmoid_slope, turns=[0])
+_SOFTPLUS = ScalarFunction(
+    value=lambda t: np.logaddexp(t, 0), slope=expit, bend=_sigmoid_slope, turns=[0]
+)
 
-X_LOG_X = Curve(
+X_LOG_X = ScalarFunction(
     value=lambda t: xlogy(t, t),
     slope=lambda t: np.log(t) + 1,
     bend=lambda t: 1 / t,
@@ -193,61 +195,61 @@ X_LOG_X = Curve(
 )
 
 CURVES = {
-    "abs": Curve(
+    "abs": ScalarFunction(
         value=np.abs,
         slope=np.sign,
         bend=lambda t: np.where(t == 0, np.inf, 0),
         turns=[0],
     ),
-    "exp": Curve(value=np.exp, slope=np.exp, bend=np.exp),
-    "expm1": Curve(value=np.expm1, slope=np.exp, bend=np.exp),
-    "exp2": Curve(
+    "exp": ScalarFunction(value=np.exp, slope=np.exp, bend=np.exp),
+    "expm1": ScalarFunction(value=np.expm1, slope=np.exp, bend=np.exp),
+    "exp2": ScalarFunction(
         value=np.exp2,
         slope=lambda t: _LN2 * np.exp2(t),
         bend=lambda t: _LN2**2 * np.exp2(t),
     ),
-    "log": Curve(
+    "log": ScalarFunction(
         value=np.log,
         slope=lambda t: 1 / t,
         bend=lambda t: -1 / t**2,
         turns=[0],
         start=0,
     ),
-    "log2": Curve(
+    "log2": ScalarFunction(
         value=np.log2,
         slope=lambda t: 1 / t / _LN2,
         bend=lambda t: -1 / t**2 / _LN2,
         turns=[0],
         start=0,
     ),
-    "log1p": Curve(
+    "log1p": ScalarFunction(
         value=np.log1p,
         slope=lambda t: 1 / (1 + t),
         bend=lambda t: -1 / (1 + t) ** 2,
         turns=[-1],
         start=-1,
     ),
-    "cosh": Curve(value=np.cosh, slope=np.sinh, bend=np.cosh, turns=[0]),
-    "logistic": Curve(
+    "cosh": ScalarFunction(value=np.cosh, slope=np.sinh, bend=np.cosh, turns=[0]),
+    "logistic": ScalarFunction(
         value=expit,
         slope=_sigmoid_slope,
         bend=lambda t: -np.tanh(t / 2) * _sigmoid_slope(t),
         turns=[-_SHARPEST, 0, _SHARPEST],
     ),
-    "tanh": Curve(
+    "tanh": ScalarFunction(
         value=np.tanh,
         slope=lambda t: 4 * _sigmoid_slope(2 * t),
         bend=lambda t: -8 * np.tanh(t) * _sigmoid_slope(2 * t),
         turns=[-_SHARPEST / 2, 0, _SHARPEST / 2],
     ),
-    "sin": Curve(
+    "sin": ScalarFunction(
         value=np.sin,
         slope=np.cos,
         bend=lambda t: -np.sin(t),
         turns=_QUARTERS,
         periodic=True,
     ),
-    "cos": Curve(
+    "cos": ScalarFunction(
         value=np.cos,
         slope=lambda t: -np.sin(t),
         bend=lambda t: -np.cos(t),

@@ -7,14 +7,22 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
 from jaxconvex.analysis import calls, hessians, patterns, shortcuts, slopes, ties
-from jaxconvex.analysis.calls import Program
-from jaxconvex.core.jaxprs import Term, bind, equations, walk
+from jaxconvex.core.jaxprs import (
+    Program,
+    Term,
+    bind,
+    carried,
+    equations,
+    input_types,
+    interpret,
+    map_bodies,
+    retraced,
+)
 
 
 def evaluate(program: core.ClosedJaxpr, *values: Array) -> list[Array]:
@@ -47,9 +55,8 @@ class _Evaluator:
     marked: hessians.Norms
 
     def run(self, program: Program, varies: Sequence[bool], *values: Array) -> list[Array]:
-        arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
-        outputs = walk(calls.labelled(program), arguments, self._apply)
-        return [jnp.asarray(output.value) for output in outputs]
+        outputs = interpret(calls.labelled(program), values, self._apply, varies=varies)
+        return list(map(jnp.asarray, outputs))
 
     def _apply(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
         values = [x.value for x in inputs]
@@ -69,26 +76,20 @@ class _Evaluator:
         return [result]
 
     def _control_flow(self, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
-        name = eqn.primitive.name
-        carry = calls.carry_of(eqn)
+        carry = carried(eqn)
         varies = [x.varies or i in carry for i, x in enumerate(inputs)]
-        parameter = _BODIES[name]
-        changed: Program | tuple[Program, ...]
-        if name == "cond":
-            changed = tuple(self._retraced(branch, varies) for branch in eqn.params[parameter])
-        else:
-            changed = self._retraced(eqn.params[parameter], varies)
+        parameter = _BODIES[eqn.primitive.name]
+        changed = map_bodies(lambda body: self._retraced(body, varies), eqn.params[parameter])
         return bind(eqn, [x.value for x in inputs], **{parameter: changed})
 
     def _retraced(self, body: Program, varies: list[bool]) -> Program:
         """A body or a branch with the rules applied inside. It takes the last of the inputs."""
         if not _may_change(body):
             return body
-        avals = [v.aval for v in calls.opened(body).invars]
-        inner = _Evaluator(self.marked)
-        run = functools.partial(inner.run, body, varies[len(varies) - len(avals) :])
-        closed = jax.make_jaxpr(run)(*avals)
-        return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
+        types = input_types(body)
+        taken = varies[len(varies) - len(types) :]
+        run = functools.partial(_Evaluator(self.marked).run, body, taken)
+        return retraced(body, run, types)
 
 
 @dataclasses.dataclass(frozen=True)

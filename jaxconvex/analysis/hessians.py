@@ -16,8 +16,7 @@ from jax import Array
 from jax.extend import core
 
 from jaxconvex.analysis import calls, layout, patterns
-from jaxconvex.analysis.calls import Program
-from jaxconvex.core.jaxprs import Term, bind, walk
+from jaxconvex.core.jaxprs import Program, Term, bind, carried, input_types, walk
 from jaxconvex.maths import kinks
 
 _PIECEWISE_LINEAR = {
@@ -142,7 +141,7 @@ def marked(norm: Term, value: Array) -> Array:
 def norms_under_curves(program: Program) -> Norms:
     """The norms that may reach a curved function, other than a square that is made smooth."""
     search = _Search()
-    arguments = [Term(_NONE, v.aval, varies=True) for v in calls.opened(program).invars]
+    arguments = [Term(_NONE, aval, varies=True) for aval in input_types(program)]
     search.through(program, arguments)
     return search.found
 
@@ -159,12 +158,11 @@ class _Search:
 
     def through(self, program: Program, inputs: Sequence[Term]) -> list[Norms]:
         """The norms in each output of a program, which takes the last of the inputs."""
-        variables = calls.opened(program).invars
-        taken = inputs[len(inputs) - len(variables) :]
+        types = input_types(program)
+        taken = inputs[len(inputs) - len(types) :]
         # New terms have no history, since the rules cannot look out of a body either.
         arguments = [
-            Term(_norms_in(x), variable.aval, x.varies)
-            for x, variable in zip(taken, variables, strict=True)
+            Term(_norms_in(x), aval, x.varies) for x, aval in zip(taken, types, strict=True)
         ]
         outputs = walk(calls.labelled(program), arguments, self._apply)
         return [_norms_in(output) for output in outputs]
@@ -194,14 +192,14 @@ class _Search:
             branches = [self.through(body, term.inputs) for body in term.params["branches"]]
             return [_NONE.union(*results) for results in zip(*branches, strict=True)]
         body = term.params["body_jaxpr"] if term.op == "while" else calls.body_of(term.eqn)
-        carry = calls.carry_of(term.eqn)
+        carry = carried(term.eqn)
         if not carry:
             return self.through(body, term.inputs)
 
-        def step(carried: Norms) -> list[Norms]:
+        def step(norms: Norms) -> list[Norms]:
             inputs = list(term.inputs)
             for i in carry:
-                inputs[i] = Term(carried, inputs[i].aval, varies=True)
+                inputs[i] = Term(norms, inputs[i].aval, varies=True)
             return self.through(body, inputs)
 
         at_start = _norms_in(*(term.inputs[i] for i in carry))

@@ -6,7 +6,6 @@ that is a subgradient, provided that the first derivative decides every tie that
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,8 +17,9 @@ from jax.extend import core
 from jax.flatten_util import ravel_pytree
 
 from jaxconvex.analysis import calls, evaluator, hessians, pieces, ties
-from jaxconvex.analysis.calls import Program
-from jaxconvex.core.jaxprs import CALLS, Term, bind, has_guarded_code, walk
+from jaxconvex.core.derivatives import substituted
+from jaxconvex.core.jaxprs import CALLS, Program, Term, bind, has_guarded_code, walk
+from jaxconvex.core.loops import Loop, switch
 from jaxconvex.maths import kinks
 
 _OPENED = CALLS | {"checkpoint", "custom_vmap_call", "remat2"}
@@ -69,8 +69,11 @@ class _Side:
             aval = jax.typeof(dual.value)
             twin = self._noted(Term(dual.value, aval, varies=dual.slope is not None), dual.slope)
             terms.append(Term(twin, aval, varies=True) if twin.varies else twin)
-        outputs = map(_twin, walk(calls.labelled(program, CALLS), terms, self._apply))
-        return [Dual(x.value, self.slopes.get(x)).filled() for x in outputs]
+        outputs = walk(calls.labelled(program, CALLS), terms, self._apply)
+        return [self._dual(_twin(x)).filled() for x in outputs]
+
+    def _dual(self, twin: Term) -> Dual:
+        return Dual(twin.value, self.slopes.get(twin))
 
     def _noted(self, twin: Term, slope: Array | None) -> Term:
         if slope is not None and ties.is_floating(twin.aval):
@@ -93,15 +96,14 @@ class _Side:
     def _results(self, term: Term) -> list[Dual]:
         eqn = term.eqn
         assert eqn
-        duals = [Dual(x.value, self.slopes.get(x)) for x in term.inputs]
+        duals = list(map(self._dual, term.inputs))
         match term.op:
             case "cond":
-                branches = [functools.partial(self.run, body) for body in eqn.params["branches"]]
-                return lax.switch(duals[0].value, branches, *duals[1:])
+                return switch(eqn, self.run, duals[0].value, duals[1:])
             case "scan":
-                return self._scan(eqn, duals)
+                return self._scan(_loop(eqn, duals))
             case "while":
-                return self._while(eqn, duals)
+                return self._while(_loop(eqn, duals))
             case "stop_gradient":
                 return [Dual(lax.stop_gradient(duals[0].value), duals[0].slope)]
             case "kinks.mark_kink":
@@ -117,7 +119,7 @@ class _Side:
         is_fixed = self.is_guarded and term.op in ties.COMPARISONS
         piece = None if is_fixed else pieces.piece(term, self._slope_of)
         operands, function = piece or (term.inputs, lambda *inputs: bind(eqn, inputs))
-        duals = [Dual(x.value, self.slopes.get(x)) for x in operands]
+        duals = list(map(self._dual, operands))
         slopes = _slopes(function, duals, forward=term.op != "custom_vjp_call")
         is_plain = piece is None and len(eqn.outvars) == 1 and hessians.is_real(term)
         better = evaluator.smoothed(term) if is_plain else None
@@ -130,34 +132,29 @@ class _Side:
         assert norm.eqn
         return kinks.mark_kink(value) if norm.eqn.outvars[0] in self.marked else value
 
-    def _scan(self, eqn: core.JaxprEqn, duals: list[Dual]) -> list[Dual]:
-        carried = calls.carry_of(eqn)
-        constants = duals[: carried.start]
+    def _scan(self, loop: Loop[Dual]) -> list[Dual]:
+        def step(_: None, inputs: list[Dual]) -> tuple[None, list[Dual]]:
+            return None, self.run(loop.body, *inputs)
 
-        def step(carry: list[Dual], sliced: list[Dual]) -> tuple[list[Dual], list[Dual]]:
-            results = self.run(eqn.params["jaxpr"], *constants, *carry, *sliced)
-            return results[: len(carried)], results[len(carried) :]
+        _, outputs = loop.scan(step, None)
+        return outputs
 
-        last, stacked = lax.scan(
-            step,
-            init=[duals[i].filled() for i in carried],
-            xs=duals[carried.stop :],
-            length=eqn.params["length"],
-            reverse=eqn.params["reverse"],
-        )
-        return [*last, *stacked]
-
-    def _while(self, eqn: core.JaxprEqn, duals: list[Dual]) -> list[Dual]:
+    def _while(self, loop: Loop[Dual]) -> list[Dual]:
         """Its test falls as written, since another answer might never end the loop."""
-        carried = calls.carry_of(eqn)
-        for_test = [x.value for x in duals[: eqn.params["cond_nconsts"]]]
-        constants = duals[len(for_test) : carried.start]
-        test = core.jaxpr_as_fun(eqn.params["cond_jaxpr"])
-        return lax.while_loop(
-            lambda carry: test(*for_test, *(x.value for x in carry))[0],
-            lambda carry: self.run(eqn.params["body_jaxpr"], *constants, *carry),
-            [duals[i].filled() for i in carried],
-        )
+
+        def goes_on(carry: list[Dual]) -> Array:
+            values = [x.value for x in loop.test_constants + carry]
+            return core.jaxpr_as_fun(loop.test)(*values)[0]
+
+        def step(carry: list[Dual]) -> list[Dual]:
+            return self.run(loop.body, *loop.constants, *carry)
+
+        return lax.while_loop(goes_on, step, loop.carry)
+
+
+def _loop(eqn: core.JaxprEqn, duals: list[Dual]) -> Loop[Dual]:
+    loop = Loop.of(eqn, duals)
+    return dataclasses.replace(loop, carry=[dual.filled() for dual in loop.carry])
 
 
 def _twin(term: Term) -> Term:
@@ -177,7 +174,7 @@ def _slopes(
     at = {i: fixed[i] for i in along}
 
     def floating_results(moving: dict[int, Array]) -> list[Array | None]:
-        results = function(*(moving.get(i, x) for i, x in enumerate(fixed)))
+        results = function(*substituted(fixed, moving))
         return [y if ties.is_floating(y) else None for y in results]
 
     if forward:

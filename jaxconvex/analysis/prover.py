@@ -11,11 +11,12 @@ from jax.typing import ArrayLike
 from scipy import sparse
 
 from jaxconvex.analysis import calls, layout, patterns
-from jaxconvex.analysis.calls import ALL_CALLS, Program
+from jaxconvex.analysis.calls import ALL_CALLS
 from jaxconvex.analysis.facts import Facts, Stopped, Unproved, affine, constant, join
-from jaxconvex.analysis.rules import RULES, Reader, logarithms
+from jaxconvex.analysis.rules import RULES, FactReader, logarithms
 from jaxconvex.analysis.rules.reader import ANYTHING
-from jaxconvex.core.jaxprs import Term, bind, carried, source_line, walk
+from jaxconvex.core.jaxprs import Program, Term, bind, source_line, walk
+from jaxconvex.core.loops import Loop
 
 Value: TypeAlias = ArrayLike | Facts | Unproved
 """A term's value in a proof: an array if it is known, else its facts, or why it has none."""
@@ -26,7 +27,7 @@ _LARGEST_BOUNDED = 2**14
 """The most entries of unknown data that are followed one by one."""
 
 
-class Prover(Reader):
+class Prover(FactReader):
     """Walks a jaxpr, and finds the `Value` of each term."""
 
     def prove(self, program: Program, arguments: Sequence[Term]) -> Facts:
@@ -120,17 +121,16 @@ class Prover(Reader):
         length = scan.params["length"]
         if not 0 < length <= _LONGEST_SCAN:
             raise Unproved(f"is not unrolled, since it has {length} steps")
-        body = calls.labelled(scan.params["jaxpr"], ALL_CALLS)
-        positions = carried(scan.eqn)
-        constants = scan.inputs[: positions.start]
-        carry = [scan.inputs[i] for i in positions]
+        loop = Loop.of(scan.eqn, scan.inputs)
+        body = calls.labelled(loop.body, ALL_CALLS)
+        carry = loop.carry
+        count = len(carry)
         steps = reversed(range(length)) if scan.params["reverse"] else range(length)
         emitted = {}
         for step in steps:
-            slices = [_sliced(x, step) for x in scan.inputs[positions.stop :]]
-            results = walk(body, [*constants, *carry, *slices], self._apply, ALL_CALLS)
-            carry = results[: len(positions)]
-            emitted[step] = results[len(positions) :]
+            slices = [_sliced(x, step) for x in loop.sliced]
+            results = walk(body, [*loop.constants, *carry, *slices], self._apply, ALL_CALLS)
+            carry, emitted[step] = results[:count], results[count:]
         columns = zip(*(emitted[step] for step in range(length)), strict=True)
         stacked = [join([self.facts(x) for x in column]) for column in columns]
         return [*(x.value for x in carry), *stacked]

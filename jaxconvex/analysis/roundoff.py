@@ -16,8 +16,9 @@ from jax.core import ShapedArray
 from jax.extend import core
 from jax.typing import ArrayLike
 
-from jaxconvex.analysis.calls import ALL_CALLS, Program, carry_of
-from jaxconvex.core.jaxprs import Term, bind, walk
+from jaxconvex.analysis.calls import ALL_CALLS
+from jaxconvex.core.jaxprs import Program, Term, bind, carried, interpret
+from jaxconvex.core.loops import Loop, switch
 from jaxconvex.core.trees import PyTree
 
 ULPS = 32
@@ -39,8 +40,8 @@ _SUMS = {"reduce_sum", "dot_general", "cumsum", "scatter-add", "conv_general_dil
 _AMPLIFIERS = _SUMS | {"add", "add_any", "sub", "log", "convert_element_type", "polynomial"}
 _ROOTS = {"sqrt", "rsqrt", "pow", "log"}
 
-_State = tuple[ArrayLike, list[Array]]
-"""A loop's shift along the pool, and its own carry."""
+_State = tuple[list[Array], ArrayLike, list[Array]]
+"""The carry of a `while` with no errors, its shift along the pool, and its carry with errors."""
 
 
 def roundoff(f: Callable[..., Array]) -> Callable[..., Array]:
@@ -78,9 +79,9 @@ class _NoisyRun:
     def evaluate(
         self, program: Program, varies: Sequence[bool], shift: ArrayLike, *values: Array
     ) -> list[Array]:
-        arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
-        outputs = walk(program, arguments, partial(self._apply, shift), ALL_CALLS)
-        return [jnp.asarray(output.value) for output in outputs]
+        apply = partial(self._apply, shift)
+        outputs = interpret(program, values, apply, ALL_CALLS, varies=varies)
+        return list(map(jnp.asarray, outputs))
 
     def _apply(self, shift: ArrayLike, eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
         values = [x.value for x in inputs]
@@ -89,13 +90,15 @@ class _NoisyRun:
             return bind(eqn, values)
         match eqn.primitive.name:
             case "cond":
-                bodies = eqn.params["branches"]
-                branches = [partial(self.evaluate, body, varies[1:], shift) for body in bodies]
-                return lax.switch(values[0], branches, *values[1:])
+
+                def run(branch: Program, *operands: Array) -> list[Array]:
+                    return self.evaluate(branch, varies[1:], shift, *operands)
+
+                return switch(eqn, run, values[0], values[1:])
             case "scan":
-                return self._scan(eqn, varies, shift, values)
+                return self._scan(Loop.of(eqn, values), varies, shift)
             case "while":
-                return self._while(eqn, shift, values)
+                return self._while(Loop.of(eqn, values), shift)
         return self._operation(eqn, inputs, shift)
 
     def _operation(
@@ -135,50 +138,32 @@ class _NoisyRun:
         underflow = jnp.copysign(noise * ULPS * limits.tiny, x)
         return x * (1 + noise * ulps * limits.eps) + underflow
 
-    def _scan(
-        self, eqn: core.JaxprEqn, varies: list[bool], shift: ArrayLike, values: list[Array]
-    ) -> list[Array]:
-        carried = carry_of(eqn)
-        constants = values[: carried.start]
-        varies = [flag or i in carried for i, flag in enumerate(varies)]
-        body = partial(self.evaluate, eqn.params["jaxpr"], varies)
+    def _scan(self, loop: Loop[Array], varies: list[bool], shift: ArrayLike) -> list[Array]:
+        carry = carried(loop.eqn)
+        varies = [flag or i in carry for i, flag in enumerate(varies)]
 
-        def step(state: _State, sliced: list[Array]) -> tuple[_State, list[Array]]:
-            shift, carry = state
-            results = body(shift, *constants, *carry, *sliced)
-            return (_next(shift), results[: len(carried)]), results[len(carried) :]
+        def step(shift: ArrayLike, inputs: list[Array]) -> tuple[ArrayLike, list[Array]]:
+            outputs = self.evaluate(loop.body, varies, shift, *inputs)
+            return _next(shift), outputs
 
-        (_, last), stacked = lax.scan(
-            step,
-            init=(shift, values[carried.start : carried.stop]),
-            xs=values[carried.stop :],
-            length=eqn.params["length"],
-            reverse=eqn.params["reverse"],
-        )
-        return [*last, *stacked]
+        _, outputs = loop.scan(step, shift)
+        return outputs
 
-    def _while(self, eqn: core.JaxprEqn, shift: ArrayLike, values: list[Array]) -> list[Array]:
+    def _while(self, loop: Loop[Array], shift: ArrayLike) -> list[Array]:
         """The loop without errors runs alongside, and says when to stop."""
-        carried = carry_of(eqn)
-        test_constants = values[: eqn.params["cond_nconsts"]]
-        constants = values[len(test_constants) : carried.start]
-        start = values[carried.start :]
-        test = core.jaxpr_as_fun(eqn.params["cond_jaxpr"])
-        plain_body = core.jaxpr_as_fun(eqn.params["body_jaxpr"])
-        varies = [True] * (len(constants) + len(start))
-        noisy_body = partial(self.evaluate, eqn.params["body_jaxpr"], varies)
+        varies = [True] * (len(loop.constants) + len(loop.carry))
 
-        def goes_on(state: tuple[list[Array], _State]) -> Array:
-            plain, _ = state
-            return test(*test_constants, *plain)[0]
+        def goes_on(state: _State) -> Array:
+            plain, _, _ = state
+            return core.jaxpr_as_fun(loop.test)(*loop.test_constants, *plain)[0]
 
-        def step(state: tuple[list[Array], _State]) -> tuple[list[Array], _State]:
-            plain, (shift, noisy) = state
-            plain = plain_body(*constants, *plain)
-            noisy = noisy_body(shift, *constants, *noisy)
-            return plain, (_next(shift), noisy)
+        def step(state: _State) -> _State:
+            plain, shift, noisy = state
+            plain = core.jaxpr_as_fun(loop.body)(*loop.constants, *plain)
+            noisy = self.evaluate(loop.body, varies, shift, *loop.constants, *noisy)
+            return plain, _next(shift), noisy
 
-        _, (_, last) = lax.while_loop(goes_on, step, (start, (shift, start)))
+        _, _, last = lax.while_loop(goes_on, step, (loop.carry, shift, loop.carry))
         return last
 
 

@@ -5,19 +5,19 @@ until a tie is met, and then the tie is broken along a fixed direction.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
 from jaxconvex.analysis import calls, evaluator, one_sided
 from jaxconvex.analysis.survey import Survey, survey
 from jaxconvex.core import arguments
 from jaxconvex.core.control import rarely, rereading, standard_modes
+from jaxconvex.core.derivatives import nonzero, partial_jvp
 from jaxconvex.core.precision import epsilon
 from jaxconvex.core.sums import with_short_sums
 from jaxconvex.core.trees import PyTree, flat, ravel
@@ -111,22 +111,16 @@ def with_subgradient(
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         leaves, data, domain = primals
         _, grads = _differentiated(closed(data), leaves, found, domain)
-        in_w = sum(jnp.sum(grads[i] * dx) for i, dx in _moving(tangents[0]).items())
+        in_w = sum(jnp.sum(grads[i] * dx) for i, dx in nonzero(tangents[0]).items())
 
-        def of_data(moved: dict[int, Array]) -> Array:
-            merged = [moved.get(i, x) for i, x in enumerate(data)]
-            return evaluator.evaluate(closed(merged), *leaves)[0]
+        def of_data(data: list[Any]) -> Array:
+            return evaluator.evaluate(closed(data), *leaves)[0]
 
-        changes = _moving(tangents[1])
-        value, in_data = jax.jvp(of_data, ({i: data[i] for i in changes},), (changes,))
+        value, in_data = partial_jvp(of_data, data, nonzero(tangents[1]))
         return value_of(*primals), (in_w + in_data).astype(value.dtype)
 
     value_of.defjvp(rule, symbolic_zeros=True)
     return value_of(leaves, list(program.consts), domain)
-
-
-def _moving(tangents: Sequence[Any]) -> dict[int, Array]:
-    return {i: dx for i, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero)}
 
 
 def _traced(f: Callable[[PyTree], Array], w: PyTree) -> core.ClosedJaxpr:

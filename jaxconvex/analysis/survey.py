@@ -11,8 +11,8 @@ from jaxconvex.analysis.facts import Unproved
 from jaxconvex.analysis.prover import Prover
 from jaxconvex.analysis.region import region
 from jaxconvex.core.fingerprints import fingerprint
-from jaxconvex.core.jaxprs import equations, is_installed, source_line
-from jaxconvex.core.traced import Program, Traced
+from jaxconvex.core.jaxprs import Program, equations, is_installed, opened, source_line
+from jaxconvex.core.traced import Trace, Traced
 from jaxconvex.maths.sets import Whole
 
 _MOST_KEPT = 256
@@ -44,7 +44,7 @@ class Survey(NamedTuple):
         )
 
 
-_of_programs: weakref.WeakKeyDictionary[Program, Survey] = weakref.WeakKeyDictionary()
+_of_programs: weakref.WeakKeyDictionary[Trace, Survey] = weakref.WeakKeyDictionary()
 
 
 def survey_of(function: Traced) -> Survey:
@@ -81,15 +81,15 @@ def survey(program: core.ClosedJaxpr, varying: range) -> Survey:
 
 def _place_of(rule: core.JaxprEqn) -> str:
     """Where its function is defined if the user wrote that, and otherwise where it is called."""
-    source = calls.opened(calls.body_of(rule)).debug_info
+    source = opened(calls.body_of(rule)).debug_info
     if is_installed(source.func_filename):
         return source_line(rule)
     return f"{source.func_filename}:{source.func_lineno} ({source.func_name})"
 
 
-def _stops_a_gradient(program: calls.Program) -> bool:
+def _stops_a_gradient(program: Program) -> bool:
     """Whether it does so outside any function with a derivative of its own."""
-    eqns = [x for x in calls.opened(program).eqns if not x.primitive.name.startswith("custom_")]
+    eqns = [x for x in opened(program).eqns if not x.primitive.name.startswith("custom_")]
     bodies = (body for eqn in eqns for body in core.jaxprs_in_params(eqn.params))
     is_here = any(eqn.primitive.name == "stop_gradient" for eqn in eqns)
     return is_here or any(map(_stops_a_gradient, bodies))
@@ -103,7 +103,7 @@ def _curvature(program: core.ClosedJaxpr, varying: range) -> Curvature:
     if key not in _proved:
         if len(_proved) >= _MOST_KEPT:
             _proved.clear()
-        _proved[key] = _prove(calls.opened(jaxpr), varying)
+        _proved[key] = _prove(opened(jaxpr), varying)
     return _proved[key]
 
 

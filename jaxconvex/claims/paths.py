@@ -22,7 +22,7 @@ from jaxconvex.problems.draws import Drawn
 _QUERY = "jaxconvex_query"
 
 
-class _Marking(Oracle):
+class _MarkingQueries(Oracle):
     """Marks the points that it is asked about, and answers with zeros."""
 
     def _ask(self, w: PyTree, drawn: Drawn | None) -> tuple[Array, PyTree]:
@@ -42,7 +42,7 @@ def iterate(method: Method, state: PyTree, oracle: Oracle) -> PyTree:
             first_step = jnp.zeros(1, jnp.int32)
             batches = oracle.problem.draw(method.sampling, jax.random.key(0), first_step)
         oracle = oracle._replace(drawn=jax.tree.map(lambda a: a[0], batches))
-    program = jax.make_jaxpr(lambda: method.step(state, _Marking(**vars(oracle))))()
+    program = jax.make_jaxpr(lambda: method.step(state, _MarkingQueries(**vars(oracle))))()
     queries = []
 
     def apply(eqn: Any, inputs: tuple[Term, ...]) -> list[Any]:

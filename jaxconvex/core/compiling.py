@@ -78,7 +78,7 @@ def on_host() -> Iterator[None]:
         yield
 
 
-class _Program:
+class _Jitted:
     """A function of pytrees as one of their leaves, traced for one target."""
 
     def __init__(self, f: Callable[..., Any], structure: Any, target: Target, tuned: bool) -> None:
@@ -94,8 +94,8 @@ class _Program:
         self.jitted = jax.jit(of_leaves, compiler_options=_CPU_OPTIONS if tuned else None)
 
 
-def _new(f: Callable[..., Any], structure: Any, target: Target, tuned: bool, *_: Any) -> _Program:
-    return _Program(f, structure, target, tuned)
+def _new(f: Callable[..., Any], structure: Any, target: Target, tuned: bool, *_: Any) -> _Jitted:
+    return _Jitted(f, structure, target, tuned)
 
 
 # JAX holds a program for as long as its function lives, which is while it is in one of these.
@@ -104,14 +104,14 @@ _kept_executables = functools.lru_cache(maxsize=KEPT_EXECUTABLES)(_new)
 
 
 def _program(
-    cache: Callable[..., _Program],
+    cache: Callable[..., _Jitted],
     f: Callable[..., Any],
     structure: Any,
     leaves: list[Any],
     target: Target,
     *,
     tuned: bool,
-) -> _Program:
+) -> _Jitted:
     # One function would hold a program for each shape that it has met, so each has its own.
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
     program = cache(f, structure, target, tuned, is_switched(), shapes)

@@ -2,12 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from jaxconvex.core.devices import LANES, Target, on_cpu, target, tracing_for, without_mesh
 from jaxconvex.core.trees import PyTree, entries, select
@@ -141,22 +140,3 @@ def rereading(f: Callable[..., T]) -> Callable[..., T]:
         return f
     reads = ("gather", "squeeze", "reshape", "broadcast_in_dim")
     return jax.checkpoint(f, policy=lambda primitive, *_, **__: primitive.name not in reads)
-
-
-def differentiated_as(plain: Callable[..., T], fast: Callable[..., T]) -> Callable[..., T]:
-    """`fast`, with the derivatives of `plain`. Neither may close over a traced value."""
-
-    def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[T, T]:
-        leaves, structure = jax.tree.flatten(primals)
-        changes = enumerate(jax.tree.leaves(tangents))
-        moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
-
-        def of_moving(values: dict[int, Any]) -> T:
-            merged = [values.get(i, x) for i, x in enumerate(leaves)]
-            return plain(*jax.tree.unflatten(structure, merged))
-
-        return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
-
-    result = jax.custom_jvp(lambda *arguments: fast(*arguments))
-    result.defjvp(rule, symbolic_zeros=True)
-    return result

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxconvex.core.jaxprs import bind
+from jaxconvex.core.derivatives import substituted
+from jaxconvex.core.jaxprs import bind, opened
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 
@@ -28,7 +29,7 @@ def fingerprint(*programs: Any, with_rules: bool = True) -> bytes:
 
 
 def _pieces(program: Any, *, with_rules: bool) -> Iterator[Any]:
-    jaxpr = getattr(program, "jaxpr", program)
+    jaxpr = opened(program)
     numbers: dict[Any, int] = {}
 
     def define(variables: Any) -> list[Any]:
@@ -75,9 +76,7 @@ def _rule(eqn: core.JaxprEqn) -> Any:
             for i, x in enumerate(inputs)
             if i >= closed_over and jnp.issubdtype(x.dtype, jnp.floating)
         }
-        outputs, pull_back = jax.vjp(
-            lambda values: bind(eqn, [values.get(i, x) for i, x in enumerate(inputs)]), moving
-        )
+        outputs, pull_back = jax.vjp(lambda values: bind(eqn, substituted(inputs, values)), moving)
         return pull_back([_cotangent(y) for y in outputs])
 
     return jax.make_jaxpr(derivative)(*avals)

@@ -4,11 +4,13 @@ import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jax.extend import core, source_info_util
+
+Program: TypeAlias = core.Jaxpr | core.ClosedJaxpr
 
 CALLS = frozenset({"closed_call", "eval_jaxpr", "jit"})
 """Primitives that only call a jaxpr."""
@@ -81,8 +83,10 @@ def walk(
 
     def outputs(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Term]:
         earlier = made.setdefault((eqn.primitive, inputs), [])
-        if merge and not eqn.effects and (same := [x for x in earlier if x.params == eqn.params]):
-            return same
+        if merge and not eqn.effects:
+            same = [x for x in earlier if x.params == eqn.params]
+            if same:
+                return same
         varies = any(x.varies for x in inputs)
         values = zip(apply(eqn, inputs), eqn.outvars, strict=True)
         results = [Term(value, v.aval, varies, eqn, inputs) for value, v in values]
@@ -90,13 +94,14 @@ def walk(
         return results
 
     def run(program: Any, arguments: Sequence[Term], caller: core.JaxprEqn | None) -> list[Term]:
-        jaxpr, consts = _open(program), getattr(program, "consts", ())
+        jaxpr, consts = opened(program), getattr(program, "consts", ())
         terms: dict[object, Term] = {
             v: Term(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)
         }
         terms.update(zip(jaxpr.invars, arguments, strict=True))
         # JAX traces its own functions once, so their equations do not know the present caller.
-        borrowed = caller if (jaxpr.debug_info.func_filename or "").startswith(_LIBRARIES) else None
+        filename = jaxpr.debug_info.func_filename or ""
+        borrowed = caller if filename.startswith(_LIBRARIES) else None
 
         def read(atom: Any) -> Term:
             if not isinstance(atom, core.Literal):
@@ -108,13 +113,41 @@ def walk(
             eqn = eqn.replace(source_info=borrowed.source_info) if borrowed else eqn
             inputs = tuple(map(read, eqn.invars))
             if eqn.primitive.name in inline:
-                results = run(eqn.params.get("call_jaxpr", eqn.params.get("jaxpr")), inputs, eqn)
+                body = eqn.params.get("call_jaxpr", eqn.params.get("jaxpr"))
+                results = run(body, inputs, eqn)
             else:
                 results = outputs(eqn, inputs)
             terms.update(zip(eqn.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
     return run(program, arguments, None)
+
+
+def interpret(
+    program: Program,
+    values: Sequence[Any],
+    apply: Apply,
+    inline: Collection[str] = CALLS,
+    *,
+    varies: Sequence[bool] | None = None,
+    merge: bool = True,
+) -> list[Any]:
+    """`walk`, from arrays to arrays. `varies` has a flag for each, and by default none does."""
+    if varies is None:
+        varies = [False] * len(values)
+    arguments = [Term(x, jax.typeof(x), flag) for x, flag in zip(values, varies, strict=True)]
+    return [output.value for output in walk(program, arguments, apply, inline, merge=merge)]
+
+
+def dependence(program: Program, position: int, inline: Collection[str] = CALLS) -> list[Term]:
+    """The outputs as terms with no values, which vary if they depend on this one argument."""
+
+    def no_values(eqn: core.JaxprEqn, _: tuple[Term, ...]) -> list[None]:
+        return [None] * len(eqn.outvars)
+
+    types = enumerate(input_types(program))
+    arguments = [Term(None, aval, varies=i == position) for i, aval in types]
+    return walk(program, arguments, no_values, inline, merge=False)
 
 
 def is_installed(filename: str | None) -> bool:
@@ -130,8 +163,13 @@ def source_line(eqn: core.JaxprEqn) -> str:
 
 
 def carried(loop: core.JaxprEqn) -> range:
-    """Which arguments of a scan's body are passed on from one step to the next."""
-    body = _open(loop.params["jaxpr"])
+    """Which inputs of a loop are passed on from one step to the next. Other equations have none."""
+    if loop.primitive.name == "while":
+        constants = loop.params["cond_nconsts"] + loop.params["body_nconsts"]
+        return range(constants, len(loop.invars))
+    if loop.primitive.name != "scan":
+        return range(0)
+    body = opened(loop.params["jaxpr"])
 
     def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
         # What is sliced or stacked comes last, and has one more axis outside the body.
@@ -143,7 +181,7 @@ def carried(loop: core.JaxprEqn) -> range:
 
 def equations(program: Any) -> Iterator[core.JaxprEqn]:
     """Every equation of an open or closed jaxpr, those inside calls and loops included."""
-    for eqn in _open(program).eqns:
+    for eqn in opened(program).eqns:
         yield eqn
         for inner in core.jaxprs_in_params(eqn.params):
             yield from equations(inner)
@@ -168,8 +206,30 @@ def may_raise_or_hang(eqn: core.JaxprEqn) -> bool:
     return eqn.primitive.name == "while" or eqn.primitive.name.endswith("callback")
 
 
-def _open(program: Any) -> core.Jaxpr:
-    return getattr(program, "jaxpr", program)
+def opened(program: Program) -> core.Jaxpr:
+    """A jaxpr without its constants."""
+    return program.jaxpr if isinstance(program, core.ClosedJaxpr) else program
+
+
+def input_types(program: Program) -> list[Any]:
+    """The shape and type of each argument."""
+    return [variable.aval for variable in opened(program).invars]
+
+
+def retraced(body: Program, f: Callable[..., Any], types: Sequence[Any]) -> Program:
+    """The trace of `f`, to stand in an equation for this body: closed or open, as that is."""
+    closed = jax.make_jaxpr(f)(*types)
+    return closed if isinstance(body, core.ClosedJaxpr) else closed.jaxpr
+
+
+def map_bodies(f: Callable[[Any], Program], parameter: Any) -> Any:
+    """A parameter of an equation, with `f` applied to each program that it holds."""
+    if isinstance(parameter, Program):
+        return f(parameter)
+    if isinstance(parameter, tuple) and any(core.jaxprs_in_params({"": parameter})):
+        rebuild = getattr(type(parameter), "_make", tuple)
+        return rebuild(map_bodies(f, part) for part in parameter)
+    return parameter
 
 
 def bind(eqn: core.JaxprEqn, values: Sequence[Any], **changed: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxconvex.core.arguments import is_key
-from jaxconvex.core.control import differentiated_as
+from jaxconvex.core.derivatives import differentiated_as
 from jaxconvex.core.devices import on_cpu, target
 from jaxconvex.core.jaxprs import equations
 from jaxconvex.core.trees import PyTree

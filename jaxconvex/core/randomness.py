@@ -6,7 +6,7 @@ from typing import Any
 
 from jax.extend import core
 
-from jaxconvex.core.jaxprs import source_line
+from jaxconvex.core.jaxprs import opened, source_line
 
 IN_LOSS = "jaxconvex_loss"
 """The name of the scope in which the oracle evaluates losses, which tells them from the method."""
@@ -44,8 +44,9 @@ def trace_noise(init: Any, step: Any, answer: Any, *, seeded: bool) -> Noise:
     noise = Noise()
 
     def follow(program: Any, state: Sequence[bool]) -> list[bool]:
-        known = [True] * seeded + list(state)
-        return _follow(program, known + [False] * (len(program.in_avals) - len(known)), noise)
+        known = [True, *state] if seeded else list(state)
+        others = [False] * (len(program.in_avals) - len(known))
+        return _follow(program, known + others, noise)
 
     first = follow(init, [])
     second = follow(step, first)
@@ -57,7 +58,7 @@ def _follow(
     program: Any, inputs: Sequence[bool], noise: Noise, caller: core.JaxprEqn | None = None
 ) -> list[bool]:
     """Which outputs depend on the seed, given which inputs do. `caller` is the outermost call."""
-    jaxpr = getattr(program, "jaxpr", program)
+    jaxpr = opened(program)
     descended = {v for v, flag in zip(jaxpr.invars, inputs, strict=True) if flag}
 
     def descends(atom: Any) -> bool:

@@ -1,6 +1,7 @@
 """Running a traced program on values of another type: wider floats, or one for each shard."""
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.extend import core, source_info_util
 
 from jaxconvex.core import devices
-from jaxconvex.core.jaxprs import bind
+from jaxconvex.core.derivatives import nonzero, partial_jvp
+from jaxconvex.core.jaxprs import Program, bind, input_types, map_bodies, opened, retraced
 from jaxconvex.core.randomness import IN_LOSS
 
 ROUNDINGS = frozenset({"floor", "ceil", "round", "sign", "rem"})
@@ -54,14 +55,16 @@ class Retyping(abc.ABC):
 
     def evaluate(self, program: Any, arguments: Sequence[Any]) -> list[Array]:
         """The outputs of an open or closed jaxpr."""
-        jaxpr = getattr(program, "jaxpr", program)
+        jaxpr = opened(program)
         constants = map(copied, getattr(program, "consts", ()))
         values = dict(zip(jaxpr.constvars, constants, strict=True))
         values.update(zip(jaxpr.invars, arguments, strict=True))
 
         def read(atom: Any) -> Array:
-            is_literal = isinstance(atom, core.Literal)
-            return self.lift(np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom])
+            if isinstance(atom, core.Literal):
+                aval: Any = atom.aval
+                return self.lift(np.asarray(atom.val, aval.dtype))
+            return self.lift(values[atom])
 
         for eqn in jaxpr.eqns:
             with source_info_util.user_context(eqn.source_info.traceback):
@@ -82,31 +85,24 @@ class Retyping(abc.ABC):
 
     def parameter(self, value: Any) -> Any:
         """A primitive's parameter. The bodies of loops and branches are retyped in their turn."""
-        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-            avals = [v.aval for v in getattr(value, "jaxpr", value).invars]
-            lifted = jax.make_jaxpr(lambda *xs: list(map(self.lift, xs)))(*avals).out_avals
-            closed = jax.make_jaxpr(lambda *xs: self.evaluate(value, xs))(*lifted)
-            return closed if isinstance(value, core.ClosedJaxpr) else closed.jaxpr
-        if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
-            return getattr(type(value), "_make", tuple)(map(self.parameter, value))
-        return value
+        return map_bodies(self._retyped, value)
+
+    def _retyped(self, body: Program) -> Program:
+        lifting = jax.make_jaxpr(lambda *xs: list(map(self.lift, xs)))
+        types = lifting(*input_types(body)).out_avals
+        return retraced(body, lambda *xs: self.evaluate(body, xs), types)
 
     def _with_its_rule(self, eqn: core.JaxprEqn) -> Callable[..., list[Array]]:
         """A function with a custom derivative, whose rule is retyped when it is first needed."""
 
         def original_jvp(inputs: list[Array], moving: dict[int, Array]) -> Any:
-            inputs = [x.astype(v.aval.dtype) for x, v in zip(inputs, eqn.invars, strict=True)]  # type: ignore[attr-defined]
+            inputs = _in_own_types(eqn, inputs)
             moving = {i: dx.astype(inputs[i].dtype) for i, dx in moving.items()}
-
-            def of_moving(values: dict[int, Array]) -> list[Array]:
-                return bind(eqn, [values.get(i, x) for i, x in enumerate(inputs)])
-
-            outputs, tangents = jax.jvp(of_moving, ({i: inputs[i] for i in moving},), (moving,))
+            outputs, tangents = partial_jvp(functools.partial(bind, eqn), inputs, moving)
             return outputs, [None if dy.dtype == jax.float0 else dy for dy in tangents]
 
         def rule(inputs: Sequence[Array], tangents: Sequence[Array]) -> Any:
-            moving = {i: dx for i, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero)}
-            outputs, changes = self(original_jvp, list(inputs), moving)
+            outputs, changes = self(original_jvp, list(inputs), nonzero(tangents))
             pairs = zip(outputs, changes, strict=True)
             return outputs, [np.zeros(y.shape, jax.float0) if dy is None else dy for y, dy in pairs]
 
@@ -135,7 +131,7 @@ class Widening(Retyping):
         return jax.enable_x64(self.x64)
 
     def evaluate(self, program: Any, arguments: Sequence[Any]) -> list[Array]:
-        types = [v.aval.dtype for v in getattr(program, "jaxpr", program).invars]
+        types = [aval.dtype for aval in input_types(program)]
         cast = [
             jnp.asarray(x, dtype) if jnp.issubdtype(dtype, jnp.integer) else x
             for x, dtype in zip(arguments, types, strict=True)
@@ -143,10 +139,9 @@ class Widening(Retyping):
         return super().evaluate(program, cast)
 
     def apply(self, eqn: core.JaxprEqn, inputs: list[Array]) -> Sequence[Array]:
-        if not _has_fixed_width(eqn):
-            return super().apply(eqn, inputs)
-        types = [v.aval.dtype for v in eqn.invars]  # type: ignore[attr-defined]
-        return bind(eqn, [x.astype(dtype) for x, dtype in zip(inputs, types, strict=True)])
+        if _has_fixed_width(eqn):
+            return bind(eqn, _in_own_types(eqn, inputs))
+        return super().apply(eqn, inputs)
 
     def parameter(self, value: Any) -> Any:
         if isinstance(value, np.dtype) and value == np.float32:
@@ -183,9 +178,9 @@ class WideningOfSteps(Widening):
         is_cast = eqn.primitive.name == "convert_element_type"
         if is_cast and jnp.issubdtype(inputs[0].dtype, jnp.integer):
             return eqn.params["new_dtype"] == np.float32
-        is_paired = [id(x) in self._pairs for x in inputs]
-        is_number = [x.ndim == 0 or x.dtype != jnp.float64 for x in inputs]
-        return any(is_paired) and all(map(any, zip(is_paired, is_number, strict=True)))
+        unpaired = [x for x in inputs if id(x) not in self._pairs]
+        reads_an_array = any(x.ndim > 0 and x.dtype == jnp.float64 for x in unpaired)
+        return len(unpaired) < len(inputs) and not reads_an_array
 
     def _narrow(self, x: Array, variable: Any) -> Array:
         if id(x) in self._pairs:
@@ -220,6 +215,12 @@ def copied(constant: Any) -> Any:
     """JAX remembers a NumPy array's first conversion, whatever the mode, so this is a new one."""
     is_numpy = not isinstance(constant, jax.Array)
     return np.array(constant) if is_numpy else constant
+
+
+def _in_own_types(eqn: core.JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
+    """An equation's inputs, in the types for which it was traced."""
+    types: list[Any] = [variable.aval for variable in eqn.invars]
+    return [x.astype(aval.dtype) for x, aval in zip(inputs, types, strict=True)]
 
 
 def _has_fixed_width(eqn: core.JaxprEqn) -> bool:

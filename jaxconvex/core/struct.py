@@ -45,17 +45,23 @@ class Struct(abc.ABC):  # noqa: B024
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if not field.metadata.get("static")]
+        keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
         def flatten(value: Struct) -> tuple[list[Any], tuple[Any, ...]]:
             children = [getattr(value, name) for name in traced]
             return children, tuple(getattr(value, name) for name in fixed)
+
+        def flatten_with_keys(value: Struct) -> tuple[list[Any], tuple[Any, ...]]:
+            children, constants = flatten(value)
+            return list(zip(keys, children, strict=True)), constants
 
         def unflatten(constants: tuple[Any, ...], children: Iterable[Any]) -> Struct:
             value = object.__new__(cls)
             vars(value).update(zip(fixed + traced, (*constants, *children), strict=True))
             return value
 
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+        # `register_dataclass` would rebuild a value through `__init__`, and so run its checks.
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
         cls._is_own = not cls.__module__.startswith("jaxconvex.")
         if cls._is_own:

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from jaxconvex.core.jaxprs import Term, bind, equations, walk
+from jaxconvex.core.jaxprs import Term, bind, equations, interpret
+from jaxconvex.core.loops import switch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,8 +52,7 @@ def _may_lose_digits(array: Any) -> bool:
 
 
 def _run(program: Any, *values: Any) -> list[Array]:
-    terms = [Term(value, jax.typeof(value)) for value in values]
-    return [x.value for x in walk(program, terms, _apply, merge=False)]
+    return interpret(program, values, _apply, merge=False)
 
 
 def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
@@ -67,8 +67,7 @@ def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
         case "remat2":
             return _run(eqn.params["jaxpr"], *values)
         case "cond":
-            branches = [functools.partial(_run, branch) for branch in eqn.params["branches"]]
-            return lax.switch(values[0], branches, *values[1:])
+            return switch(eqn, _run, values[0], values[1:])
     return bind(eqn, values)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """All text, none of which is read as markup. The first `left` columns are aligned left."""
 
     title: str
@@ -53,10 +53,10 @@ class Table(NamedTuple):
 
 
 class Shown(abc.ABC):
-    """A result that shows itself as a `Table` wherever it is printed."""
+    """A result that shows itself as a `TextTable` wherever it is printed."""
 
     @abc.abstractmethod
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         """What to show."""
 
     def __rich__(self) -> Any:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.control import full_precision, standard_modes
+from jaxconvex.core.derivatives import substituted
 from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.generators import FROZEN, Watch
 from jaxconvex.core.jaxprs import equations, has_guarded_code
@@ -20,7 +21,7 @@ from jaxconvex.core.struct import Struct, static
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
+class Trace:
     """A jaxpr of the closed-over arrays and then the arguments. Equal ones compute the same."""
 
     digest: bytes
@@ -40,7 +41,7 @@ class Traced(Struct):
     """
 
     constants: list[Array]
-    program: Program = static()
+    program: Trace = static()
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -111,15 +112,14 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
         lifted = {i: c for i, c in enumerate(constants) if c.size > 1 or arguments.is_traced(c)}
 
         def of_constants(given: dict[int, Array], *leaves: Array) -> list[Array]:
-            merged = [given.get(i, c) for i, c in enumerate(constants)]
-            return jax.core.eval_jaxpr(closed.jaxpr, merged, *leaves)
+            return jax.core.eval_jaxpr(closed.jaxpr, substituted(constants, given), *leaves)
 
         jaxpr = closed
         if constants:
             jaxpr = jax.make_jaxpr(of_constants)(jax.tree.map(type_of, lifted), *like)
         digest = fingerprint(jaxpr)
     outputs = jax.tree.structure(shapes)
-    program = Program(digest, inputs, outputs, jax.enable_x64.value, jaxpr, like, function)
+    program = Trace(digest, inputs, outputs, jax.enable_x64.value, jaxpr, like, function)
     return Traced(list(lifted.values()), program)
 
 

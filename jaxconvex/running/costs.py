@@ -17,7 +17,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
 from jaxconvex.core.control import for_reading
-from jaxconvex.core.jaxprs import Term, bind, carried, equations, walk
+from jaxconvex.core.jaxprs import Term, bind, equations, interpret, opened
+from jaxconvex.core.loops import Loop, switch
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.oracle import Oracle
@@ -98,10 +99,11 @@ class Counted(Wrapper):
     def step(self, state: Count, oracle: Oracle) -> Count:
         inner, used = _counting(self.inner.step, state.inner, oracle)
         low = state.low + used
-        return Count(inner, low, high=state.high + (low < used))
+        has_wrapped = low < used
+        return Count(inner, low, high=jnp.where(has_wrapped, state.high + 1, state.high))
 
 
-class _Marking(Oracle):
+class _MarkingGradients(Oracle):
     """Passes each question on to `asked`, and marks the value that comes with a gradient.
 
     The mark holds the number of rows, and `vmap` gives it an entry for each gradient.
@@ -141,7 +143,7 @@ Hook = Callable[[PyTree, Oracle], PyTree]
 
 def _marked(hook: Hook, given: PyTree, oracle: Oracle) -> tuple[Any, PyTree]:
     """The jaxpr of a hook, which has no inputs, and the shapes of its result."""
-    marking = _Marking(**vars(oracle), asked=oracle)
+    marking = _MarkingGradients(**vars(oracle), asked=oracle)
     return jax.make_jaxpr(lambda: hook(given, marking), return_shape=True)()
 
 
@@ -157,7 +159,7 @@ def _fixed_cost(program: Any) -> float | None:
     """The gradients that a program asks for, or None if that depends on its inputs."""
     if any(_cost_of(mark) == math.inf for mark in _marks(program)):
         return math.inf
-    costs = [_cost_of(eqn) for eqn in getattr(program, "jaxpr", program).eqns]
+    costs = [_cost_of(eqn) for eqn in opened(program).eqns]
     return None if None in costs else sum(filter(None, costs))
 
 
@@ -204,9 +206,7 @@ def _run(program: Any, *values: Any) -> Counting:
             counts.append(jnp.uint32(cost))
         return bind(eqn, operands)
 
-    variables = getattr(program, "jaxpr", program).invars
-    arguments = [Term(value, v.aval) for value, v in zip(values, variables, strict=True)]
-    results = [term.value for term in walk(program, arguments, apply, merge=False)]
+    results = interpret(program, values, apply, merge=False)
     return results, functools.reduce(jnp.add, counts)
 
 
@@ -216,44 +216,36 @@ def _call(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
 
 
 def _cond(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
-    index, *rest = operands
-    branches = [functools.partial(_run, branch) for branch in eqn.params["branches"]]
-    return lax.switch(index, branches, *rest)
+    return switch(eqn, _run, operands[0], operands[1:])
 
 
 def _scan(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
-    passed = carried(eqn)
-    fixed = operands[: passed.start]
-    first = list(operands[passed.start : passed.stop])
-    sliced = operands[passed.stop :]
+    loop = Loop.of(eqn, operands)
 
-    def turn(carry: list[Any], pieces: Sequence[Any]) -> tuple[list[Any], Any]:
-        results, used = _run(eqn.params["jaxpr"], *fixed, *carry, *pieces)
-        return results[: len(passed)], (results[len(passed) :], used)
+    def step(used: Array, inputs: list[Any]) -> tuple[Array, list[Any]]:
+        outputs, more = _run(loop.body, *inputs)
+        return used + more, outputs
 
-    last, (stacked, used) = lax.scan(
-        turn, first, sliced, length=eqn.params["length"], reverse=eqn.params["reverse"]
-    )
-    return [*last, *stacked], used.sum(dtype=jnp.uint32)
+    used, outputs = loop.scan(step, jnp.uint32(0))
+    return outputs, used
 
 
 def _while(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Counting:
-    for_test = eqn.params["cond_nconsts"]
-    for_both = for_test + eqn.params["body_nconsts"]
+    loop = Loop.of(eqn, operands)
 
     def tested(carry: list[Any], used: Array) -> tuple[Array, list[Any], Array]:
-        (going,), more = _run(eqn.params["cond_jaxpr"], *operands[:for_test], *carry)
+        (going,), more = _run(loop.test, *loop.test_constants, *carry)
         return going, carry, used + more
 
-    def turn(loop: tuple[Array, list[Any], Array]) -> tuple[Array, list[Any], Array]:
-        going, before, used = loop
-        after, more = _run(eqn.params["body_jaxpr"], *operands[for_test:for_both], *before)
+    def turn(state: tuple[Array, list[Any], Array]) -> tuple[Array, list[Any], Array]:
+        going, before, used = state
+        after, more = _run(loop.body, *loop.constants, *before)
         if jnp.ndim(going):  # Under `vmap`, the entries that are done wait for the others.
             after = [_where(going, new, old) for new, old in zip(after, before, strict=True)]
         return tested(after, used + more)
 
-    start = tested(list(operands[for_both:]), jnp.uint32(0))
-    _, last, used = lax.while_loop(lambda loop: jnp.any(loop[0]), turn, start)
+    start = tested(loop.carry, jnp.uint32(0))
+    _, last, used = lax.while_loop(lambda state: jnp.any(state[0]), turn, start)
     return last, used
 
 

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxconvex.core.jaxprs import CALLS, Term, carried, source_line, walk
+from jaxconvex.core.jaxprs import CALLS, Term, input_types, source_line, walk
+from jaxconvex.core.loops import Loop
 from jaxconvex.core.randomness import IN_LOSS
 
 _SAMPLES = 512
@@ -47,25 +48,31 @@ class Counter:
 
 def steps_to_try(last: int) -> np.ndarray:
     """Whole numbers from 1 to `last`: all of the first, then spread evenly and geometrically."""
-    spread = np.linspace(1, last, _SAMPLES), np.geomspace(1, last, _SAMPLES), [max(last - 1, 1)]
-    return np.unique(np.concatenate(spread).round())
+    even = np.linspace(1, last, _SAMPLES)
+    geometric = np.geomspace(1, last, _SAMPLES)
+    last_but_one = max(last - 1, 1)
+    return np.unique(np.round([*even, *geometric, last_but_one]))
 
 
 def counting_state(
     first: Sequence[Counter], step: Callable[[list[Counter]], list[Counter]], steps: np.ndarray
 ) -> list[Counter]:
     """Each entry of a state before these steps, if a step only adds a known number to it."""
-    from_zero, from_one = (step([_like(x, start) for x in first]) for start in (0.0, 1.0))
+    from_zero = step([_like(x, 0.0) for x in first])
+    from_one = step([_like(x, 1.0) for x in first])
 
     def summed(start: Counter, change: Counter, other: Counter) -> Counter:
+        unknown = dataclasses.replace(start, exact=None)
         if start.exact is None or change.exact is None or other.exact is None:
-            return dataclasses.replace(start, exact=None)
-        if np.array_equal(other.exact, change.exact + 1):
-            changes = np.broadcast_to(change.exact, steps.shape)
-            gaps = np.diff(steps)
-            between = gaps * changes[:-1] + (gaps - 1) * np.diff(changes) / 2
-            return dataclasses.replace(start, exact=start.exact + np.append(0, between.cumsum()))
-        return dataclasses.replace(start, exact=None)
+            return unknown
+        if not np.array_equal(other.exact, change.exact + 1):
+            return unknown
+        # Between two steps that are tried, the change is taken to be linear in the step.
+        changes = np.broadcast_to(change.exact, steps.shape)
+        gaps = np.diff(steps)
+        between = gaps * changes[:-1] + (gaps - 1) * np.diff(changes) / 2
+        added = np.append(0, between.cumsum())
+        return dataclasses.replace(start, exact=start.exact + added)
 
     return list(map(summed, first, from_zero, from_one))
 
@@ -75,10 +82,12 @@ def _like(counter: Counter, value: float) -> Counter:
 
 
 def run(program: Any, arguments: Sequence[Counter]) -> list[Counter]:
-    """The outputs of an open or closed jaxpr."""
-    variables = getattr(program, "jaxpr", program).invars
-    terms = [Term(x, v.aval) for x, v in zip(arguments, variables, strict=True)]
-    return list(map(_read, walk(program, terms, _apply, _CALLS, merge=False)))
+    """The outputs of an open or closed jaxpr. Nothing is known of any further arguments."""
+    types = input_types(program)
+    unknown = [Counter()] * (len(types) - len(arguments))
+    terms = [Term(x, aval) for x, aval in zip([*arguments, *unknown], types, strict=True)]
+    outputs = walk(program, terms, _apply, _CALLS, merge=False)
+    return list(map(_read, outputs))
 
 
 def refuse_overflow(results: Sequence[Counter], steps: np.ndarray) -> None:
@@ -99,47 +108,50 @@ def _read(term: Term) -> Counter:
 
 
 def _apply(eqn: core.JaxprEqn, terms: tuple[Term, ...]) -> list[Counter]:
-    inputs, name = list(map(_read, terms)), eqn.primitive.name
+    name = eqn.primitive.name
+    inputs = list(map(_read, terms))
     if IN_LOSS in str(eqn.source_info.name_stack):
         return [_resting_on(inputs)] * len(eqn.outvars)
     if name == "select_n":
-        return [_chosen(inputs[0], inputs[1:])]
+        index, *cases = inputs
+        return [_chosen(index, cases)]
     if name == "cond":
-        sides = [run(branch, inputs[1:]) for branch in eqn.params["branches"]]
-        return [_chosen(inputs[0], cases) for cases in zip(*sides, strict=True)]
+        index, *operands = inputs
+        sides = [run(branch, operands) for branch in eqn.params["branches"]]
+        return [_chosen(index, outputs) for outputs in zip(*sides, strict=True)]
     if name in ("scan", "while"):
-        return [_resting_on([*inputs, *_inside_loop(eqn, inputs)])] * len(eqn.outvars)
-    result = _resting_on(inputs)
-    aval: Any = eqn.outvars[0].aval if eqn.outvars else None
-    if name not in _RULES or any(x.exact is None for x in inputs) or not _is_whole(aval.dtype):
-        return [result] * len(eqn.outvars)
+        loop = Loop.of(eqn, inputs)
+        inside = run(loop.body, loop.constants)  # Nothing is known of the carry.
+        return [_resting_on(inputs + inside)] * len(eqn.outvars)
+    if name in _RULES:
+        return [_computed(eqn, inputs)]
+    return [_resting_on(inputs)] * len(eqn.outvars)
+
+
+def _computed(eqn: core.JaxprEqn, inputs: list[Counter]) -> Counter:
+    """The result of an operation that has a rule, which is exact if it is on known integers."""
+    inherited = _resting_on(inputs)
+    aval: Any = eqn.outvars[0].aval
+    values = [x.exact for x in inputs]
+    if any(value is None for value in values) or not _is_whole(aval.dtype):
+        return inherited
+    rule = _RULES[eqn.primitive.name]
     with np.errstate(all="ignore"):
-        exact = np.asarray(_RULES[name](eqn, *(x.exact for x in inputs)), float)
+        exact = np.asarray(rule(eqn, *values), float)
     if aval.dtype == bool:
-        return [dataclasses.replace(result, exact=1.0 * (exact != 0))]
+        return dataclasses.replace(inherited, exact=np.where(exact != 0, 1.0, 0.0))
     limits = jnp.iinfo(aval.dtype)
     overflows = (exact < limits.min) | (exact > limits.max)
-    own = Counter(None, overflows, eqn)
-    return [dataclasses.replace(_resting_on([result, own]), exact=exact)]
-
-
-def _inside_loop(eqn: core.JaxprEqn, inputs: list[Counter]) -> list[Counter]:
-    """The results of a loop's body, of whose carry nothing is known."""
-    if eqn.primitive.name == "scan":
-        body, constants = eqn.params["jaxpr"], inputs[: carried(eqn).start]
-    else:
-        body = eqn.params["body_jaxpr"]
-        constants = inputs[eqn.params["cond_nconsts"] :][: eqn.params["body_nconsts"]]
-    return run(body, constants + [Counter()] * (len(body.in_avals) - len(constants)))
+    own = Counter(wrapped=overflows, origin=eqn)
+    return dataclasses.replace(_resting_on([inherited, own]), exact=exact)
 
 
 def _resting_on(inputs: Sequence[Counter]) -> Counter:
     spoilt = [x for x in inputs if np.any(x.wrapped)]
     if not spoilt:
         return Counter()
-    return Counter(
-        None, np.any(np.broadcast_arrays(*(x.wrapped for x in spoilt)), 0), spoilt[0].origin
-    )
+    flags = np.broadcast_arrays(*(x.wrapped for x in spoilt))
+    return Counter(wrapped=np.any(flags, axis=0), origin=spoilt[0].origin)
 
 
 def _chosen(index: Counter, cases: Sequence[Counter]) -> Counter:

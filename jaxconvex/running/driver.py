@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxconvex.core import arguments
-from jaxconvex.core.control import differentiated_as, take
+from jaxconvex.core.control import take
+from jaxconvex.core.derivatives import differentiated_as
 from jaxconvex.core.devices import LANES, target, tracing_for
 from jaxconvex.core.jaxprs import equations, may_raise_or_hang
 from jaxconvex.core.kernel import as_one_kernel

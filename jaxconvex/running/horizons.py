@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxconvex.core.control import for_reading
-from jaxconvex.core.jaxprs import Term, walk
+from jaxconvex.core.jaxprs import dependence
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.driver import Run
@@ -30,11 +30,12 @@ def counts_down(problem: Problem, method: Method, seed: Array | None) -> bool:
     with for_reading():
         sizes = jax.make_jaxpr(size)(*given)
         steps = jax.make_jaxpr(first_step)(*given, seed)
-    horizon = len(jax.tree.leaves(given)) - 2
-    return _reads(steps, horizon) or (_reads(sizes, horizon) and _reads(sizes, horizon + 1))
+    t = len(jax.tree.leaves(given)) - 1  # The positions of the two counters among the inputs.
+    horizon = t - 1
+    if _reads(steps, horizon):
+        return True
+    return _reads(sizes, horizon) and _reads(sizes, t)
 
 
 def _reads(program: Any, position: int) -> bool:
-    arguments = [Term(None, aval, varies=i == position) for i, aval in enumerate(program.in_avals)]
-    results = walk(program, arguments, lambda eqn, _: [None] * len(eqn.outvars), merge=False)
-    return any(result.varies for result in results)
+    return any(output.varies for output in dependence(program, position))

@@ -17,7 +17,7 @@ from jaxconvex.core.compiling import KEPT, Keyed
 from jaxconvex.core.control import RARELY, for_reading
 from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.generators import Watch
-from jaxconvex.core.jaxprs import equations, has_guarded_code
+from jaxconvex.core.jaxprs import equations, has_guarded_code, opened
 from jaxconvex.core.precision import is_switched
 from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import entries
@@ -127,9 +127,14 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
             meaning = fingerprint(first, each, last), *types
 
     noise = randomness.trace_noise(first, each, last, seeded=seed is not None)
-    if step_draws or init_draws or answer_draws:
-        noise.frozen = "step" if step_draws else "init" if init_draws else "output"
-    always, heaviest = _work(each), max(map(_work, _branches(each)), default=0)
+    if step_draws:
+        noise.frozen = "step"
+    elif init_draws:
+        noise.frozen = "init"
+    elif answer_draws:
+        noise.frozen = "output"
+    always = _work(each)
+    heaviest = max(map(_work, _branches(each)), default=0)
     work, footprint = always, _work(each, with_terms=False)
     if has_fast_blocks[0]:
         work = footprint = _work_by_rows(problem, method, state)
@@ -157,18 +162,26 @@ def refuse_overflow(found: Inspection, operands: tuple[Any, ...], horizon: int, 
     if not found.hooks:
         return
     begin, step, answer = found.hooks
-    seed, *fixed = ([Counter.of(leaf) for leaf in jax.tree.leaves(part)] for part in operands)
-    problem_and_method = [*fixed[0], *fixed[1]]
-    steps, total = counters.steps_to_try(end), Counter.of(horizon)
+    key, problem, method = operands
+    seed = _counters_of(key)
+    fixed = _counters_of((problem, method))
+    length = Counter.of(horizon)
+    steps = counters.steps_to_try(end)
 
     def run(hook: Any, state: list[Counter], t: np.ndarray) -> list[Counter]:
-        known = [*seed, *state, Counter(t), total, *problem_and_method]
-        return counters.run(hook, known + [Counter()] * (len(hook.in_avals) - len(known)))
+        return counters.run(hook, [*seed, *state, Counter(t), length, *fixed])
 
-    first = counters.run(begin, [*seed, *problem_and_method, total])[:-2]
-    before = counters.counting_state(first, lambda state: run(step, state, steps - 1), steps)
-    after = run(step, before, steps - 1)
-    counters.refuse_overflow([*first, *after, *run(answer, after, steps)], steps)
+    def stepped(state: list[Counter]) -> list[Counter]:
+        return run(step, state, steps - 1)
+
+    *first, _t, _horizon = counters.run(begin, [*seed, *fixed, length])
+    after = stepped(counters.counting_state(first, stepped, steps))
+    answers = run(answer, after, steps)
+    counters.refuse_overflow([*first, *after, *answers], steps)
+
+
+def _counters_of(tree: Any) -> list[Counter]:
+    return [Counter.of(leaf) for leaf in jax.tree.leaves(tree)]
 
 
 def _check_kept(before: Any, after: Any) -> None:
@@ -182,10 +195,14 @@ def _check_kept(before: Any, after: Any) -> None:
 
 
 def _work_by_rows(problem: Problem, method: Method, state: State) -> int:
-    d, linear = entries(problem.w0), problem.source.linear
+    """About how many entries a step touches, from the sizes alone."""
+    d = entries(problem.w0)
     if method.sampling is None:
-        return 2 * (max(entries(problem.data), entries(problem.args), d) + entries(state))
-    return 4 * method.sampling.batch * (linear.rows.typical if linear else d)
+        read = max(entries(problem.data), entries(problem.args), d)
+        return 2 * (read + entries(state))
+    linear = problem.source.linear
+    row = linear.rows.typical if linear else d
+    return 4 * method.sampling.batch * row
 
 
 def _work(program: Any, with_terms: bool = True) -> int:
@@ -194,7 +211,8 @@ def _work(program: Any, with_terms: bool = True) -> int:
     A product of matrices counts its terms, or without `with_terms` only its result.
     """
     total = 0
-    for eqn in getattr(program, "jaxpr", program).eqns:
+    eqn: Any
+    for eqn in opened(program).eqns:
         name = eqn.primitive.name
         inside = [_work(inner, with_terms) for inner in core.jaxprs_in_params(eqn.params)]
         if name in _IN_PLACE:
@@ -202,7 +220,8 @@ def _work(program: Any, with_terms: bool = True) -> int:
         elif name == "cond":
             total += min(inside)
         elif inside:
-            total += sum(inside) * eqn.params.get("length", 8 if name == "while" else 1)
+            turns = 8 if name == "while" else eqn.params.get("length", 1)
+            total += turns * sum(inside)
         elif name == "dot_general" and with_terms:
             (summed, _), _ = eqn.params["dimension_numbers"]
             terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.core.tables import Shown, TextTable, figure
 from jaxconvex.verdicts.report import Check, Verdict, worst
 
 CLASS_STEPS = 7
@@ -56,7 +56,7 @@ class TheoremTable(Shown):
         checks = [result.check.to_dict() | result.extras for result in self.results]
         return {"verdict": self.verdict, "checks": checks}
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst", "verdict"]
         lines = [
             "A ratio of 1 means that the bound is attained.",
@@ -65,4 +65,4 @@ class TheoremTable(Shown):
             *(check.note for check in self.checks if check.note),
         ]
         rows = [result.cells() for result in self.results]
-        return Table(f"{len(rows)} results: {self.verdict}", header, rows, lines, left=2)
+        return TextTable(f"{len(rows)} results: {self.verdict}", header, rows, lines, left=2)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
 from jaxconvex.core import arguments
-from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.core.tables import Shown, TextTable, figure
 from jaxconvex.maths import intervals
 from jaxconvex.problems.problem import Problem
 from jaxconvex.verdicts import advice
@@ -232,13 +232,13 @@ class Comparison(Shown):
         """A problem holds code, which may not pickle."""
         return vars(self) | {"problem": None}
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         header = ["method", "steps", "gradients", "trials", "mean", "std. error"]
         header += ["10%", "median", "90%"]
         rows = [_last_row(name, curve) for name, curve in self.curves.items()]
         lines = [f"{name}: {curve.method}." for name, curve in self.curves.items()]
         lines += dict.fromkeys([*self._differences(), *self._caveats()])
-        return Table(f"Comparison of the {self.quantity}", header, rows, lines, left=1)
+        return TextTable(f"Comparison of the {self.quantity}", header, rows, lines, left=1)
 
     def _differences(self) -> list[str]:
         """Each method against the first."""

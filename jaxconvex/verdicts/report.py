@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
-from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.core.tables import Shown, TextTable, figure
 from jaxconvex.counterexamples.evidence import Support
 
 ONE_PROBLEM_ONLY = (
@@ -147,7 +147,7 @@ class Report(Shown):
             }
         )
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         checks, of_class = self.checks, "class" in self.record
         step = "first step" if self.record.get("steps vary") else "step size"
         columns = {
@@ -172,7 +172,7 @@ class Report(Shown):
         if not of_class:
             lines.append(ONE_PROBLEM_ONLY)
         title = f"{self.claim} ({self.quantity}, {self.kind}): {self.verdict}"
-        return Table(title, list(columns), list(zip(*columns.values(), strict=True)), lines)
+        return TextTable(title, list(columns), list(zip(*columns.values(), strict=True)), lines)
 
     def _what_ran(self) -> list[str]:
         methods = list(dict.fromkeys(self.record.get("methods", ())))

@@ -15,7 +15,7 @@ from jaxconvex.claims.quantities import Quantity
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import from_host, on_host
 from jaxconvex.core.precision import epsilon, float64, widen
-from jaxconvex.core.tables import Shown, Table
+from jaxconvex.core.tables import Shown, TextTable
 from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
@@ -99,7 +99,7 @@ class WorstCase(Shown):
             raise ValueError(f"the stored proof does not prove the upper bound {data['upper']}")
         return cls(**fields, family=family, proof=proof, _instance=instance)
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         d = len(self._instance.start)
         sampled = f" (a confidence limit from {self.trials:,} runs)" * (self.trials > 1)
         lines = [
@@ -109,7 +109,7 @@ class WorstCase(Shown):
             f"At most {self.upper:.7g}: see .proof." if self.proof else f"No proof: {self.reason}.",
         ]
         title = f"The worst {self.quantity} is in [{self.lower:.7g}, {self.upper:.7g}]"
-        return Table(title, (), (), lines)
+        return TextTable(title, (), (), lines)
 
 
 @from_host()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxconvex.core.tables import Shown, Table
+from jaxconvex.core.tables import Shown, TextTable
 from jaxconvex.worstcase.combinations import Combinations
 from jaxconvex.worstcase.family import ProblemClass
 from jaxconvex.worstcase.inequalities import Inequalities
@@ -64,7 +64,7 @@ class Proof(Shown):
     def _sharpened(self) -> "Proof":
         return dataclasses.replace(self, weights=sharpened(self._program, self.weights))
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         names = self.inequalities
         sizes = np.abs(self.weights) * self._program.row_units[1:]
         heaviest = np.argsort(-sizes, kind="stable")[:_MOST_SHOWN]
@@ -85,7 +85,7 @@ class Proof(Shown):
         if hidden := len(names) - len(shown):
             lines.append(f"{hidden:,} more inequalities have smaller weights.")
         expected = "expected " * bool(self.run.noises)
-        return Table(
+        return TextTable(
             title=f"Proof that the {expected}{self.quantity} is at most {self.check():.7g}",
             header=["inequality", "weight"],
             rows=[(names[i], f"{self.weights[i]:.6g}") for i in shown],

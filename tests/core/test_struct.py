@@ -39,3 +39,8 @@ def test_values_are_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
         size.value = 2.0
     assert (size._replace(value=2.0).value, size.value) == (2, 1)
+
+
+def test_a_leaf_is_found_by_the_name_of_its_field():
+    leaves = jax.tree.leaves_with_path(Area(2.0, "km"))
+    assert [jax.tree_util.keystr(path) for path, _ in leaves] == [".value", ".depth"]

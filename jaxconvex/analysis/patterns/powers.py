@@ -22,28 +22,28 @@ _KEEP_POWERS = {
 """Operations whose result is a sum of powers, or a maximum of such sums, if each input is."""
 
 
-class Power(NamedTuple):
+class FixedPower(NamedTuple):
     """base ** exponent."""
 
     base: Term
     exponent: float
 
 
-def power(term: Term) -> Power | None:
+def power(term: Term) -> FixedPower | None:
     """A term as a power whose exponent is one fixed number."""
     match term.op, term.inputs:
         case "sqrt", (x,):
-            return Power(x, 0.5)
+            return FixedPower(x, 0.5)
         case "rsqrt", (x,):
-            return Power(x, -0.5)
+            return FixedPower(x, -0.5)
         case "square", (x,):
-            return Power(x, 2)
+            return FixedPower(x, 2)
         case "integer_pow", (x,):
-            return Power(x, term.params["y"])
+            return FixedPower(x, term.params["y"])
         case "pow", (x, exponent):
             number = exponent.number()
             if number is not None and x.aval.shape == term.aval.shape:
-                return Power(x, number)
+                return FixedPower(x, number)
     return None
 
 

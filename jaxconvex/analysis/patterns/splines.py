@@ -20,7 +20,7 @@ Substitution = dict[Term, Polynomial]
 Side = Literal["below", "above", "both"]
 
 
-class Comparison(NamedTuple):
+class OrderTest(NamedTuple):
     """smaller < larger if it is strict, and otherwise smaller <= larger."""
 
     smaller: Term
@@ -28,13 +28,13 @@ class Comparison(NamedTuple):
     strict: bool
 
 
-def comparison(test: Term) -> Comparison | None:
+def comparison(test: Term) -> OrderTest | None:
     """A test as an inequality."""
     match test.op, test.inputs:
         case "lt" | "le", (a, b):
-            return Comparison(a, b, strict=test.op == "lt")
+            return OrderTest(a, b, strict=test.op == "lt")
         case "gt" | "ge", (a, b):
-            return Comparison(b, a, strict=test.op == "gt")
+            return OrderTest(b, a, strict=test.op == "gt")
     return None
 
 

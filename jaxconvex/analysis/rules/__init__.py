@@ -5,12 +5,12 @@ from collections.abc import Callable
 from jaxconvex.analysis import curves, layout
 from jaxconvex.analysis.facts import Facts
 from jaxconvex.analysis.rules import arithmetic, arrays, logarithms, matrices, powers
-from jaxconvex.analysis.rules.reader import Reader
+from jaxconvex.analysis.rules.reader import FactReader
 from jaxconvex.core.jaxprs import Term
 
-__all__ = ["RULES", "Reader"]
+__all__ = ["RULES", "FactReader"]
 
-RULES: dict[str, Callable[[Reader, Term], Facts | list[Facts]]] = {
+RULES: dict[str, Callable[[FactReader, Term], Facts | list[Facts]]] = {
     **dict.fromkeys(layout.MOVES, arrays.rearrange),
     **dict.fromkeys(curves.CURVES, powers.curve),
     "add": arithmetic.add,

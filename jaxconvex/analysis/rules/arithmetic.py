@@ -6,11 +6,11 @@ from jaxconvex.analysis import combine, curves, layout, patterns
 from jaxconvex.analysis.combine import Groups
 from jaxconvex.analysis.facts import Facts, constant
 from jaxconvex.analysis.rules import logarithms, matrices, powers
-from jaxconvex.analysis.rules.reader import ANYTHING, Reader, numbers
+from jaxconvex.analysis.rules.reader import ANYTHING, FactReader, numbers
 from jaxconvex.core.jaxprs import Term
 
 
-def add(reader: Reader, term: Term) -> Facts:
+def add(reader: FactReader, term: Term) -> Facts:
     a, b = reader.operands(term)  # A pattern's shift cancels only if it is a number.
     if total := patterns.log_sum_exp(term):
         return combine.soft_maximum(reader.facts(total.x), Groups(total.groups, term.aval.size))
@@ -22,7 +22,7 @@ def add(reader: Reader, term: Term) -> Facts:
     return _or_spline(reader, term, combine.add(a, b))
 
 
-def subtract(reader: Reader, term: Term) -> Facts:
+def subtract(reader: FactReader, term: Term) -> Facts:
     a, b = reader.operands(term)
     minuend, subtrahend = term.inputs
     if minuend.varies and subtrahend.varies:
@@ -33,7 +33,7 @@ def subtract(reader: Reader, term: Term) -> Facts:
     return _or_spline(reader, term, combine.add(a, -b))
 
 
-def _or_spline(reader: Reader, term: Term, plain: Facts) -> Facts:
+def _or_spline(reader: FactReader, term: Term, plain: Facts) -> Facts:
     """The plain facts of a term, unless they have no curvature and its facts as a spline do."""
     if plain.has_curvature:
         return plain
@@ -44,11 +44,11 @@ def _or_spline(reader: Reader, term: Term, plain: Facts) -> Facts:
     return plain
 
 
-def negate(reader: Reader, term: Term) -> Facts:
+def negate(reader: FactReader, term: Term) -> Facts:
     return -reader.facts(term.inputs[0])
 
 
-def multiply(reader: Reader, term: Term) -> Facts:
+def multiply(reader: FactReader, term: Term) -> Facts:
     shape = term.aval.shape
     a, b = term.inputs
     if b.known:
@@ -60,13 +60,13 @@ def multiply(reader: Reader, term: Term) -> Facts:
     return _or_spline(reader, term, combine.product(*reader.operands(term)))
 
 
-def _products_of_one_term(reader: Reader, term: Term) -> Facts | None:
+def _products_of_one_term(reader: FactReader, term: Term) -> Facts | None:
     """The products in a `mul` or `dot_general`, if they are multiples of x * x or x * log(x)."""
     squares = powers.weighted_squares(reader, term)
     return logarithms.x_log_x(reader, term) if squares is None else squares
 
 
-def divide(reader: Reader, term: Term) -> Facts:
+def divide(reader: FactReader, term: Term) -> Facts:
     shape = term.aval.shape
     numerator, denominator = term.inputs
     if denominator.known:
@@ -86,7 +86,7 @@ def divide(reader: Reader, term: Term) -> Facts:
     return combine.product(a, inverse)
 
 
-def dot(reader: Reader, term: Term) -> Facts:
+def dot(reader: FactReader, term: Term) -> Facts:
     a, b = term.inputs
     if a.value is ANYTHING or b.value is ANYTHING:
         return _times_any_matrix(reader, term, b if a.value is ANYTHING else a)
@@ -107,7 +107,7 @@ def dot(reader: Reader, term: Term) -> Facts:
     return combine.linear(combine.product(left, right), groups)
 
 
-def _times_any_matrix(reader: Reader, product: Term, x: Term) -> Facts:
+def _times_any_matrix(reader: FactReader, product: Term, x: Term) -> Facts:
     facts = reader.facts(x)
     facts.require_finite()
     unbounded = reader.between(product, -np.inf, np.inf)
@@ -117,7 +117,7 @@ def _times_any_matrix(reader: Reader, product: Term, x: Term) -> Facts:
     return unbounded.but(convex=true, concave=true, smoothness=np.zeros(len(unbounded)))
 
 
-def reduce_sum(reader: Reader, term: Term) -> Facts:
+def reduce_sum(reader: FactReader, term: Term) -> Facts:
     if matrices.reduces_singular_values(term):
         return combine.linear(*matrices.nuclear_norms(reader, term))
     plain = combine.linear(*_grouped(reader, term))
@@ -125,34 +125,34 @@ def reduce_sum(reader: Reader, term: Term) -> Facts:
     return form if form is not None and form.has_curvature else plain
 
 
-def reduce_max(reader: Reader, term: Term) -> Facts:
+def reduce_max(reader: FactReader, term: Term) -> Facts:
     if matrices.reduces_singular_values(term):
         return combine.maximum(*matrices.spectral_norms(reader, term))
     return combine.maximum(*_grouped(reader, term))
 
 
-def reduce_min(reader: Reader, term: Term) -> Facts:
+def reduce_min(reader: FactReader, term: Term) -> Facts:
     x, groups = _grouped(reader, term)
     return -combine.maximum(-x, groups)
 
 
-def _grouped(reader: Reader, reduction: Term) -> tuple[Facts, Groups]:
+def _grouped(reader: FactReader, reduction: Term) -> tuple[Facts, Groups]:
     groups = Groups(layout.groups(reduction), reduction.aval.size)
     return reader.facts(reduction.inputs[0]), groups
 
 
-def larger(reader: Reader, term: Term) -> Facts:
+def larger(reader: FactReader, term: Term) -> Facts:
     return combine.larger(*reader.operands(term))
 
 
-def smaller(reader: Reader, term: Term) -> Facts:
+def smaller(reader: FactReader, term: Term) -> Facts:
     return combine.smaller(*reader.operands(term))
 
 
-def clamp(reader: Reader, term: Term) -> Facts:
+def clamp(reader: FactReader, term: Term) -> Facts:
     low, x, high = reader.operands(term)
     return combine.smaller(combine.larger(x, low), high)
 
 
-def sign(reader: Reader, term: Term) -> Facts:
+def sign(reader: FactReader, term: Term) -> Facts:
     return reader.between(term, lower=-1, upper=1)

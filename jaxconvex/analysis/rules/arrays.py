@@ -10,14 +10,14 @@ from jaxconvex.analysis import combine, layout, patterns
 from jaxconvex.analysis.combine import Groups
 from jaxconvex.analysis.facts import Facts, Unproved, derive, join
 from jaxconvex.analysis.rules import logarithms, powers
-from jaxconvex.analysis.rules.reader import Reader
+from jaxconvex.analysis.rules.reader import FactReader
 from jaxconvex.core.jaxprs import Term, bind
 
 _DENSE_LIMIT = 2**24
 """Entries of the largest matrix that is found by running a linear primitive on the identity."""
 
 
-def rearrange(reader: Reader, term: Term) -> list[Facts]:
+def rearrange(reader: FactReader, term: Term) -> list[Facts]:
     if layout.keeps_order(term):
         return [reader.facts(term.inputs[0])]
     if not layout.is_directed(term):
@@ -29,7 +29,7 @@ def rearrange(reader: Reader, term: Term) -> list[Facts]:
     return [source[places.ravel()] for places in placements]
 
 
-def _select(reader: Reader, term: Term) -> Facts:
+def _select(reader: FactReader, term: Term) -> Facts:
     """A `where` whose test is not known."""
     test, *cases = term.inputs
     order = patterns.comparison(test)
@@ -47,7 +47,7 @@ def _select(reader: Reader, term: Term) -> Facts:
     return combine.any_of(either, groups, depends_on_w=test.varies)
 
 
-def _is_idle_domain_check(reader: Reader, term: Term) -> bool:
+def _is_idle_domain_check(reader: FactReader, term: Term) -> bool:
     """Whether it is where(x < 0, an infinity, ...), as in `entr`, and x is never negative."""
     order = patterns.comparison(term.inputs[0])
     if not order or not order.strict or order.larger.number() != 0:
@@ -57,7 +57,7 @@ def _is_idle_domain_check(reader: Reader, term: Term) -> bool:
     return bool((reader.facts(order.smaller).lower >= 0).all())
 
 
-def _look_up(reader: Reader, term: Term) -> Facts:
+def _look_up(reader: FactReader, term: Term) -> Facts:
     """Entries read at places that are not known."""
     fill = term.params.get("fill_value")
     fills_with_a_number = fill is not None and not np.isnan(fill)
@@ -69,18 +69,18 @@ def _look_up(reader: Reader, term: Term) -> Facts:
     return entry[np.zeros(term.aval.size, np.intp)]
 
 
-def convert(reader: Reader, term: Term) -> Facts:
+def convert(reader: FactReader, term: Term) -> Facts:
     if jnp.finfo(term.aval.dtype).bits < 32:
         raise Unproved(f"rounds to {term.aval.dtype}")
     return reader.facts(term.inputs[0])
 
 
-def stop_gradient(reader: Reader, term: Term) -> Facts:
+def stop_gradient(reader: FactReader, term: Term) -> Facts:
     x = reader.facts(term.inputs[0])
     return derive(reader.region, lower=x.lower, upper=x.upper) if term.varies else x
 
 
-def linear_map(reader: Reader, term: Term) -> Facts:
+def linear_map(reader: FactReader, term: Term) -> Facts:
     """A primitive that is linear in some of its inputs."""
     if term.op in layout.SOURCES:
         positions = list(layout.source_positions(term))

@@ -9,7 +9,7 @@ from jaxconvex.analysis.combine import Groups
 from jaxconvex.analysis.facts import Facts, join
 from jaxconvex.analysis.region import Vector
 from jaxconvex.analysis.rules import powers
-from jaxconvex.analysis.rules.reader import Reader, are_known, multipliers, numbers
+from jaxconvex.analysis.rules.reader import FactReader, are_known, multipliers, numbers
 from jaxconvex.core.jaxprs import Term
 
 _KEEP_EXPONENTIALS = ("abs", "add", "broadcast_in_dim", "div", "mul", "reduce_sum")
@@ -21,7 +21,7 @@ Exponents = tuple[Facts, Groups]
 """x, for a term that is the sum of exp(x) over each group."""
 
 
-def logarithm(reader: Reader, term: Term) -> Facts:
+def logarithm(reader: FactReader, term: Term) -> Facts:
     (x,) = term.inputs
     source, places = layout.origin(x)
     natural = _log_of(reader, source)
@@ -32,7 +32,7 @@ def logarithm(reader: Reader, term: Term) -> Facts:
     return combine.scale(natural, 1 / math.log(2)) if term.op == "log2" else natural
 
 
-def log1p(reader: Reader, term: Term) -> Facts:
+def log1p(reader: FactReader, term: Term) -> Facts:
     (x,) = term.inputs
     if x.op == "exp":
         return curves.softplus(reader.facts(x.inputs[0]))
@@ -41,7 +41,7 @@ def log1p(reader: Reader, term: Term) -> Facts:
     return powers.curve(reader, term)
 
 
-def _log_of(reader: Reader, x: Term) -> Facts | None:
+def _log_of(reader: FactReader, x: Term) -> Facts | None:
     """The logarithm of a probability or of a sum of exponentials."""
     if (score := logit(reader, x)) is not None:
         return -curves.softplus(-score)
@@ -60,7 +60,7 @@ def _is_one_minus(term: Term) -> bool:
     return one.number() == 1 and other.aval.shape == term.aval.shape
 
 
-def logit(reader: Reader, probability: Term) -> Facts | None:
+def logit(reader: FactReader, probability: Term) -> Facts | None:
     """s, for a term that is 1 / (1 + exp(-s))."""
     sigmoid = patterns.sigmoid(probability)
     if not sigmoid:
@@ -69,12 +69,12 @@ def logit(reader: Reader, probability: Term) -> Facts | None:
     return -x if sigmoid.negated else x
 
 
-def cross_entropy(reader: Reader, found: patterns.CrossEntropy) -> Facts:
+def cross_entropy(reader: FactReader, found: patterns.CrossEntropy) -> Facts:
     groups = Groups(found.groups, int(found.groups.max()) + 1)
     return combine.cross_entropy(reader.facts(found.x), groups, found.entries)
 
 
-def _exponents(reader: Reader, term: Term, depth: int) -> Exponents | None:
+def _exponents(reader: FactReader, term: Term, depth: int) -> Exponents | None:
     """A term as a sum of exponentials. A positive constant is the exponential of its logarithm."""
     if term.op == "exp":
         return reader.facts(term.inputs[0]), Groups.each(term.aval.size)
@@ -95,7 +95,7 @@ def _exponents(reader: Reader, term: Term, depth: int) -> Exponents | None:
 
 
 def _combined_exponents(
-    reader: Reader, term: Term, sums: list[Exponents], logs: list[Vector]
+    reader: FactReader, term: Term, sums: list[Exponents], logs: list[Vector]
 ) -> Exponents | None:
     """A term's exponents, from those of its inputs and the logarithms of its known inputs."""
     size = term.aval.size
@@ -117,7 +117,7 @@ def _combined_exponents(
     return None
 
 
-def x_log_x(reader: Reader, term: Term) -> Facts | None:
+def x_log_x(reader: FactReader, term: Term) -> Facts | None:
     """The products in a `mul` or `dot_general` of log(x) with a known multiple of x."""
     product = patterns.x_log_x(term)
     if not product or not are_known(product.factors):
@@ -129,13 +129,13 @@ def x_log_x(reader: Reader, term: Term) -> Facts | None:
     return combine.scale(curves.compose(curves.X_LOG_X, x), weights)
 
 
-def guarded_x_log_x(reader: Reader, selection: Term) -> Facts | None:
+def guarded_x_log_x(reader: FactReader, selection: Term) -> Facts | None:
     """x log x where x is not 0, and 0 where it is, as in `xlogy`."""
     guard = patterns.guarded_x_log_x(selection)
     return None if guard is None else x_log_x(reader, guard.product)
 
 
-def takes_zero_log_zero(reader: Reader, term: Term) -> bool:
+def takes_zero_log_zero(reader: FactReader, term: Term) -> bool:
     """Whether a term is an x log x that may meet 0, where floating point makes it NaN."""
     product = patterns.x_log_x(term)
     return product is not None and bool(reader.facts(product.x).reaches(0).any())

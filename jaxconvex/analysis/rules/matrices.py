@@ -8,11 +8,11 @@ from jaxconvex.analysis import combine, curves, layout, patterns, quadratics
 from jaxconvex.analysis.combine import Groups
 from jaxconvex.analysis.facts import Facts, Unproved, derive
 from jaxconvex.analysis.layout import Index
-from jaxconvex.analysis.rules.reader import Reader, numbers
+from jaxconvex.analysis.rules.reader import FactReader, numbers
 from jaxconvex.core.jaxprs import Term
 
 
-def singular_values(reader: Reader, term: Term) -> Facts:
+def singular_values(reader: FactReader, term: Term) -> Facts:
     """Each is 1-Lipschitz in the Frobenius norm, and the largest is a norm itself."""
     if term.params["compute_uv"] or term.params["subset_by_index"] is not None:
         raise Unproved("has no rule unless it computes all singular values and no vectors")
@@ -42,7 +42,7 @@ def reduces_singular_values(reduction: Term) -> bool:
     return x.op == "svd" and x.aval.ndim - 1 in reduction.params["axes"] and x.aval.size > 0
 
 
-def spectral_norms(reader: Reader, reduction: Term) -> tuple[Facts, Groups]:
+def spectral_norms(reader: FactReader, reduction: Term) -> tuple[Facts, Groups]:
     """The largest singular value of each matrix, and the result that the matrix goes into."""
     (values,) = reduction.inputs
     firsts = np.arange(0, values.aval.size, values.aval.shape[-1])
@@ -50,7 +50,7 @@ def spectral_norms(reader: Reader, reduction: Term) -> tuple[Facts, Groups]:
     return reader.facts(values)[firsts], groups
 
 
-def nuclear_norms(reader: Reader, reduction: Term) -> tuple[Facts, Groups]:
+def nuclear_norms(reader: FactReader, reduction: Term) -> tuple[Facts, Groups]:
     """The sum of the singular values of each matrix, and the result that the matrix goes into."""
     (values,) = reduction.inputs
     length = values.aval.shape[-1]
@@ -70,7 +70,7 @@ def quadratic_form(product: Term, left: Facts, right: Facts) -> Facts | None:
     return quadratics.quadratic_form(left, right, written=matrix)
 
 
-def summed_products(reader: Reader, reduction: Term) -> Facts | None:
+def summed_products(reader: FactReader, reduction: Term) -> Facts | None:
     """A sum such as sum(w * (Q @ w)) or sum(U @ U.T), seen as one quadratic."""
     (product,) = reduction.inputs
     if not all(x.varies for x in product.inputs):
@@ -82,7 +82,7 @@ def summed_products(reader: Reader, reduction: Term) -> Facts | None:
     return None
 
 
-def _summed_matrix_product(reader: Reader, reduction: Term, product: Term) -> Facts | None:
+def _summed_matrix_product(reader: FactReader, reduction: Term, product: Term) -> Facts | None:
     """sum(A @ B) is the dot product of the column sums of A with the row sums of B."""
     _, (batch_axes, _) = product.params["dimension_numbers"]
     free_axes = range(len(batch_axes), product.aval.ndim)

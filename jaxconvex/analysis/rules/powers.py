@@ -5,17 +5,17 @@ import numpy as np
 from jaxconvex.analysis import calls, combine, curves, layout, patterns
 from jaxconvex.analysis.combine import Groups
 from jaxconvex.analysis.facts import Facts, Unproved
-from jaxconvex.analysis.rules.reader import Reader, are_known, epsilon, multipliers, numbers
+from jaxconvex.analysis.rules.reader import FactReader, are_known, epsilon, multipliers, numbers
 from jaxconvex.core.jaxprs import Term
 
 
-def curve(reader: Reader, term: Term) -> Facts:
+def curve(reader: FactReader, term: Term) -> Facts:
     assert term.op
     (x,) = term.inputs
     return curves.compose(curves.CURVES[term.op], reader.facts(x), _before_kink(reader, x))
 
 
-def of_spline(reader: Reader, spline: patterns.Spline) -> Facts | None:
+def of_spline(reader: FactReader, spline: patterns.Spline) -> Facts | None:
     """Two quadratic pieces, if they meet."""
     spliced = curves.spliced(spline, precision=epsilon(spline.x))
     if spliced is None:
@@ -23,7 +23,7 @@ def of_spline(reader: Reader, spline: patterns.Spline) -> Facts | None:
     return curves.compose(spliced, reader.facts(spline.x), _before_kink(reader, spline.x))
 
 
-def _before_kink(reader: Reader, term: Term) -> Facts | None:
+def _before_kink(reader: FactReader, term: Term) -> Facts | None:
     """u, in abs(u), max(u, 0) or min(u, 0)."""
     if term.op == "select_n" and term.inputs[0].known and not np.any(term.inputs[0].value):
         return _before_kink(reader, term.inputs[1])  # A guard against NaN that cannot fire.
@@ -31,7 +31,7 @@ def _before_kink(reader: Reader, term: Term) -> Facts | None:
     return reader.facts(others[0], term.aval.shape) if len(others) == 1 else None
 
 
-def power(reader: Reader, term: Term) -> Facts:
+def power(reader: FactReader, term: Term) -> Facts:
     if fixed := patterns.power(term):
         return _raised(reader, fixed.base, fixed.exponent, rounding=epsilon(term))
     base, exponent = term.inputs
@@ -42,14 +42,14 @@ def power(reader: Reader, term: Term) -> Facts:
     return curves.compose(curves.CURVES["exp"], scaled)
 
 
-def _raised(reader: Reader, x: Term, exponent: float, rounding: float = 0) -> Facts:
+def _raised(reader: FactReader, x: Term, exponent: float, rounding: float = 0) -> Facts:
     if exponent == 2 and (squared := squared_norm(reader, x)) is not None:
         return squared
     before_kink = _before_kink(reader, x)
     return curves.power(reader.facts(x), exponent, before_kink=before_kink, rounding=rounding)
 
 
-def weighted_squares(reader: Reader, term: Term) -> Facts | None:
+def weighted_squares(reader: FactReader, term: Term) -> Facts | None:
     """The products in a `mul` or `dot_general` of x with a known multiple of itself."""
     square = patterns.weighted_square(term)
     if not square or not are_known(square.factors):
@@ -60,7 +60,7 @@ def weighted_squares(reader: Reader, term: Term) -> Facts | None:
     return products
 
 
-def squared_norm(reader: Reader, term: Term) -> Facts | None:
+def squared_norm(reader: FactReader, term: Term) -> Facts | None:
     """The square of a term that is a Euclidean norm."""
     if rescaled := patterns.rescaled_norm(term):
         if (reader.facts(rescaled.scale).lower <= 0).any():
@@ -76,11 +76,11 @@ def squared_norm(reader: Reader, term: Term) -> Facts | None:
     return squared if squared.degree == 2 and squared.has_convex_root else None
 
 
-def hypot(reader: Reader, term: Term) -> Facts:
+def hypot(reader: FactReader, term: Term) -> Facts:
     return curves.power(_squared_hypot(reader, term), 0.5)
 
 
-def _squared_hypot(reader: Reader, term: Term) -> Facts:
+def _squared_hypot(reader: FactReader, term: Term) -> Facts:
     squares = []
     for position, x in enumerate(term.inputs):
         places = calls.in_result_shape(term, position, layout.indices(x.aval.shape))

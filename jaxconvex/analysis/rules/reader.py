@@ -15,7 +15,7 @@ ANYTHING = object()
 """The value of a large array of unknown data. Facts for its entries are made only on request."""
 
 
-class Reader:
+class FactReader:
     """Gives the facts of terms over one region."""
 
     def __init__(self, region: Region) -> None:
