@@ -153,7 +153,8 @@ def smaller(a: Facts, b: Facts) -> Facts:
 def maximum(x: Facts, groups: Groups) -> Facts:
     """The largest entry of each group."""
     floor = groups.max(x.lower - x.slack)
-    never_largest = (x.upper + x.slack < floor[groups.of]) | (x.upper == -np.inf)
+    never_largest = x.upper + x.slack < floor[groups.of]
+    never_largest |= x.upper == -np.inf
     has_no_kink = groups.sum(~never_largest) == 1
     smoothness = groups.max(np.where(never_largest, 0, x.smoothness))
     return derive(

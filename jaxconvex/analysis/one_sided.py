@@ -183,7 +183,10 @@ def _slopes(
     flat, restore = ravel_pytree(results)
 
     def entry(i: Array) -> Array:
-        (grads,) = pull_back(restore((np.arange(flat.size) == i).astype(flat.dtype)))
-        return sum(jnp.sum(grads[k] * along[k]) for k in along).astype(flat.dtype)  # type: ignore[union-attr]
+        unit = jnp.asarray(np.arange(flat.size) == i, flat.dtype)
+        (grads,) = pull_back(restore(unit))
+        terms = (jnp.sum(grads[k] * along[k]) for k in along)
+        return jnp.asarray(sum(terms), flat.dtype)
 
-    return lax.stop_gradient(restore(lax.map(entry, jnp.arange(flat.size))))
+    entries = lax.map(entry, jnp.arange(flat.size))
+    return lax.stop_gradient(restore(entries))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxconvex.analysis import calls, hessians, layout, patterns, slopes, ties
+from jaxconvex.core.derivatives import substituted
 from jaxconvex.core.jaxprs import Term, bind
 
 SlopeOf = Callable[[Term], Array]
@@ -33,9 +34,10 @@ class _Germ(NamedTuple):
     slope: Array
 
     def exceeds(self, other: "_Germ") -> Array:
-        return jnp.where(
-            self.value == other.value, self.slope > other.slope, self.value > other.value
-        )
+        is_tied = self.value == other.value
+        by_slope = self.slope > other.slope
+        by_value = self.value > other.value
+        return jnp.where(is_tied, by_slope, by_value)
 
     @property
     def sign(self) -> Array:
@@ -46,8 +48,7 @@ def piece(term: Term, slope_of: SlopeOf) -> Piece | None:
     """The piece of an operation that can tie, or None if it is to be taken as it is written."""
     assert term.eqn
     if ties.is_staircase(term.eqn):
-        signs = [jnp.sign(slope_of(x)) if ties.is_floating(x.aval) else None for x in term.inputs]
-        return _constant(bind(term.eqn, ties.nudged(term, *signs)))
+        return _stair(term, slope_of)
     if term.op in ties.ORDERINGS:
         return _by_ranks(term, slope_of)
     if not all(jnp.issubdtype(x.aval.dtype, jnp.floating) for x in term.inputs):
@@ -64,9 +65,21 @@ def _constant(results: list[Array]) -> Piece:
     return Piece((), lambda: results)
 
 
+def _stair(term: Term, slope_of: SlopeOf) -> Piece:
+    """The step of a staircase that its inputs move on to."""
+    assert term.eqn
+
+    def heading(x: Term) -> Array | None:
+        return jnp.sign(slope_of(x)) if ties.is_floating(x.aval) else None
+
+    moved = ties.nudged(term, *map(heading, term.inputs))
+    return _constant(bind(term.eqn, moved))
+
+
 def _comparison(term: Term, a: _Germ, b: _Germ) -> Piece:
     assert term.eqn
-    tied = (a.value == b.value) & ~jnp.isnan(a.slope - b.slope)
+    tied = a.value == b.value
+    tied &= ~jnp.isnan(a.slope - b.slope)
     (by_slope,) = bind(term.eqn, [a.slope, b.slope])
     (by_value,) = bind(term.eqn, [a.value, b.value])
     return _constant([jnp.where(tied, by_slope, by_value)])
@@ -79,11 +92,17 @@ def _larger_or_smaller(term: Term, a: _Germ, b: _Germ) -> Piece:
 
 def _clamp(term: Term, low: _Germ, x: _Germ, high: _Germ) -> Piece:
     under = low.exceeds(x)
-    raised = _Germ(*(jnp.where(under, *pair) for pair in zip(low, x, strict=True)))
-    over = raised.exceeds(high)
-    return Piece(
-        term.inputs, lambda low, x, high: [jnp.where(over, high, jnp.where(under, low, x))]
+    raised = _Germ(
+        value=jnp.where(under, low.value, x.value),
+        slope=jnp.where(under, low.slope, x.slope),
     )
+    over = raised.exceeds(high)
+
+    def function(low: Array, x: Array, high: Array) -> list[Array]:
+        raised = jnp.where(under, low, x)
+        return [jnp.where(over, high, raised)]
+
+    return Piece(term.inputs, function)
 
 
 def _absolute(term: Term, x: _Germ) -> Piece:
@@ -109,7 +128,9 @@ def _extreme(term: Term, x: _Germ) -> Piece:
     keys = jnp.where(is_best, sign * x.slope, -jnp.inf)
     if term.op.startswith("arg"):
         return _constant(bind(term.eqn, [sign * keys]))
-    chosen = jax.grad(lambda keys: slopes.largest(keys, axes).sum())(keys) > 0
+    # The derivative of a maximum marks the entry that it takes.
+    marks = jax.grad(lambda keys: slopes.largest(keys, axes).sum())(keys)
+    chosen = marks > 0
     return Piece(term.inputs, lambda x: [jnp.sum(x, axes, where=chosen)])
 
 
@@ -117,21 +138,22 @@ def _by_ranks(term: Term, slope_of: SlopeOf) -> Piece:
     """Run on the entries' ranks, which do not tie, the operation moves derivatives as it should."""
     eqn = term.eqn
     assert eqn
-    if term.op == "sort":
-        keys = range(term.params["num_keys"])
-        groups = [[i] for i in keys if ties.is_floating(term.inputs[i].aval)]
+    floating = [i for i, x in enumerate(term.inputs) if ties.is_floating(x.aval)]
+    if term.op == "sort":  # Each key is ranked by itself.
+        groups = [[i] for i in floating if i < term.params["num_keys"]]
     else:
-        groups = [[i for i, x in enumerate(term.inputs) if ties.is_floating(x.aval)]]
+        groups = [floating]
     ranks: dict[int, Array] = {}
     for group in groups:
         ranked = _ranks([term.inputs[i] for i in group], slope_of)
         ranks.update(zip(group, ranked, strict=True))
 
     def function(*inputs: Array) -> list[Array]:
-        stand_ins = [ranks[i] + _change(x) if i in ranks else x for i, x in enumerate(inputs)]
-        moved = bind(eqn, stand_ins)
+        stand_ins = {i: rank + _change(inputs[i]) for i, rank in ranks.items()}
+        moved = bind(eqn, substituted(inputs, stand_ins))
         values = bind(eqn, list(map(lax.stop_gradient, inputs)))
-        return [values[i] + _change(y) if i in ranks else y for i, y in enumerate(moved)]
+        results = {i: values[i] + _change(y) for i, y in enumerate(moved) if i in ranks}
+        return substituted(moved, results)
 
     return Piece(term.inputs, function)
 
@@ -140,9 +162,13 @@ def _ranks(terms: Sequence[Term], slope_of: SlopeOf) -> list[Array]:
     """The place of each entry among those of all the terms, by value and then by slope."""
     values = jnp.concatenate([lax.stop_gradient(jnp.ravel(x.value)) for x in terms])
     moves = jnp.concatenate([jnp.ravel(slope_of(x)) for x in terms])
-    values, moves, places = lax.sort((values, moves, jnp.arange(values.size)), num_keys=2)
-    is_new = (values != jnp.roll(values, 1)) | (moves != jnp.roll(moves, 1))
-    ranks = jnp.zeros_like(values).at[places].set(jnp.cumsum(is_new).astype(values.dtype))
+    places = jnp.arange(values.size)
+    values, moves, places = lax.sort((values, moves, places), num_keys=2)
+    is_new = values != jnp.roll(values, 1)
+    is_new |= moves != jnp.roll(moves, 1)
+    blank = jnp.zeros_like(values)
+    in_order = jnp.cumsum(is_new).astype(values.dtype)
+    ranks = blank.at[places].set(in_order)
     parts = lax.split(ranks, [x.aval.size for x in terms])
     return [part.reshape(x.aval.shape) for part, x in zip(parts, terms, strict=True)]
 
@@ -165,11 +191,15 @@ def _norm(term: Term, *germs: _Germ) -> Piece:
         if term.op != "hypot":
             return bind(eqn, operands)[0]
         terms = [Term(value, x.aval) for value, x in zip(operands, term.inputs, strict=True)]
-        return slopes.hypot(*calls.hypot_operands(dataclasses.replace(term, inputs=tuple(terms))))
+        hypot = dataclasses.replace(term, inputs=tuple(terms))
+        return slopes.hypot(*calls.hypot_operands(hypot))
 
     def function(*operands: Array) -> list[Array]:
         value = norm(*operands)
-        return [jnp.where(value == 0, _tangent(norm, [x.slope for x in germs], operands), value)]
+        at_kink = value == 0
+        along = [germ.slope for germ in germs]
+        tangent = _tangent(norm, along, operands)
+        return [jnp.where(at_kink, tangent, value)]
 
     return Piece(term.inputs, function)
 
@@ -191,7 +221,9 @@ def _root(term: Term, slope_of: SlopeOf) -> Piece | None:
     bases = list(dict.fromkeys(base for x in lowest for base in x.inputs if base.varies))
 
     def root(x: Array, is_zero: Array) -> Array:
-        (value,) = bind(eqn, [jnp.where(is_zero, 1, x), *(y.value for y in term.inputs[1:])])
+        safe = jnp.where(is_zero, 1, x)
+        exponent = [y.value for y in term.inputs[1:]]
+        (value,) = bind(eqn, [safe, *exponent])
         return jnp.where(is_zero, 0, value)
 
     def norm(*moves: Array) -> Array:
@@ -202,9 +234,11 @@ def _root(term: Term, slope_of: SlopeOf) -> Piece | None:
         return root(growth, ~at_kink | (growth == 0))
 
     def function(x: Array, *operands: Array) -> list[Array]:
+        value = root(x, at_kink)
         if excess > eps:
-            return [root(x, at_kink)]
-        return [root(x, at_kink) + _tangent(norm, list(map(slope_of, bases)), operands)]
+            return [value]
+        along = list(map(slope_of, bases))
+        return [value + _tangent(norm, along, operands)]
 
     return Piece([total, *bases], function)
 
@@ -256,7 +290,9 @@ def _recomputed(result: Term, given: dict[Term, Array]) -> Array:
         inputs = list(map(value, term.inputs))
         if term.op == "reduce_max" and inputs[0].size:
             return slopes.largest(inputs[0], term.params["axes"])
-        return slopes.larger(*inputs) if term.op == "max" else bind(term.eqn, inputs)[0]
+        if term.op == "max":
+            return slopes.larger(*inputs)
+        return bind(term.eqn, inputs)[0]
 
     return value(result)
 

@@ -43,7 +43,8 @@ class Prover(FactReader):
         sizes = [aval.size for aval in avals]
         identity = sparse.eye_array(sum(sizes), format="csr")
         w = affine(self.region, identity, offset=np.zeros(sum(sizes)))
-        places = np.split(np.arange(len(w)), np.cumsum(sizes)[:-1])
+        ends = np.cumsum(sizes)
+        places = np.split(np.arange(len(w)), ends[:-1])
         return [Term(w[i], aval, varies=True) for i, aval in zip(places, avals, strict=True)]
 
     def unknown(self, aval: ShapedArray) -> Term:
@@ -161,7 +162,8 @@ def _is_false_test_for_nan(term: Term) -> bool:
 def _sliced(x: Term, step: int) -> Term:
     if isinstance(x.value, Unproved):
         raise x.value
+    aval = x.aval.update(shape=x.aval.shape[1:])
     if x.value is ANYTHING:
-        return Term(ANYTHING, x.aval.update(shape=x.aval.shape[1:]))
+        return Term(ANYTHING, aval)
     index = step if x.known else layout.indices(x.aval.shape)[step].ravel()
-    return Term(x.value[index], x.aval.update(shape=x.aval.shape[1:]), x.varies)
+    return Term(x.value[index], aval, x.varies)

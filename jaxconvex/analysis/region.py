@@ -64,7 +64,8 @@ def _ball(ball: sets.Ball, size: int) -> Region:
 
 
 def _box(box: sets.Box, size: int) -> Region:
-    low, high = map(np.asarray, jax.jit(sets.Box._limits)(box, np.zeros(size)))
+    limits = jax.jit(sets.Box._limits)(box, np.zeros(size))
+    low, high = map(np.asarray, limits)
 
     def support(rows: csr_array) -> Vector:
         return _positive_entries(rows) @ high + _positive_entries(-rows) @ -low

@@ -53,9 +53,11 @@ def roundoff(f: Callable[..., Array]) -> Callable[..., Array]:
         values = jax.tree.leaves(args)
 
         def run(pool: Array) -> Array:
-            return _NoisyRun(pool).evaluate(program, [True] * len(values), 0, *values)[0]
+            varies = [True] * len(values)
+            return _NoisyRun(pool).evaluate(program, varies, 0, *values)[0]
 
-        pools = np.random.default_rng(0).uniform(-1, 1, (_RUNS, _POOL)).astype(np.float32)
+        rng = np.random.default_rng(0)
+        pools = rng.uniform(-1, 1, (_RUNS, _POOL)).astype(np.float32)
         pools[0] = 0
         results = lax.map(run, pools)
         spread = jnp.abs(results - results[0]).max(0)
@@ -119,9 +121,11 @@ class _NoisyRun:
             pushed_out = jnp.isnan(results[0]) & self.pool.any()
             return [jnp.where(pushed_out, mirrored, results[0])]
         if name in _SUMS:  # A long sum averages the errors of its terms away, but its own grows.
-            terms = max(x.aval.size for x in inputs) / max(results[0].size, 1)
+            (total,) = results
+            longest = max(x.aval.size for x in inputs)
+            terms = longest / max(total.size, 1)
             ulps = max(ULPS, 4 * math.sqrt(terms))
-            return [self._disturbed(results[0], jax.typeof(results[0]), shift, ulps)]
+            return [self._disturbed(total, jax.typeof(total), shift, ulps)]
         if name.endswith("callback") or (name == "convert_element_type" and _narrows(eqn)):
             return [self._disturbed(x, jax.typeof(x), shift) for x in results]
         return results

@@ -111,12 +111,13 @@ def with_subgradient(
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         leaves, data, domain = primals
         _, grads = _differentiated(closed(data), leaves, found, domain)
-        in_w = sum(jnp.sum(grads[i] * dx) for i, dx in nonzero(tangents[0]).items())
+        of_w, of_rest = nonzero(tangents[0]), nonzero(tangents[1])
+        in_w = sum(jnp.sum(grads[i] * dx) for i, dx in of_w.items())
 
         def of_data(data: list[Any]) -> Array:
             return evaluator.evaluate(closed(data), *leaves)[0]
 
-        value, in_data = partial_jvp(of_data, data, nonzero(tangents[1]))
+        value, in_data = partial_jvp(of_data, data, of_rest)
         return value_of(*primals), (in_w + in_data).astype(value.dtype)
 
     value_of.defjvp(rule, symbolic_zeros=True)
@@ -179,7 +180,8 @@ def _mean_of_sides(
     domain = lax.stop_gradient(domain)
     inward = domain.inward(x)
     eps = epsilon(x)
-    short_way = eps**0.5 * jnp.maximum(1, l2_norm(x) / l2_norm(inward)) * inward
+    scale = jnp.maximum(1, l2_norm(x) / l2_norm(inward))
+    short_way = eps**0.5 * scale * inward
 
     def by_rules(leaves: list[Array]) -> Array:
         return evaluator.evaluate(program, *leaves)[0]
@@ -193,17 +195,25 @@ def _mean_of_sides(
 
     signs = jnp.array([1, -1], x.dtype)
     jumps, grads, nearby, near_grads = lax.map(on_side, signs)
-    is_inside = jnp.array([True, domain._is_whole or domain.contains(x - _BACKWARDS * inward)])
-    is_answer = jnp.isinf(grads).any(1) | ~jnp.isnan(grads).any(1)  # Infinite: there is none.
+    can_go_outward = domain._is_whole or domain.contains(x - _BACKWARDS * inward)
+    is_inside = jnp.array([True, can_go_outward])
+    is_answer = jnp.isinf(grads).any(1)  # That says that there is no subgradient.
+    is_answer |= ~jnp.isnan(grads).any(1)
     usable = is_inside & is_answer & jnp.isfinite(jumps)
-    usable &= jumps <= jnp.min(jumps, where=usable, initial=jnp.inf) + _JUMP * jnp.abs(value)
+    least_jump = jnp.min(jumps, where=usable, initial=jnp.inf)
+    usable &= jumps <= least_jump + _JUMP * jnp.abs(value)
     grad = jnp.where(usable.any(), _mean(grads, usable), flat(otherwise))
 
     is_seen = is_inside & jnp.isfinite(nearby) & jnp.isfinite(near_grads).all(1)
-    rounding = _ULPS * eps * (jnp.abs(value) + jnp.abs(grad) @ (jnp.abs(x) + jnp.abs(short_way)))
-    refutes = is_seen & (value + signs * (grad @ short_way) - nearby > rounding)
-    return restore(jnp.where(refutes.any(), _mean(near_grads, is_seen), grad).astype(x.dtype))
+    of_value = jnp.abs(value)
+    of_slope = jnp.abs(grad) @ (jnp.abs(x) + jnp.abs(short_way))
+    rounding = _ULPS * eps * (of_value + of_slope)
+    tangents = value + signs * (grad @ short_way)
+    refutes = is_seen & (tangents - nearby > rounding)
+    grad = jnp.where(refutes.any(), _mean(near_grads, is_seen), grad)
+    return restore(grad.astype(x.dtype))
 
 
 def _mean(rows: Array, counted: Array) -> Array:
-    return jnp.sum(jnp.where(counted[:, None], rows, 0), 0) / jnp.maximum(counted.sum(), 1)
+    kept = jnp.where(counted[:, None], rows, 0)
+    return jnp.sum(kept, 0) / jnp.maximum(counted.sum(), 1)

@@ -32,11 +32,16 @@ def is_floating(aval: Any) -> bool:
     return hasattr(aval, "dtype") and jnp.issubdtype(aval.dtype, jnp.inexact)
 
 
+def _any_floating(variables: Sequence[Any]) -> bool:
+    return any(is_floating(variable.aval) for variable in variables)
+
+
 def is_staircase(eqn: core.JaxprEqn) -> bool:
     """Whether it rounds a floating input to whole numbers, truth values or places."""
     name = eqn.primitive.name
-    discrete = name in _CASTS and not any(is_floating(v.aval) for v in eqn.outvars)
-    return (discrete or name in _ROUNDINGS) and any(is_floating(v.aval) for v in eqn.invars)
+    is_discrete_cast = name in _CASTS and not _any_floating(eqn.outvars)
+    rounds = is_discrete_cast or name in _ROUNDINGS
+    return rounds and _any_floating(eqn.invars)
 
 
 def can_tie(eqn: core.JaxprEqn) -> bool:
@@ -47,7 +52,7 @@ def can_tie(eqn: core.JaxprEqn) -> bool:
     is_custom = eqn.primitive.name == "custom_jvp_call"
     name = calls.operation(eqn)
     if name in _OF_FLOATS:
-        return any(is_floating(v.aval) for v in eqn.invars)
+        return _any_floating(eqn.invars)
     if is_custom and not (calls.is_known_kink(eqn) or calls.is_foreign_rule(eqn)):
         return False
     bodies = core.jaxprs_in_params(eqn.params)
@@ -65,10 +70,12 @@ def met(eqn: core.JaxprEqn, inputs: Sequence[Term]) -> list[Array]:
         return []
     if eqn.primitive.name in calls.ALL_CALLS | {"kinks.maximum"}:
         return _met_inside(eqn, inputs)
-    if any(core.jaxprs_in_params(eqn.params)) and eqn.primitive.name not in {"abs", *NORMS}:
+    has_a_body = any(core.jaxprs_in_params(eqn.params))
+    if has_a_body and eqn.primitive.name not in {"abs", *NORMS}:
         return [jnp.array(True)]
     term = Term(None, eqn.outvars[0].aval, varies=True, eqn=eqn, inputs=tuple(inputs))
-    return [jnp.any(_ties_of(term, *(lax.stop_gradient(x.value) for x in inputs)))]
+    values = [lax.stop_gradient(x.value) for x in inputs]
+    return [jnp.any(_ties_of(term, *values))]
 
 
 def _met_inside(call: core.JaxprEqn, inputs: Sequence[Term]) -> list[Array]:
@@ -88,7 +95,8 @@ def _ties_of(term: Term, *values: Array) -> Array | bool:
     assert term.eqn
     x = values[0]
     if is_staircase(term.eqn):
-        below, above = (bind(term.eqn, nudged(term, sign))[0] for sign in (-1, 1))
+        below = bind(term.eqn, nudged(term, -1))[0]
+        above = bind(term.eqn, nudged(term, 1))[0]
         return below != above
     if term.op in COMPARISONS | {"max", "min"}:
         is_test_for_nan = term.inputs[0] is term.inputs[1]
@@ -101,16 +109,19 @@ def _ties_of(term: Term, *values: Array) -> Array | bool:
         case "abs" | "sign":
             return x == 0
         case "clamp":
-            return (values[1] == x) | (values[1] == values[2])
+            low, x, high = values
+            return (x == low) | (x == high)
         case "cbrt" | "pow" | "sqrt":
             power = patterns.power(term)
             return False if power and power.exponent >= 1 else x == 0
         case "sort" if term.params["num_keys"] == 1:
-            axis = term.params["dimension"]
-            return jnp.diff(bind(term.eqn, values)[0], axis=axis) == 0
+            in_order = bind(term.eqn, values)[0]
+            return jnp.diff(in_order, axis=term.params["dimension"]) == 0
         case "top_k":
             x = jnp.moveaxis(x, term.params.get("axis", -1), -1)
-            return jnp.diff(lax.top_k(x, min(term.params["k"] + 1, x.shape[-1]))[0]) == 0
+            with_runner_up = min(term.params["k"] + 1, x.shape[-1])
+            largest, _ = lax.top_k(x, with_runner_up)
+            return jnp.diff(largest) == 0
     return term.op in ORDERINGS
 
 
@@ -127,11 +138,14 @@ def nudged(term: Term, *signs: Array | int | None) -> list[Array]:
     """
 
     def moved(x: Term, sign: Array | int | None) -> Array:
-        if sign is None or not (x.varies and jnp.issubdtype(x.aval.dtype, jnp.floating)):
+        if sign is None or not x.varies:
+            return x.value
+        if not jnp.issubdtype(x.aval.dtype, jnp.floating):
             return x.value
         limits = jnp.finfo(x.aval.dtype)
         value = lax.stop_gradient(x.value)
-        return value + sign * (limits.eps * jnp.abs(value) + limits.tiny)
+        unit = limits.eps * jnp.abs(value) + limits.tiny
+        return value + sign * unit
 
     each = signs * len(term.inputs) if len(signs) == 1 else signs
     return list(map(moved, term.inputs, each))

@@ -118,12 +118,15 @@ class Constants:
     def sigma(self) -> float:
         """The noise at the minimiser only: E norm(g - E g)^2 <= sigma^2 for one drawn gradient."""
         known = min(self.uniform_sigma, float(self.problem.constants.noise_at_minimiser))
-        if not (self.n and math.isfinite(self.beta)) or (found := self._minimiser) is None:
+        if not self.n or not math.isfinite(self.beta):
+            return known
+        if (found := self._minimiser) is None:
             return known
         with float64():
             measured = math.sqrt(_variance(self.problem._widened(), found.w))
         # Between there and the minimiser, smooth convex gradients differ by at most this.
-        return min(known, measured * (1 + 1e-12) + math.sqrt(2 * self.beta * found.gap))
+        difference = math.sqrt(2 * self.beta * found.gap)
+        return min(known, measured * (1 + 1e-12) + difference)
 
     @_lazy
     def uniform_sigma(self) -> float:
@@ -239,5 +242,9 @@ def _inner_radius(problem: Problem) -> Array:
 def _variance(problem: Problem, w: PyTree) -> Array:
     oracle = Oracle(problem, t=jnp.int32(0), horizon=jnp.int32(0))
     mean = flat(oracle.full_grad(w))
-    squares = lax.map(lambda i: jnp.sum((flat(oracle.row_grad(w, i)) - mean) ** 2), oracle.rows)
-    return problem.average(squares)
+
+    def squared_deviation(row: Array) -> Array:
+        grad = flat(oracle.row_grad(w, row))
+        return jnp.sum((grad - mean) ** 2)
+
+    return problem.average(lax.map(squared_deviation, oracle.rows))

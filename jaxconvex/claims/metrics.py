@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -18,7 +19,7 @@ from jaxconvex.claims import paths
 from jaxconvex.claims.constants import Constants, least_risk
 from jaxconvex.core import devices
 from jaxconvex.core.compiling import Static, compiled
-from jaxconvex.core.precision import float64
+from jaxconvex.core.precision import epsilon, float64
 from jaxconvex.core.trees import PyTree, flat, host_flat, nbytes
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
@@ -106,8 +107,9 @@ class Metric(abc.ABC):
 
     def _each_answer(self, f: Callable[[Problem, PyTree], Array], runs: Solution) -> np.ndarray:
         """`f` at each answer in float64, in blocks of one shape. In float32, terms can cancel."""
-        problem, count = self.c.problem, len(runs.value)
-        size = min(max(2**20 // problem.source.risk_entries(self.c.d), 1), 64)
+        count = len(runs.value)
+        entries_each = self.c.problem.source.risk_entries(self.c.d)
+        size = min(max(2**20 // entries_each, 1), 64)
 
         def block(start: int) -> PyTree:
             index = np.arange(start, start + size).clip(max=count - 1)
@@ -193,8 +195,9 @@ class SquaredDistance(Metric):
                 "the distance to the minimiser needs a strongly convex risk, or the Problem's "
                 "minimiser="
             )
+        distance = math.sqrt(2 * gap / self.c.risk_mu)
         # Twice, since B is measured to the same point.
-        return host_flat(w), 2 * math.sqrt(2 * gap / self.c.risk_mu)
+        return host_flat(w), 2 * distance
 
     def read(self, runs: Solution) -> Reading:
         target, doubt = self._target
@@ -276,8 +279,8 @@ class Regret(Metric):
 
     def read(self, runs: Solution) -> Reading:
         steps = np.asarray(runs.steps)
-        lower, upper = np.array([self._remembered(t) for t in steps.tolist()]).T
-        return _less(steps * np.asarray(_tally(runs).value, float), lower, upper)
+        brackets = [self._remembered(t) for t in steps.tolist()]
+        return _regret(steps, _tally(runs).value, brackets)
 
     def _remembered(self, steps: int) -> tuple[float, float]:
         if (steps, self._batch) not in self._least:
@@ -307,7 +310,7 @@ class Regret(Metric):
         best = optimum(
             seen._assuming(optimum=None, minimiser=None), tol=max(self.tol / total, 1e-9)
         )
-        rounding = 4 * float(jnp.finfo(seen.weights.dtype).eps) * abs(best.upper)  # Of the shares.
+        rounding = 4 * epsilon(seen.weights) * abs(best.upper)  # Of the shares.
         return total * (best.lower - rounding), total * (best.upper + rounding)
 
     @property
@@ -335,11 +338,11 @@ class RegretAgainst(Regret):
 
     def read(self, runs: Solution) -> Reading:
         steps, tallied = np.asarray(runs.steps), runs.state.method
-        examples = [
-            jax.tree.map(lambda a, i=i: a[i], tallied.tally) for i in range(len(runs.value))
-        ]
-        lower, upper = np.array(list(map(self._least_on, examples, steps.tolist()))).T
-        return _less(steps * np.asarray(tallied.inner.tally.value, float), lower, upper)
+        brackets = []
+        for i, t in enumerate(steps.tolist()):
+            examples = jax.tree.map(operator.itemgetter(i), tallied.tally)
+            brackets.append(self._least_on(examples, t))
+        return _regret(steps, tallied.inner.tally.value, brackets)
 
     def _least_on(self, examples: PyTree, steps: int) -> tuple[float, float]:
         if not np.isfinite(host_flat(examples)).all():
@@ -349,7 +352,8 @@ class RegretAgainst(Regret):
         rows = np.where(seen, np.arange(length), 0)  # The first stands in for those still to come.
         faced = self.c.problem.with_data(jax.tree.map(lambda a: a[rows], examples))
         for symbol, name in (("rho", "lipschitz"), ("beta", "smoothness")):
-            found, stated = float(getattr(faced, name)), float(getattr(self.c.problem, name))
+            found = float(getattr(faced, name))
+            stated = float(getattr(self.c.problem, name))
             if found > stated * (1 + 1e-5):
                 raise ValueError(
                     f"the adversary's examples have {symbol} = {found:.6g}, but the problem has "
@@ -358,9 +362,11 @@ class RegretAgainst(Regret):
         return self._best_fixed(faced, shares=np.where(seen, 1.0, 0.0))
 
 
-def _less(totals: np.ndarray, lower: Any, upper: Any) -> Reading:
-    """Totals less a number that lies in a bracket."""
-    return Reading(totals - upper, 0.0, upper - lower)
+def _regret(steps: np.ndarray, mean_loss: Any, brackets: list[tuple[float, float]]) -> Reading:
+    """Each run's total loss, less that of the best fixed point, which lies in a bracket."""
+    totals = steps * np.asarray(mean_loss, float)
+    lower, upper = np.transpose(brackets)
+    return Reading(totals - upper, below=0.0, above=upper - lower)
 
 
 def _tally(runs: Solution) -> PyTree:

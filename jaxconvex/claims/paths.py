@@ -91,7 +91,9 @@ class MeanLoss(_Tallying):
     """Its tally is the mean loss of each iterate on the rows that its step was then given."""
 
     def init(self, w: PyTree, oracle: Oracle) -> Tallied:
-        return Tallied(self.inner.init(w, oracle), Mean.of(jnp.zeros((), flat(w).dtype)))
+        state = self.inner.init(w, oracle)
+        zero = jnp.zeros((), flat(w).dtype)
+        return Tallied(state, Mean.of(zero))
 
     def step(self, state: Tallied, oracle: Oracle) -> Tallied:
         loss = oracle.value(iterate(self.inner, state.inner, oracle))
@@ -107,17 +109,25 @@ class Attacked(_Tallying):
     has_own_code = True
 
     def init(self, w: PyTree, oracle: Oracle) -> Tallied:
+        def room_for_all(z: jax.ShapeDtypeStruct) -> Array:
+            return jnp.zeros((self.steps, *z.shape), z.dtype)
+
         like = jax.eval_shape(lambda: self._example(w, oracle.t))
-        examples = jax.tree.map(lambda z: jnp.zeros((self.steps, *z.shape), z.dtype), like)
+        examples = jax.tree.map(room_for_all, like)
         return Tallied(self.inner.init(w, oracle), examples)
 
     def step(self, state: Tallied, oracle: Oracle) -> Tallied:
+        def noted(kept: Array, new: Array) -> Array:
+            return kept.at[oracle.t - 1].set(new)
+
         problem = oracle.problem
-        z = self._example(iterate(self.inner, state.inner, oracle), oracle.t)
-        source = problem.source.with_rows(jax.tree.map(lambda a: a[None], z), problem.w0)
+        w = iterate(self.inner, state.inner, oracle)
+        z = self._example(w, oracle.t)
+        one_row = jax.tree.map(lambda a: a[None], z)
+        source = problem.source.with_rows(one_row, problem.w0)
         drawn = Drawn(jnp.zeros(1, jnp.int32))
         facing = oracle._replace(problem=problem._replace(source=source), drawn=drawn)
-        examples = jax.tree.map(lambda kept, new: kept.at[oracle.t - 1].set(new), state.tally, z)
+        examples = jax.tree.map(noted, state.tally, z)
         return Tallied(self.inner.step(state.inner, facing), examples)
 
     def _example(self, w: PyTree, t: Array) -> PyTree:

@@ -228,4 +228,5 @@ def _has_fixed_width(eqn: core.JaxprEqn) -> bool:
     name = eqn.primitive.name
     fixed = ("bitcast_convert_type", "custom_lin", "ffi_call", "pallas_call", "callback")
     types = [getattr(v.aval, "dtype", None) for v in (*eqn.invars, *eqn.outvars)]
-    return name.endswith(fixed) or (name not in _CALLS and np.dtype(np.complex64) in types)
+    is_complex = name not in _CALLS and np.dtype(np.complex64) in types
+    return name.endswith(fixed) or is_complex

@@ -74,12 +74,14 @@ def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
 def _product(eqn: core.JaxprEqn, a: Array, b: Array) -> Array:
     summed, _ = eqn.params["dimension_numbers"]
     pairs = list(zip(*summed, strict=True))
-    if not pairs or max(a.shape[i] for i, _ in pairs) <= LONGEST:
+    if all(a.shape[i] <= LONGEST for i, _ in pairs):
         return bind(eqn, [a, b])[0]
     i, j = max(pairs, key=lambda pair: a.shape[pair[0]])
 
     def part(start: Any, size: int) -> Array:
-        return bind(eqn, [_slice(a, start, size, i), _slice(b, start, size, j)])[0]
+        of_a = _slice(a, start, size, i)
+        of_b = _slice(b, start, size, j)
+        return bind(eqn, [of_a, of_b])[0]
 
     return _in_blocks(part, a.shape[i], _BLOCK)
 
@@ -89,7 +91,8 @@ def _scatter(eqn: core.JaxprEqn, target: Array, places: Array, updates: Array) -
     block = max(_BLOCK, target.size * len(updates) // updates.size)  # A block visits the target.
     is_one_list = places.ndim == 2 and 0 not in numbers.update_window_dims
     may_repeat = not (eqn.params["unique_indices"] or numbers.operand_batching_dims)
-    if not (is_one_list and may_repeat and len(updates) > max(LONGEST, 2 * block)):
+    is_long = len(updates) > max(LONGEST, 2 * block)
+    if not (is_one_list and may_repeat and is_long):
         return bind(eqn, [target, places, updates])[0]
 
     def part(start: Any, size: int) -> Array:
@@ -116,4 +119,5 @@ def _in_blocks(part: Callable[[Any, int], Array], length: int, block: int) -> Ar
         return (new, lax.stop_gradient(dropped)), None
 
     starts = jnp.arange(first, length, block)
-    return lax.scan(add, (total, jnp.zeros_like(total)), starts)[0][0]
+    (total, _), _ = lax.scan(add, (total, jnp.zeros_like(total)), starts)
+    return total

@@ -31,7 +31,8 @@ def floating(x: Any) -> Array:
 
 def entries(tree: PyTree) -> int:
     """The number of entries."""
-    return sum(math.prod(getattr(leaf, "shape", ())) for leaf in jax.tree.leaves(tree))
+    shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(tree))
+    return sum(map(math.prod, shapes))
 
 
 def flat(tree: PyTree) -> Array:
@@ -41,7 +42,8 @@ def flat(tree: PyTree) -> Array:
 
 def host_flat(tree: PyTree) -> np.ndarray:
     """All entries as one float64 NumPy vector."""
-    return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
+    parts = [np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)]
+    return np.concatenate(parts)
 
 
 def total(x: Array) -> Array:
@@ -58,9 +60,11 @@ def total(x: Array) -> Array:
         return jnp.sum(x)
     width = 8 if x.size <= 256 else 32 * math.ceil(x.size / 1024)
     rest = x.size % width
-    partial = x[: x.size - rest].reshape(-1, width).sum(0)
+    rows = x[: x.size - rest].reshape(-1, width)
+    partial = rows.sum(0)
     if rest:
-        partial += jnp.where(jnp.arange(width) >= width - rest, x[-width:], 0)
+        is_left_over = jnp.arange(width) >= width - rest
+        partial += jnp.where(is_left_over, x[-width:], 0)
     return total(lax.optimization_barrier(partial))
 
 
@@ -88,7 +92,8 @@ def select(which: Array, yes: PyTree, no: PyTree) -> PyTree:
 
 def all_finite(tree: PyTree) -> Array:
     """Whether no entry is NaN or infinite."""
-    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)], bool).all()
+    flags = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]
+    return jnp.array(flags, bool).all()
 
 
 def checksum(tree: PyTree) -> Array:
@@ -105,9 +110,12 @@ def checksum(tree: PyTree) -> Array:
 
 def generic(like: Array, seed: Any = 0) -> Array:
     """A vector, fixed by the seed, whose entries in (-1, 1) stand in no special relation."""
-    offset = _scrambled(jnp.asarray(seed).astype(jnp.uint32).reshape(1) + 1)
+    word = jnp.asarray(seed).astype(jnp.uint32).reshape(1)
+    offset = _scrambled(word + 1)
     bits = _scrambled(jnp.broadcast_to(offset, like.shape))
-    return ((bits >> 9).astype(jnp.float32) * 2.0**-22 + (2.0**-23 - 1)).astype(like.dtype)
+    top_23_bits = (bits >> 9).astype(jnp.float32)
+    least = 2.0**-23 - 1
+    return (top_23_bits * 2.0**-22 + least).astype(like.dtype)
 
 
 def _scrambled(words: Array) -> Array:

@@ -70,7 +70,8 @@ def counting_state(
         # Between two steps that are tried, the change is taken to be linear in the step.
         changes = np.broadcast_to(change.exact, steps.shape)
         gaps = np.diff(steps)
-        between = gaps * changes[:-1] + (gaps - 1) * np.diff(changes) / 2
+        growth = (gaps - 1) * np.diff(changes) / 2
+        between = gaps * changes[:-1] + growth
         added = np.append(0, between.cumsum())
         return dataclasses.replace(start, exact=start.exact + added)
 
@@ -159,9 +160,9 @@ def _chosen(index: Counter, cases: Sequence[Counter]) -> Counter:
     if index.exact is None:
         return _resting_on([index, *cases])
     taken = [index.exact == i for i in range(len(cases))]
-    used = [
-        dataclasses.replace(x, wrapped=x.wrapped & i) for x, i in zip(cases, taken, strict=True)
-    ]
+    used = []
+    for case, is_taken in zip(cases, taken, strict=True):
+        used.append(dataclasses.replace(case, wrapped=case.wrapped & is_taken))
     result = _resting_on([index, *used])
     values = [x.exact for x in cases if x.exact is not None]
     if len(values) < len(cases):
@@ -186,9 +187,16 @@ def _bitwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, *values: function(*(x.astype(np.int64) for x in values))
 
 
+def _not(eqn: Any, x: np.ndarray) -> np.ndarray:
+    if eqn.outvars[0].aval.dtype == bool:
+        return np.logical_not(x)
+    return -1 - x
+
+
+_OPERATORS = ["abs", "add", "mul", "neg", "sub", "eq", "ge", "gt", "le", "lt", "ne"]
+
 _RULES: dict[str, Callable[..., Any]] = {
-    **{name: _plain(getattr(operator, name)) for name in ["abs", "add", "mul", "neg", "sub"]},
-    **{name: _plain(getattr(operator, name)) for name in ["eq", "ge", "gt", "le", "lt", "ne"]},
+    **{name: _plain(getattr(operator, name)) for name in _OPERATORS},
     "and": _bitwise(operator.and_),
     "clamp": _plain(lambda low, x, high: np.clip(x, low, high)),
     "convert_element_type": _plain(np.asarray),
@@ -196,7 +204,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "integer_pow": lambda eqn, x: x ** eqn.params["y"],
     "max": _plain(np.maximum),
     "min": _plain(np.minimum),
-    "not": lambda eqn, x: 1 - x if eqn.outvars[0].aval.dtype == bool else -1 - x,
+    "not": _not,
     "or": _bitwise(operator.or_),
     "rem": _plain(np.fmod),
     "shift_left": _plain(lambda a, b: a * 2**b),

@@ -197,8 +197,12 @@ class Run(Struct):
 
         if self.on_cpu or _is_unsafe_to_idle(jax.make_jaxpr(step)(carry)):
             return lax.while_loop(going, step, carry)
+
         # A GPU would wait for the host to test each step, so a finished run idles instead.
-        return lax.fori_loop(0, size, lambda _, c: select(going(c), step(c), c), carry)
+        def step_or_idle(_: Array, carry: Carry) -> Carry:
+            return select(going(carry), step(carry), carry)
+
+        return lax.fori_loop(0, size, step_or_idle, carry)
 
     def _step(self, blocks: Blocks, carry: Carry, drawn: Drawn | None) -> Carry:
         work, t = carry

@@ -1,6 +1,7 @@
 """Learning from an iterator of batches, in constant memory."""
 
 import collections
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -88,7 +89,8 @@ def learn_stream(
     if piece.size == min(seen, size):
         return solution
     # A few leftover rows would say little about the risk, or about divergence.
-    last = _with_rows(problem, _between(jax.tree.map(_joined, *recent), -size, None))
+    latest = jax.tree.map(_joined, *recent)
+    last = _with_rows(problem, _between(latest, -size, None))
     return calls.solution_of(last, found.keyed(taker), key, state)
 
 
@@ -100,8 +102,10 @@ def _with_rows(problem: Problem, rows: PyTree) -> Problem:
 def _piece_size(problem: Problem, batch: int) -> int:
     """Each piece visits every column once, which enough sparse rows must pay for."""
     linear = problem.source.linear
-    least = max(_PIECE, problem.w0.size // 4) if linear and linear.rows.is_sparse else _PIECE
-    return -(-least // batch) * batch
+    least = _PIECE
+    if linear and linear.rows.is_sparse:
+        least = max(least, problem.w0.size // 4)
+    return math.ceil(least / batch) * batch
 
 
 def _on_host(batches: Iterable[PyTree], problem: Problem) -> Iterator[PyTree]:
@@ -140,7 +144,10 @@ def _regrouped(batches: Iterable[PyTree], unit: int, size: int) -> Iterator[PyTr
     if count:
         rows = jax.tree.map(_joined, *held)
         full = count - count % unit
-        yield from (_between(rows, a, b) for a, b in ((0, full), (full, count)) if a < b)
+        if full > 0:
+            yield _between(rows, 0, full)
+        if full < count:
+            yield _between(rows, full, count)
 
 
 def _between(rows: PyTree, start: int, end: int | None) -> PyTree:

@@ -72,49 +72,65 @@ def choose_step(
     """
     if not callable(method):
         raise TypeError("method must be a function of the step size: pass sgd, not sgd()")
-    given = np.logspace(-6, 2, 17) if candidates is None else np.ravel(candidates)
-    sizes = sorted({arguments.positive("a candidate", size) for size in given})
+    if candidates is None:
+        candidates = np.logspace(-6, 2, 17).tolist()
+    sizes = sorted({arguments.positive("a candidate", size) for size in np.ravel(candidates)})
     if not sizes:
         raise ValueError("candidates is empty")
     key = arguments.key(key)
     example, steps, _ = prepare(problem, method(sizes[0]), steps)
     if not isinstance(problem.source, Finite):
         raise ValueError("choose_step needs a problem with rows to hold out")
-    weights = np.ones(problem.size) if problem.weights is None else np.asarray(problem.weights)
-    shuffler = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    index = shuffler.permutation(np.flatnonzero(weights))[: arguments.count("rows", rows)]
+    index, weights = _subsample(problem, key, arguments.count("rows", rows))
     if not 2 <= arguments.count("folds", folds) <= len(index):
         raise ValueError(f"folds must be from 2 to the {len(index)} rows to split, got {folds}")
 
     # Folds differ in their weights alone, so they share one compiled program.
     sample = problem.source.subset(index)
     make = Keyed(Static(method), (method, inspect(problem, example, key).meaning))
+    linear = problem.source.linear
     risks = np.zeros(len(sizes))
     for fold in range(int(folds)):
-        held = np.arange(len(index)) % folds == fold
-        train = problem._replace(source=sample.reweighted(weights[index] * ~held))
-        test = problem._replace(source=sample.reweighted(weights[index] * held))
-        if problem.source.linear and problem.source.linear.rows.is_sparse:
+        is_held = np.arange(len(index)) % folds == fold
+        train = problem._replace(source=sample.reweighted(np.where(is_held, 0, weights)))
+        test = problem._replace(source=sample.reweighted(np.where(is_held, weights, 0)))
+        if linear and linear.rows.is_sparse:
             # Side by side, every step of every run would visit every column.
             runs = (_held_out_risk(method(size), steps, train, test, key) for size in sizes)
             found = jnp.array(list(runs))
         else:
             found = _side_by_side(make, Static(steps), train, test, jnp.array(sizes), key)
-        risks += np.asarray(found) * weights[index][held].sum() / weights[index].sum()
+        held_weight = weights[is_held].sum()
+        risks += np.asarray(found) * held_weight / weights.sum()
 
-    tried = [sizes[np.argmin(risks)] / 4**i for i in range(_SHRINKS + 1)]
-    for i, step in enumerate(tried):
+    scores = dict(zip(sizes, risks.tolist(), strict=True))
+    step = sizes[np.argmin(risks)]
+    diverged: list[float] = []
+    for _ in range(_SHRINKS + 1):
         run = calls.learn(problem, method(step), steps=steps, key=key)
         if run.status != Status.DIVERGED:
-            scores = dict(zip(sizes, risks.tolist(), strict=True))
-            return StepChoice(step, scores, tuple(tried[:i]), run)
-    raise ValueError(f"even a step of {tried[-1]:.1g} diverges: check the loss and its gradient")
+            return StepChoice(step, scores, tuple(diverged), run)
+        diverged.append(step)
+        step /= 4
+    raise ValueError(f"even a step of {diverged[-1]:.1g} diverges: check the loss and its gradient")
+
+
+def _subsample(problem: Problem, key: Array, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of some rows that have weight, in a random order, and their weights."""
+    weights = np.ones(problem.size)
+    if problem.weights is not None:
+        weights = np.asarray(problem.weights)
+    seed = np.asarray(jax.random.key_data(key))
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
+    index = shuffled[:most]
+    return index, weights[index]
 
 
 def _held_out_risk(method: Method, steps: int, train: Problem, test: Problem, key: Array) -> Array:
     run = calls.learn(train, method, steps=steps, key=key)
     value = test.risk(run.w)
-    return jnp.where((run.status != Status.DIVERGED) & jnp.isfinite(value), value, jnp.inf)
+    is_sound = (run.status != Status.DIVERGED) & jnp.isfinite(value)
+    return jnp.where(is_sound, value, jnp.inf)
 
 
 @compiled

@@ -257,7 +257,8 @@ def _from_least_risk(risks: Comparison, problem: Problem, best: Optimum) -> Comp
         record = risks.record | {"notes": [_NO_OPTIMUM, *notes]}
         return dataclasses.replace(risks, quantity="risk", record=record)
 
-    wanted = max(1e-3 * closest, _LEAST_TOL * min(abs(best.upper) or 1, 1))
+    scale = min(abs(best.upper) or 1, 1)
+    wanted = max(1e-3 * closest, _LEAST_TOL * scale)
     if wanted < best.gap <= _FIRST_TOL:
         best = min(best, least_risk(problem, wanted), key=lambda bracket: bracket.gap)
 

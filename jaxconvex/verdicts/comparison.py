@@ -85,7 +85,8 @@ class Curve:
         if not self.is_random:
             return float(values[0]), float(values[0])
         low, high = self.limits
-        slack = _RANGE_SLACK * max(filter(math.isfinite, (abs(low), abs(high))), default=0)
+        sizes = [abs(end) for end in self.limits if math.isfinite(end)]
+        slack = _RANGE_SLACK * max(sizes, default=0)
         if values.min() < low - slack or values.max() > high + slack:
             return -math.inf, math.inf
         return low - slack, high + slack
@@ -182,19 +183,23 @@ class Comparison(Shown):
         arguments.choice("approximate", approximate, (True, False))
         i, j = self._column(first, steps), self._column(second, steps)
         a, b = self.curves[first], self.curves[second]
-        x, y = a.values[:, i], b.values[:, j]
+        x = a.values[:, i]
+        y = b.values[:, j]
         if not (np.isfinite(x).all() and np.isfinite(y).all()):
             gap = float(a.mean[i]) - float(b.mean[j])
             note = "Some trials have no finite result, so there is no interval."
             return Difference(None if math.isnan(gap) else gap, note=note)
-        if a.noise or b.noise:
-            return Difference(float(np.mean(x - y)), note=a.noise or b.noise)
+        gaps = x - y
+        if noise := a.noise or b.noise:
+            return Difference(float(gaps.mean()), note=noise)
 
         if a.is_random or b.is_random:
-            (a_low, a_high), (b_low, b_high) = a._range(i), b._range(j)
-            found = _of_mean(x - y, (a_low - b_high, a_high - b_low), error / 2, approximate)
+            a_low, a_high = a._range(i)
+            b_low, b_high = b._range(j)
+            limits = a_low - b_high, a_high - b_low
+            found = _of_mean(gaps, limits, error / 2, approximate)
         else:
-            gap = float(x[0] - y[0])
+            gap = float(gaps[0])
             found = Difference(gap, gap, gap, standard_error=0.0)
         doubt = float(a.doubt[i] + b.doubt[j])
         return dataclasses.replace(found, lower=found.lower - doubt, upper=found.upper + doubt)
