@@ -27,7 +27,7 @@ from jaxconvex.problems.sources import Finite
 from jaxconvex.running.solution import Solution
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     """One value for each run. The truth is at most `below` under it and `above` over it."""
 
     values: np.ndarray
@@ -67,7 +67,7 @@ class Metric(abc.ABC):
         return self
 
     @abc.abstractmethod
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         """The quantity for each run."""
 
     def at_answer(self, runs: Solution) -> np.ndarray:
@@ -135,11 +135,11 @@ class Own(Metric):
     is_ours = False
     reads_state = True
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         values = np.asarray(self.of(runs, self.c.problem), float)
         if values.shape != runs.status.shape:
             raise ValueError(f"{self.name} must be one number for each run: {values.shape}")
-        return Reading(values)
+        return Measurement(values)
 
     @property
     def trusts_user(self) -> bool:
@@ -162,13 +162,13 @@ class Excess(Metric):
         ends = list(filter(math.isfinite, self._bracket))
         return sum(ends) / len(ends) if ends else 0.0
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         risks = np.asarray(runs.value, float)
         if not self.c.problem.estimates_risk:
             risks = np.where(np.isfinite(risks), self._each_answer(Problem.risk, runs), risks)
         lower, upper = self._bracket
         middle = self.origin
-        return Reading(risks - middle, below=upper - middle, above=middle - lower)
+        return Measurement(risks - middle, below=upper - middle, above=middle - lower)
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         problem = self.c.problem
@@ -199,14 +199,14 @@ class SquaredDistance(Metric):
         # Twice, since B is measured to the same point.
         return host_flat(w), 2 * distance
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         target, doubt = self._target
         count = len(runs.value)
         parts = [np.asarray(leaf, float).reshape(count, -1) for leaf in jax.tree.leaves(runs.w)]
         answers = np.hstack(parts)
         squares = np.sum((answers - target) ** 2, axis=1)
         slack = doubt * (2 * np.sqrt(squares) + doubt)
-        return Reading(squares, slack, slack)
+        return Measurement(squares, slack, slack)
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         if not tight:
@@ -230,8 +230,8 @@ class SquaredGradient(Metric):
         with float64():
             return float(_mapped(Static(_squared_gradient), self._wide, start)[0])
 
-    def read(self, runs: Solution) -> Reading:
-        return Reading(self._each_answer(_squared_gradient, runs))
+    def read(self, runs: Solution) -> Measurement:
+        return Measurement(self._each_answer(_squared_gradient, runs))
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         if not method.feasible:
@@ -249,8 +249,8 @@ class LeastSquaredGradient(SquaredGradient):
     def watch(self, method: Method, steps: int) -> Method:
         return paths.LeastGradient(method)
 
-    def read(self, runs: Solution) -> Reading:
-        return Reading(np.asarray(_tally(runs), float))
+    def read(self, runs: Solution) -> Measurement:
+        return Measurement(np.asarray(_tally(runs), float))
 
     def at_answer(self, runs: Solution) -> np.ndarray:
         return self._each_answer(_squared_gradient, runs)
@@ -277,7 +277,7 @@ class Regret(Metric):
         self._batch = method.sampling.batch
         return paths.MeanLoss(method)
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         steps = np.asarray(runs.steps)
         brackets = [self._remembered(t) for t in steps.tolist()]
         return _regret(steps, _tally(runs).value, brackets)
@@ -336,7 +336,7 @@ class RegretAgainst(Regret):
         devices.require_memory(f"the adversary's {steps:,} examples", size, "take fewer steps")
         return paths.Attacked(paths.MeanLoss(method.in_order(1)), self.adversary, steps)
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         steps, tallied = np.asarray(runs.steps), runs.state.method
         brackets = []
         for i, t in enumerate(steps.tolist()):
@@ -362,11 +362,11 @@ class RegretAgainst(Regret):
         return self._best_fixed(faced, shares=np.where(seen, 1.0, 0.0))
 
 
-def _regret(steps: np.ndarray, mean_loss: Any, brackets: list[tuple[float, float]]) -> Reading:
+def _regret(steps: np.ndarray, mean_loss: Any, brackets: list[tuple[float, float]]) -> Measurement:
     """Each run's total loss, less that of the best fixed point, which lies in a bracket."""
     totals = steps * np.asarray(mean_loss, float)
     lower, upper = np.transpose(brackets)
-    return Reading(totals - upper, below=0.0, above=upper - lower)
+    return Measurement(totals - upper, below=0.0, above=upper - lower)
 
 
 def _tally(runs: Solution) -> PyTree:
