@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
 from jaxconvex.core import arguments
-from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.core.tables import Shown, TextTable, figure
 from jaxconvex.maths import intervals
 from jaxconvex.problems.problem import Problem
 from jaxconvex.verdicts import advice
@@ -21,7 +21,7 @@ _ERROR = 0.001
 _FEWEST_TRIALS = 16
 """Fewer say too little about their own spread for a normal interval."""
 
-_ROUNDING = 1e-5
+_RANGE_SLACK = 1e-5
 """By what share of a range's ends a value may lie outside it before the range is disbelieved."""
 
 
@@ -85,7 +85,8 @@ class Curve:
         if not self.is_random:
             return float(values[0]), float(values[0])
         low, high = self.limits
-        slack = _ROUNDING * max(filter(math.isfinite, (abs(low), abs(high))), default=0)
+        sizes = [abs(end) for end in self.limits if math.isfinite(end)]
+        slack = _RANGE_SLACK * max(sizes, default=0)
         if values.min() < low - slack or values.max() > high + slack:
             return -math.inf, math.inf
         return low - slack, high + slack
@@ -182,19 +183,23 @@ class Comparison(Shown):
         arguments.choice("approximate", approximate, (True, False))
         i, j = self._column(first, steps), self._column(second, steps)
         a, b = self.curves[first], self.curves[second]
-        x, y = a.values[:, i], b.values[:, j]
+        x = a.values[:, i]
+        y = b.values[:, j]
         if not (np.isfinite(x).all() and np.isfinite(y).all()):
             gap = float(a.mean[i]) - float(b.mean[j])
             note = "Some trials have no finite result, so there is no interval."
             return Difference(None if math.isnan(gap) else gap, note=note)
-        if a.noise or b.noise:
-            return Difference(float(np.mean(x - y)), note=a.noise or b.noise)
+        gaps = x - y
+        if noise := a.noise or b.noise:
+            return Difference(float(gaps.mean()), note=noise)
 
         if a.is_random or b.is_random:
-            (a_low, a_high), (b_low, b_high) = a._range(i), b._range(j)
-            found = _of_mean(x - y, (a_low - b_high, a_high - b_low), error / 2, approximate)
+            a_low, a_high = a._range(i)
+            b_low, b_high = b._range(j)
+            limits = a_low - b_high, a_high - b_low
+            found = _of_mean(gaps, limits, error / 2, approximate)
         else:
-            gap = float(x[0] - y[0])
+            gap = float(gaps[0])
             found = Difference(gap, gap, gap, standard_error=0.0)
         doubt = float(a.doubt[i] + b.doubt[j])
         return dataclasses.replace(found, lower=found.lower - doubt, upper=found.upper + doubt)
@@ -232,13 +237,13 @@ class Comparison(Shown):
         """A problem holds code, which may not pickle."""
         return vars(self) | {"problem": None}
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         header = ["method", "steps", "gradients", "trials", "mean", "std. error"]
         header += ["10%", "median", "90%"]
         rows = [_last_row(name, curve) for name, curve in self.curves.items()]
         lines = [f"{name}: {curve.method}." for name, curve in self.curves.items()]
         lines += dict.fromkeys([*self._differences(), *self._caveats()])
-        return Table(f"Comparison of the {self.quantity}", header, rows, lines, left=1)
+        return TextTable(f"Comparison of the {self.quantity}", header, rows, lines, left=1)
 
     def _differences(self) -> list[str]:
         """Each method against the first."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
-from jaxconvex.core.tables import Shown, Table, figure
+from jaxconvex.core.tables import Shown, TextTable, figure
 from jaxconvex.counterexamples.evidence import Support
 
 ONE_PROBLEM_ONLY = (
@@ -153,7 +153,7 @@ class Report(Shown):
             }
         )
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         checks, of_class = self.checks, "class" in self.record
         step = "first step" if self.record.get("steps vary") else "step size"
         columns = {
@@ -182,7 +182,7 @@ class Report(Shown):
             title = f"{title} {self.scope}"
         elif self.scope:
             lines.append(f"It holds {self.scope}.")
-        return Table(title, list(columns), list(zip(*columns.values(), strict=True)), lines)
+        return TextTable(title, list(columns), list(zip(*columns.values(), strict=True)), lines)
 
     def _what_ran(self) -> list[str]:
         methods = list(dict.fromkeys(self.record.get("methods", ())))

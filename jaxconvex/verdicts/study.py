@@ -231,15 +231,15 @@ class Study:
     def _measure(self, instance: Instance) -> _Measured:
         """In float64. At kinks, the run must do as badly in the problem's own precision too."""
         problem = instance.problem()
-        gauge = self.quantity._gauge(Constants(problem, self.key), 1e-12)
-        own = Experiment(gauge, problem, self.method, self.steps, self.key)
+        metric = self.quantity._gauge(Constants(problem, self.key), 1e-12)
+        own = Experiment(metric, problem, self.method, self.steps, self.key)
         if noise := own.uncontrolled_noise():
             raise UncontrolledNoise(noise)
         if epsilon(problem.w0) < 1e-10:
             return _Measured(*_lower_limit(own), instance)
         with float64():
             wide = Experiment(
-                gauge, problem._widened(), widen(self.method), self.steps, self.key, True
+                metric, problem._widened(), widen(self.method), self.steps, self.key, True
             )
         value, trials = _lower_limit(wide)
         if not self.family.is_smooth:
@@ -259,5 +259,5 @@ def _lower_limit(experiment: Experiment) -> tuple[float, int]:
     values = sample.values - sample.below
     if trials == 1 or not np.isfinite(values).all():
         return float(values.max()), trials
-    floor, ceiling = experiment.gauge.limits(experiment.method, experiment.steps, tight=False)
+    floor, ceiling = experiment.metric.limits(experiment.method, experiment.steps, tight=False)
     return intervals.mean_limits(values, floor, ceiling, _ERROR)[0], trials

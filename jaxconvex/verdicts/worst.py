@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from jaxconvex.core.compiling import on_host
-from jaxconvex.core.tables import Shown, Table
+from jaxconvex.core.tables import Shown, TextTable
 from jaxconvex.problems.problem import Problem
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.instance import Instance
@@ -75,7 +75,7 @@ class WorstCase(Shown):
             raise ValueError(f"the bracket [{data['lower']}, {data['upper']}] is not in order")
         return cls(**fields, family=family, proof=proof, _instance=instance)
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         d = len(self._instance.start)
         sampled = f" (a confidence limit from {self.trials:,} runs)" if self.trials > 1 else ""
         steps = "1 step" if self.steps == 1 else f"{self.steps:,} steps"
@@ -88,4 +88,4 @@ class WorstCase(Shown):
         if self.proof and self.proof.run.for_vectors:
             lines.append("That is for weights that are vectors: the method fails on matrices.")
         title = f"The worst {self.quantity} is in [{self.lower:.7g}, {self.upper:.7g}]"
-        return Table(title, (), (), lines)
+        return TextTable(title, (), (), lines)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxconvex.core.tables import Shown, Table
+from jaxconvex.core.tables import Shown, TextTable
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
@@ -91,7 +91,7 @@ class Proof(Shown):
     def _statement(self, notation: Notation) -> Statement:
         return Statement(self._theorem, self.family, self.quantity, self._short, notation)
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         statement = self._statement(PLAIN)
         rows = [
             (statement.formula(row), str(weight))
@@ -104,7 +104,7 @@ class Proof(Shown):
             lines += map(str, statement.squares())
         else:
             lines.append(f"to_latex() has {len(rows) - _MOST_SHOWN:,} more inequalities.")
-        return Table(
+        return TextTable(
             title=f"Proof that {statement.subject} is at most {statement.bound}",
             header=["inequality", "weight"],
             rows=rows[:_MOST_SHOWN],

@@ -4,8 +4,9 @@ import abc
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +19,15 @@ from jaxconvex.claims import paths
 from jaxconvex.claims.constants import Constants, least_risk
 from jaxconvex.core import devices
 from jaxconvex.core.compiling import Static, compiled
-from jaxconvex.core.precision import float64
+from jaxconvex.core.precision import epsilon, float64
 from jaxconvex.core.trees import PyTree, flat, host_flat, nbytes
-from jaxconvex.methods.base import Method
+from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.sources import Finite
 from jaxconvex.running.solution import Solution
 
-if TYPE_CHECKING:
-    from jaxconvex.claims.quantities import Quantity
 
-
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     """One value for each run. The truth is at most `below` under it and `above` over it."""
 
     values: np.ndarray
@@ -37,17 +35,23 @@ class Reading(NamedTuple):
     above: Any = 0.0
 
 
-@dataclasses.dataclass
-class Gauge(abc.ABC):
+@dataclasses.dataclass(kw_only=True)
+class Metric(abc.ABC):
     """Reads a quantity from a batch of runs, given as NumPy arrays.
 
     Attributes:
+        name, declared_limits, final_at: The `name`, `limits` and `final_at` of the `Quantity`.
+        c: The problem's constants.
         tol: How closely to bracket an optimum that the quantity is measured from.
+        best: The bracket on the least risk, if it is measured from that. See `with_optimum`.
     """
 
-    quantity: "Quantity"
+    name: str
+    declared_limits: tuple[float, float] = (-math.inf, math.inf)
+    final_at: Status | None = None
     c: Constants
     tol: float
+    best: Optimum | None = None
 
     is_ours: ClassVar[bool] = True
     """Whether the library wrote it."""
@@ -58,8 +62,12 @@ class Gauge(abc.ABC):
     range_needs: ClassVar[str] = "loss_range="
     """The argument of `Problem` that gives it a range, where none could be proved."""
 
+    def with_optimum(self) -> Self:
+        """Ready to read runs. A metric that is measured from the least risk solves for it here."""
+        return self
+
     @abc.abstractmethod
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         """The quantity for each run."""
 
     def at_answer(self, runs: Solution) -> np.ndarray:
@@ -72,16 +80,17 @@ class Gauge(abc.ABC):
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         """A range that holds every value. Only a `tight` one is worth any work."""
-        return self.quantity.limits
+        return self.declared_limits
 
-    @property
-    def best(self) -> Optimum | None:
-        """The bracket on the least risk, if the quantity is measured from it."""
-        return None
+    def may_still_grow(self, runs: Solution) -> np.ndarray:
+        """For each run, whether it ended before its count was final."""
+        if self.final_at is None:
+            return np.zeros(runs.status.shape, bool)
+        return np.asarray(runs.status) != self.final_at
 
     @property
     def origin(self) -> float:
-        """The point of that bracket which is taken from each value."""
+        """The point of the bracket `best` that is taken from each value."""
         return 0.0
 
     @property
@@ -98,8 +107,9 @@ class Gauge(abc.ABC):
 
     def _each_answer(self, f: Callable[[Problem, PyTree], Array], runs: Solution) -> np.ndarray:
         """`f` at each answer in float64, in blocks of one shape. In float32, terms can cancel."""
-        problem, count = self.c.problem, len(runs.value)
-        size = min(max(2**20 // problem.source.risk_entries(self.c.d), 1), 64)
+        count = len(runs.value)
+        entries_each = self.c.problem.source.risk_entries(self.c.d)
+        size = min(max(2**20 // entries_each, 1), 64)
 
         def block(start: int) -> PyTree:
             index = np.arange(start, start + size).clip(max=count - 1)
@@ -116,43 +126,49 @@ def _mapped(f: Static, problem: Problem, w: PyTree) -> Array:
     return problem.source.each(lambda w: f.value(problem, w), w)
 
 
-class Own(Gauge):
+@dataclasses.dataclass(kw_only=True)
+class Own(Metric):
     """A user's quantity."""
+
+    of: Callable[[Solution, Problem], Any]
 
     is_ours = False
     reads_state = True
 
-    def read(self, runs: Solution) -> Reading:
-        values = np.asarray(self.quantity.of(runs, self.c.problem), float)
+    def read(self, runs: Solution) -> Measurement:
+        values = np.asarray(self.of(runs, self.c.problem), float)
         if values.shape != runs.status.shape:
-            raise ValueError(
-                f"{self.quantity.name} must be one number for each run: {values.shape}"
-            )
-        return Reading(values)
+            raise ValueError(f"{self.name} must be one number for each run: {values.shape}")
+        return Measurement(values)
 
     @property
     def trusts_user(self) -> bool:
         return True
 
 
-class Excess(Gauge):
+class Excess(Metric):
     """The risk, less the middle of the bracket on the least risk."""
 
-    @functools.cached_property
-    def best(self) -> Optimum:
-        return least_risk(self.c.problem, self.tol)
+    def with_optimum(self) -> Self:
+        return dataclasses.replace(self, best=least_risk(self.c.problem, self.tol))
+
+    @property
+    def _bracket(self) -> tuple[float, float]:
+        assert self.best is not None, "with_optimum comes first"
+        return self.best.lower, self.best.upper
 
     @property
     def origin(self) -> float:
-        ends = [end for end in (self.best.lower, self.best.upper) if math.isfinite(end)]
+        ends = list(filter(math.isfinite, self._bracket))
         return sum(ends) / len(ends) if ends else 0.0
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         risks = np.asarray(runs.value, float)
         if not self.c.problem.estimates_risk:
             risks = np.where(np.isfinite(risks), self._each_answer(Problem.risk, runs), risks)
+        lower, upper = self._bracket
         middle = self.origin
-        return Reading(risks - middle, self.best.upper - middle, middle - self.best.lower)
+        return Measurement(risks - middle, below=upper - middle, above=middle - lower)
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         problem = self.c.problem
@@ -160,11 +176,12 @@ class Excess(Gauge):
         if tight:
             low, high = risk_range(problem, method.reach(problem, steps))
         if (method.feasible or problem.domain._is_whole) and not problem.estimates_risk:
-            low = max(low, self.best.lower)
+            least, _ = self._bracket
+            low = max(low, least)
         return low - self.origin, high - self.origin
 
 
-class SquaredDistance(Gauge):
+class SquaredDistance(Metric):
     """From the answer to the minimiser, which must be declared or proved unique."""
 
     @functools.cached_property
@@ -178,15 +195,18 @@ class SquaredDistance(Gauge):
                 "the distance to the minimiser needs a strongly convex risk, or the Problem's "
                 "minimiser="
             )
+        distance = math.sqrt(2 * gap / self.c.risk_mu)
         # Twice, since B is measured to the same point.
-        return host_flat(w), 2 * math.sqrt(2 * gap / self.c.risk_mu)
+        return host_flat(w), 2 * distance
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         target, doubt = self._target
-        parts = [np.asarray(a, float).reshape(len(runs.value), -1) for a in jax.tree.leaves(runs.w)]
-        squares = np.sum((np.hstack(parts) - target) ** 2, 1)
+        count = len(runs.value)
+        parts = [np.asarray(leaf, float).reshape(count, -1) for leaf in jax.tree.leaves(runs.w)]
+        answers = np.hstack(parts)
+        squares = np.sum((answers - target) ** 2, axis=1)
         slack = doubt * (2 * np.sqrt(squares) + doubt)
-        return Reading(squares, slack, slack)
+        return Measurement(squares, slack, slack)
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         if not tight:
@@ -199,7 +219,7 @@ def _squared_gradient(problem: Problem, w: PyTree) -> Array:
     return jnp.sum(flat(problem.value_and_grad(w)[1]) ** 2)
 
 
-class SquaredGradient(Gauge):
+class SquaredGradient(Metric):
     """That of the mean loss at the answer."""
 
     range_needs = "lipschitz="
@@ -210,8 +230,8 @@ class SquaredGradient(Gauge):
         with float64():
             return float(_mapped(Static(_squared_gradient), self._wide, start)[0])
 
-    def read(self, runs: Solution) -> Reading:
-        return Reading(self._each_answer(_squared_gradient, runs))
+    def read(self, runs: Solution) -> Measurement:
+        return Measurement(self._each_answer(_squared_gradient, runs))
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
         if not method.feasible:
@@ -229,8 +249,8 @@ class LeastSquaredGradient(SquaredGradient):
     def watch(self, method: Method, steps: int) -> Method:
         return paths.LeastGradient(method)
 
-    def read(self, runs: Solution) -> Reading:
-        return Reading(np.asarray(_tally(runs), float))
+    def read(self, runs: Solution) -> Measurement:
+        return Measurement(np.asarray(_tally(runs), float))
 
     def at_answer(self, runs: Solution) -> np.ndarray:
         return self._each_answer(_squared_gradient, runs)
@@ -240,8 +260,8 @@ class LeastSquaredGradient(SquaredGradient):
         return 0.0, 1.001 * self._squared_gradient_at_start
 
 
-@dataclasses.dataclass
-class Regret(Gauge):
+@dataclasses.dataclass(kw_only=True)
+class Regret(Metric):
     """The losses of the iterates on the rows in order, less those of the best fixed point."""
 
     def __post_init__(self) -> None:
@@ -257,10 +277,10 @@ class Regret(Gauge):
         self._batch = method.sampling.batch
         return paths.MeanLoss(method)
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         steps = np.asarray(runs.steps)
-        lower, upper = np.array([self._remembered(t) for t in steps.tolist()]).T
-        return _less(steps * np.asarray(_tally(runs).value, float), lower, upper)
+        brackets = [self._remembered(t) for t in steps.tolist()]
+        return _regret(steps, _tally(runs).value, brackets)
 
     def _remembered(self, steps: int) -> tuple[float, float]:
         if (steps, self._batch) not in self._least:
@@ -273,8 +293,11 @@ class Regret(Gauge):
     def _least_total(self, steps: int) -> tuple[float, float]:
         n, weights = self._source.size, self._source.weights
         passes, rest = divmod(steps * self._batch, n)
-        visits = (passes + (np.arange(n) < rest)) / self._batch
-        shares = visits if weights is None else visits * n * np.asarray(weights, float)
+        visits = np.full(n, passes)
+        visits[:rest] += 1
+        shares = visits / self._batch
+        if weights is not None:
+            shares = shares * n * np.asarray(weights, float)
         if not shares.any():
             return 0.0, 0.0
         return self._best_fixed(self.c.problem, shares)
@@ -287,7 +310,7 @@ class Regret(Gauge):
         best = optimum(
             seen._assuming(optimum=None, minimiser=None), tol=max(self.tol / total, 1e-9)
         )
-        rounding = 4 * float(jnp.finfo(seen.weights.dtype).eps) * abs(best.upper)  # Of the shares.
+        rounding = 4 * epsilon(seen.weights) * abs(best.upper)  # Of the shares.
         return total * (best.lower - rounding), total * (best.upper + rounding)
 
     @property
@@ -302,7 +325,7 @@ class Regret(Gauge):
         return -span, span
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class RegretAgainst(Regret):
     """The same on an adversary's examples, which are kept: the best fixed point needs them all."""
 
@@ -313,35 +336,37 @@ class RegretAgainst(Regret):
         devices.require_memory(f"the adversary's {steps:,} examples", size, "take fewer steps")
         return paths.Attacked(paths.MeanLoss(method.in_order(1)), self.adversary, steps)
 
-    def read(self, runs: Solution) -> Reading:
+    def read(self, runs: Solution) -> Measurement:
         steps, tallied = np.asarray(runs.steps), runs.state.method
-        examples = [
-            jax.tree.map(lambda a, i=i: a[i], tallied.tally) for i in range(len(runs.value))
-        ]
-        lower, upper = np.array(list(map(self._least_on, examples, steps.tolist()))).T
-        return _less(steps * np.asarray(tallied.inner.tally.value, float), lower, upper)
+        brackets = []
+        for i, t in enumerate(steps.tolist()):
+            examples = jax.tree.map(operator.itemgetter(i), tallied.tally)
+            brackets.append(self._least_on(examples, t))
+        return _regret(steps, tallied.inner.tally.value, brackets)
 
     def _least_on(self, examples: PyTree, steps: int) -> tuple[float, float]:
         if not np.isfinite(host_flat(examples)).all():
             return math.nan, math.nan
         length = len(jax.tree.leaves(examples)[0])
         seen = np.arange(length) < steps
-        faced = self.c.problem.with_data(
-            jax.tree.map(lambda a: a[np.arange(length) * seen], examples)
-        )
+        rows = np.where(seen, np.arange(length), 0)  # The first stands in for those still to come.
+        faced = self.c.problem.with_data(jax.tree.map(lambda a: a[rows], examples))
         for symbol, name in (("rho", "lipschitz"), ("beta", "smoothness")):
-            found, stated = float(getattr(faced, name)), float(getattr(self.c.problem, name))
+            found = float(getattr(faced, name))
+            stated = float(getattr(self.c.problem, name))
             if found > stated * (1 + 1e-5):
                 raise ValueError(
                     f"the adversary's examples have {symbol} = {found:.6g}, but the problem has "
                     f"{stated:.6g}: build it on rows as large as the adversary's"
                 )
-        return self._best_fixed(faced, 1.0 * seen)
+        return self._best_fixed(faced, shares=np.where(seen, 1.0, 0.0))
 
 
-def _less(totals: np.ndarray, lower: Any, upper: Any) -> Reading:
-    """Totals less a number that lies in a bracket."""
-    return Reading(totals - upper, 0.0, upper - lower)
+def _regret(steps: np.ndarray, mean_loss: Any, brackets: list[tuple[float, float]]) -> Measurement:
+    """Each run's total loss, less that of the best fixed point, which lies in a bracket."""
+    totals = steps * np.asarray(mean_loss, float)
+    lower, upper = np.transpose(brackets)
+    return Measurement(totals - upper, below=0.0, above=upper - lower)
 
 
 def _tally(runs: Solution) -> PyTree:
