@@ -60,11 +60,12 @@ class Retyping(abc.ABC):
         values = dict(zip(jaxpr.constvars, constants, strict=True))
         values.update(zip(jaxpr.invars, arguments, strict=True))
 
-        def read(atom: Any) -> Array:
+        def read(atom: Any) -> Any:
             if isinstance(atom, core.Literal):
                 aval: Any = atom.aval
                 return self.lift(np.asarray(atom.val, aval.dtype))
-            return self.lift(values[atom])
+            value = values[atom]
+            return value if isinstance(value, jax.Ref) else self.lift(value)
 
         for eqn in jaxpr.eqns:
             with source_info_util.user_context(eqn.source_info.traceback):
@@ -88,6 +89,8 @@ class Retyping(abc.ABC):
         return map_bodies(self._retyped, value)
 
     def _retyped(self, body: Program) -> Program:
+        if any(isinstance(aval, jax.ref.AbstractRef) for aval in input_types(body)):
+            raise TypeError("a loop or a branch cannot take a jax.new_ref here: give it an array")
         lifting = jax.make_jaxpr(lambda *xs: list(map(self.lift, xs)))
         types = lifting(*input_types(body)).out_avals
         return retraced(body, lambda *xs: self.evaluate(body, xs), types)
@@ -213,6 +216,11 @@ def varying_axes(leaves: Sequence[Any]) -> frozenset[str]:
 
 def copied(constant: Any) -> Any:
     """JAX remembers a NumPy array's first conversion, whatever the mode, so this is a new one."""
+    if isinstance(constant, jax.Ref):
+        raise TypeError(
+            "this function closes over a jax.new_ref, which every run would share: keep its value "
+            "in the method's state"
+        )
     is_numpy = not isinstance(constant, jax.Array)
     return np.array(constant) if is_numpy else constant
 

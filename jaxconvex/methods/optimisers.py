@@ -1,6 +1,7 @@
 """An optax optimiser as the update of a gradient method."""
 
 import functools
+import inspect
 from typing import Any, TypeAlias
 
 import jax
@@ -67,9 +68,10 @@ def update(
     @as_stepped
     def apply(state: optax.OptState, w: PyTree, given: PyTree, asked: Any, oracle: Oracle) -> Any:
         value, grad = asked
-        change, state = optax.with_extra_args_support(optimiser).update(
-            given, state, w, value=value, grad=grad, value_fn=oracle.value
-        )
+        extras = {"value": value, "grad": grad, "value_fn": oracle.value}
+        if "grad_fn" in inspect.signature(optimiser.update).parameters:
+            extras["grad_fn"] = lambda w, _: oracle.grad(w)
+        change, state = _with_those_it_takes(optimiser, (given, state, w), extras)
         if _shapes(change) != _shapes(w):
             raise ValueError(
                 f"{name_of(optimiser)} returned an update of shape {_shapes(change)}, but w has "
@@ -78,6 +80,20 @@ def update(
         return optax.apply_updates(w, change), state
 
     return apply(state, w, given, (value, grad), oracle)
+
+
+def _with_those_it_takes(optimiser: Optimiser, args: Any, extras: dict[str, Any]) -> Any:
+    """Its update. Some, such as SAM's, raise at a keyword that they have no use for."""
+    try:
+        return optax.with_extra_args_support(optimiser).update(*args, **extras)
+    except TypeError as error:
+        unwanted = [
+            name for name in extras if f"unexpected keyword argument {name!r}" in str(error)
+        ]
+        if not unwanted:
+            raise
+    others = {name: extra for name, extra in extras.items() if name not in unwanted}
+    return _with_those_it_takes(optimiser, args, others)
 
 
 def _shapes(tree: PyTree) -> PyTree:

@@ -14,7 +14,7 @@ from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import from_host
-from jaxconvex.core.precision import epsilon, float64, widen
+from jaxconvex.core.precision import epsilon
 from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
@@ -237,11 +237,7 @@ class Study:
             raise UncontrolledNoise(noise)
         if epsilon(problem.w0) < 1e-10:
             return _Measured(*_lower_limit(own), instance)
-        with float64():
-            wide = Experiment(
-                metric, problem._widened(), widen(self.method), self.steps, self.key, True
-            )
-        value, trials = _lower_limit(wide)
+        value, trials = _lower_limit(own.widened())
         if not self.family.is_smooth:
             narrow, _ = _lower_limit(own)
             value = narrow if narrow < value - CLOSE * abs(value) else value

@@ -21,6 +21,7 @@ from jaxconvex.verdicts.study import (
     not_covered,
     refuse_stopping,
 )
+from jaxconvex.verdicts.sweep import listed
 from jaxconvex.verdicts.worst import WorstCase
 from jaxconvex.worstcase.classes.family import ProblemClass
 
@@ -175,6 +176,8 @@ class _Refuter:
         if exceeds:
             why = plain.note or "It lies within that check's allowance for rounding."
             note = f"An instance exceeds the bound, but verify on it does not agree. {why}"
+        if case.place.point and case.place.point.values:
+            note = f"{note} That is at {listed(case.place.point.named)}."
         self.tried[case] = note
         return None
 

@@ -48,3 +48,11 @@ def test_multisteps_moves_once_for_each_group_of_steps():
 def test_lookahead_is_refused_by_name():
     with pytest.raises(ValueError, match="lookahead"):
         answer(bowl, optax.lookahead(optax.sgd(0.1), 2, 0.5), 4)
+
+
+@pytest.mark.parametrize("opaque", [False, True])
+def test_sharpness_aware_steps(opaque):
+    """On w^2 / 2 from 1, the climb reaches 1.1, and the step from 1 takes half of that slope."""
+    sam = optax.contrib.sam(optax.sgd(0.5), optax.sgd(0.1), opaque_mode=opaque)
+    run = jc.minimize(lambda w: w**2 / 2, 1.0, jc.gd(sam, output="last"), steps=1 if opaque else 2)
+    assert run.w == pytest.approx(1 - 0.5 * 1.1)

@@ -12,8 +12,6 @@ from jaxconvex import hypotheses
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
-LIPSCHITZ = [hypotheses.convex, hypotheses.lipschitz, hypotheses.bounded]
-
 
 @pytest.mark.parametrize(
     ("name", "steps"),
@@ -47,6 +45,7 @@ def test_fista_is_proved_and_descent_lacks_its_rate(key):
     assert jc.verify(hopeful, steps=8, key=key).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_the_false_formula_for_polyaks_step(key):
     def polyak(w, oracle):
         value, gradient = oracle.value_and_grad(w)
@@ -56,7 +55,12 @@ def test_the_false_formula_for_polyaks_step(key):
         product = math.prod((4 * i**2 / (4 * i**2 - 1)) ** i for i in range(1, T + 1))
         return c.B * c.rho * product / math.sqrt(2 * T + 1)
 
-    assumes = [hypotheses.convex, hypotheses.lipschitz, hypotheses.unconstrained]
+    assumes = [
+        hypotheses.convex,
+        hypotheses.lipschitz,
+        hypotheses.unconstrained,
+        hypotheses.no_penalty,
+    ]
     claim = jc.Bound("Polyak", formula, jc.method(lambda w: w, polyak, batch=None), assumes)
     (check,) = jc.verify(claim, steps=6, key=key).checks
     family = check.worst.family

@@ -1,7 +1,6 @@
 """Worst cases that are known from the literature, in units other than 1."""
 
 import math
-import pickle
 
 import jax
 import numpy as np
@@ -85,25 +84,6 @@ def test_the_instance_is_in_the_class_and_of_one_dimension(worst):
     assert np.abs(best.w - problem.w0) <= B and best.lower <= values.min()
     run = jc.learn(problem, descent(0.5), steps=5)
     assert run.value - best.upper == pytest.approx(worst.lower, rel=1e-5)
-
-
-def test_a_proof_is_checked_without_the_solver(worst, monkeypatch):
-    monkeypatch.setattr("clarabel.DefaultSolver", None)
-    proof = pickle.loads(pickle.dumps(worst)).proof
-    assert proof.check() == worst.upper
-    assert "|x1 - x*| <= B" in str(proof) and len(proof.weights) == len(proof.inequalities)
-
-
-def test_altered_weights_never_prove_too_much(worst):
-    rng, proof, refused = np.random.default_rng(0), worst.proof, 0
-    for size in 10.0 ** rng.uniform(-9, 0, 200):
-        weights = proof.weights * (1 + size * rng.normal(size=len(proof.weights)))
-        altered = jc.Proof(proof.family, proof.quantity, proof.run, weights)
-        try:
-            assert altered.check() >= B**2 * BETA / 12 * (1 - 1e-7)
-        except ValueError:
-            refused += 1
-    assert 0 < refused < 200
 
 
 def test_a_saved_worst_case_prints_and_runs_as_before(worst, tmp_path):

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 
 import jaxconvex as jc
+from jaxconvex.verdicts.study import Study
+from jaxconvex.worstcase.tracing.subject import Subject
 
 with warnings.catch_warnings(action="ignore"):
-    from PEPit import PEP, functions
+    from PEPit import PEP, Point, functions
     from PEPit.primitive_steps import proximal_step
 
 pytestmark = pytest.mark.usefixtures("quick_compile", "x64")
@@ -96,11 +98,13 @@ def random_excess(family, weights, rng):
     return value_and_gradient(w)[0]
 
 
-SEEDS = {*range(int(os.environ.get("JAXCONVEX_METHODS", len(KINDS)))), 23, 139, 154}
-"""The last three are worst on a domain that reaches past B, without limit, and in the limit."""
+COUNT = int(os.environ.get("JAXCONVEX_METHODS", len(KINDS)))
+
+HARD = [23, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (139, 154))]
+"""These are worst on a domain that reaches past B, without limit, and in the limit."""
 
 
-@pytest.mark.parametrize("seed", sorted(SEEDS))
+@pytest.mark.parametrize("seed", [*range(COUNT), *HARD])
 def test_the_bracket_agrees_with_pepit_and_no_problem_exceeds_it(seed, key):
     rng = np.random.default_rng(seed)
     family, steps = draw_family(KINDS[seed % len(KINDS)], rng), int(rng.integers(1, 6))
@@ -121,3 +125,80 @@ def test_the_bracket_agrees_with_pepit_and_no_problem_exceeds_it(seed, key):
     # PEPit's solver stops short of a worst case that no finite slope attains.
     is_steep = np.linalg.norm(jax.grad(worst.problem.risk)(worst.problem.minimiser)) > 100 * slope
     assert theirs >= worst.upper * (1 - (1e-2 if is_steep else 1e-4))
+
+
+WIDER = {
+    "noise": {"beta": 1.0, "sigma": 0.7},
+    "batches": {"beta": 1.0, "mu": 0.2, "sigma": 1.5},
+    "kinks and batches, projected": {"rho": 1.0, "sigma": 0.6, "constrained": True},
+    "penalty": {"beta": 1.0, "penalty": True},
+    "kinks and penalty": {"rho": 1.0, "penalty": True},
+    "kinks and strong convexity": {"rho": 1.0, "mu": 0.6, "constrained": True},
+    "constants on the domain only": {"beta": 1.0, "mu": 0.3, "constrained": True},
+}
+
+
+def proximal_sgd_by_pepit(family, sizes, batch):
+    """The last iterate's excess. A noise is a new vector, orthogonal to all that came before it."""
+    pep = PEP()
+    if family.is_smooth:
+        f = pep.declare_function(functions.SmoothStronglyConvexFunction, L=1, mu=family.mu)
+    else:
+        f = pep.declare_function(functions.StronglyConvexFunction, mu=family.mu)
+    h = None
+    if family.penalty or family.constrained:
+        h = pep.declare_function(
+            functions.ConvexFunction if family.penalty else functions.ConvexIndicatorFunction
+        )
+    risk = f if h is None else f + h
+    best = risk.stationary_point()
+    w = start = pep.set_initial_point()
+    pep.set_initial_condition((start - best) ** 2 <= 1)
+    if family.constrained:
+        h(start)
+    slopes = [f.gradient(best)]
+    earlier = [start - best, *slopes]
+    for size in sizes:
+        slopes.append(drawn := f.gradient(w))
+        earlier += [w - best, drawn]
+        if batch:
+            noise = Point()
+            for vector in earlier:
+                pep.add_constraint(noise * vector == 0)
+            pep.add_constraint(noise**2 <= family.sigma**2 / batch)
+            if family.is_lipschitz:
+                pep.add_constraint(drawn**2 + batch * noise**2 <= 1)
+            earlier.append(noise)
+            drawn = drawn + noise
+        w = w - size * drawn
+        if h is not None:
+            w = proximal_step(w, h, size)[0]
+        if family.constrained:
+            pep.add_constraint((w - start) ** 2 <= 1)
+    gradient, value = f.oracle(w)
+    for slope in [*slopes, gradient] if family.is_lipschitz else []:
+        pep.add_constraint(slope**2 <= 1)
+    pep.set_performance_metric((value if h is None else value + h(w)) - risk(best))
+    with warnings.catch_warnings(action="ignore"):
+        return pep.solve(verbose=0, wrapper="cvxpy", solver="CLARABEL")
+
+
+@pytest.mark.parametrize("seed", range(max(COUNT // 4, len(WIDER))))
+def test_noise_penalties_and_strong_convexity_agree_with_pepit(seed, key):
+    rng = np.random.default_rng([1, seed])
+    name, constants = list(WIDER.items())[seed % len(WIDER)]
+    natural = jc.ProblemClass(B=1.0, **constants)
+    sizes = rng.uniform(0.2, 1.2, 3).tolist()
+    batch = 3 if "batches" in name else int("sigma" in constants)
+    B, slope = 10 ** rng.uniform(-2, 2, 2)
+    units = {"rho": slope, "sigma": slope, "beta": slope / B, "mu": slope / B}
+    scaled = {field: value * units.get(field, 1) for field, value in constants.items()}
+    family = jc.ProblemClass(B=B, **scaled, everywhere="domain only" not in name)
+    steps = np.array(sizes) * B / slope
+    method = jc.sgd(steps, batch=batch, output="last") if batch else jc.gd(steps, output="last")
+    upper = Study(Subject.on(family, method, 3), family, jc.quantities.excess_risk, key).upper
+    theirs = proximal_sgd_by_pepit(natural, sizes, batch) * B * slope
+    if family.everywhere:
+        assert upper == pytest.approx(theirs, rel=2e-4)
+    else:  # A wider class, for which PEPit has no conditions.
+        assert theirs * (1 + 2e-4) < upper < 3 * theirs

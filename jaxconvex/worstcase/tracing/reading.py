@@ -17,7 +17,7 @@ from jax.extend import core
 
 from jaxconvex.core import units as unit_names
 from jaxconvex.core.jaxprs import CALLS, Term, carried, source_line, walk
-from jaxconvex.core.retyping import ROUNDINGS
+from jaxconvex.core.retyping import ROUNDINGS, Widening
 from jaxconvex.core.units import LENGTH, PURE, SLOPE, Ledger, Units, fits_any_units
 from jaxconvex.worstcase.combinations import Combinations, Obstacle, are_alike
 from jaxconvex.worstcase.tracing import arithmetic, primitives, symbols
@@ -372,11 +372,8 @@ def _chosen(values: list[Value]) -> Value | None:
 
 
 def _in_float64(params: dict[str, Any]) -> dict[str, Any]:
-    def widened(value: Any) -> Any:
-        is_narrow = isinstance(value, np.dtype) and value == np.float32
-        return np.dtype(np.float64) if is_narrow else value
-
-    return {name: widened(value) for name, value in params.items()}
+    with jax.enable_x64():
+        return {name: Widening(x64=True).parameter(value) for name, value in params.items()}
 
 
 def _at(eqn: core.JaxprEqn, fault: str) -> Obstacle:

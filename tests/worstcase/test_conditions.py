@@ -1,0 +1,103 @@
+"""Each condition holds on random problems of its class, and is an equality on the extreme ones.
+
+An equality at random points fixes every term, so no coefficient can change unnoticed.
+"""
+
+import numpy as np
+import pytest
+
+from jaxconvex.worstcase.classes import functions, metrics, noise, sets, starts
+from jaxconvex.worstcase.classes.points import Draw, Feasible, Step, Triple
+
+BETA, MU, D = 3.0, 0.7, 4
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def room(statement):
+    return statement.right - statement.left
+
+
+def on_quadratic(curvatures, rng):
+    """Two points of a quadratic with these eigenvalues."""
+    tilt = rng.normal(size=D)
+    points = rng.normal(size=(2, D))
+    return [Triple(x, curvatures * x + tilt, curvatures @ x**2 / 2 + tilt @ x) for x in points]
+
+
+@pytest.mark.parametrize(
+    ("condition", "constants", "extreme", "allowed"),
+    [
+        (functions.convex, {}, [0], (0, 9)),
+        (functions.strongly_convex, {"mu": MU}, [MU], (MU, 9)),
+        (functions.smooth_convex, {"beta": BETA}, [0, BETA], (0, BETA)),
+        (functions.smooth_strongly_convex, {"beta": BETA, "mu": MU}, [MU, BETA], (MU, BETA)),
+        (functions.under_parabola, {"beta": BETA}, [BETA], (0, BETA)),
+        (functions.lipschitz_gradient, {"beta": BETA}, [BETA], (0, BETA)),
+    ],
+)
+def test_conditions_on_pairs_of_points(condition, constants, extreme, allowed, rng):
+    for _ in range(20):
+        tight = condition(*on_quadratic(rng.choice(extreme, D), rng), **constants)
+        assert room(tight) == pytest.approx(0, abs=1e-12)
+        assert room(condition(*on_quadratic(rng.uniform(*allowed, D), rng), **constants)) > 0
+
+
+def test_conditions_on_lengths(rng):
+    x, y = rng.normal(size=(2, D))
+    for factor in (1, 2):
+        slope = functions.lipschitz(Triple(y, x, 1.0), rho=factor * np.linalg.norm(x))
+        assert room(slope) == pytest.approx((factor**2 - 1) * x @ x)
+        start = starts.near_start(x, y, B=factor * np.linalg.norm(x - y))
+        assert room(start) == pytest.approx((factor**2 - 1) * (x - y) @ (x - y))
+
+
+def test_conditions_on_draws_hold_in_the_mean_over_every_batch(rng):
+    rows = rng.normal(size=(3, D))
+    rows *= 2 / np.linalg.norm(rows, axis=1, keepdims=True)
+    mean, earlier = rows.mean(0), rng.normal(size=D)
+    sigma = np.sqrt(rows.var(0).sum())
+    draws = [Draw((a + b + c) / 3 - mean, mean) for a in rows for b in rows for c in rows]
+
+    def expected(condition, *args, **constants):
+        return np.mean([room(condition(draw, *args, **constants)) for draw in draws])
+
+    assert expected(noise.unbiased, earlier) == pytest.approx(0, abs=1e-12)
+    assert room(noise.unbiased(draws[0], earlier)) != pytest.approx(0)
+    assert expected(noise.lipschitz_draw, rho=2, batch=3) == pytest.approx(0, abs=1e-12)
+    assert expected(noise.lipschitz_draw, rho=3, batch=3) == pytest.approx(5)
+    assert expected(noise.variance, sigma=sigma, batch=3) == pytest.approx(0, abs=1e-12)
+    assert expected(noise.variance, sigma=2 * sigma, batch=3) == pytest.approx(3 * sigma**2)
+
+
+def test_conditions_on_a_half_space(rng):
+    """The domain is x[0] >= 1. They are equalities on its edge."""
+    y, u, star = rng.normal(size=(3, D))
+    y[0], star[0], normal = -2, 1, np.eye(D)[0]
+    step = Step(np.append(1, y[1:]), 0.0, y, 0.0)
+    for depth in (0, 0.5):
+        member = Feasible(np.append(1 + depth, u[1:]), 0.0)
+        assert room(sets.projection(step, member)) == pytest.approx(3 * depth)
+        optimal = sets.optimal_on_set(member, Triple(star, 2 * normal, 1.0))
+        assert room(optimal) == pytest.approx(2 * depth)
+
+
+def test_conditions_on_a_penalty(rng):
+    """h is the l1 norm. They are equalities within one orthant."""
+    y, u, star = rng.uniform(1, 2, (3, D))
+    step = Step(y - 0.3, np.sum(y - 0.3), y, 0.3)
+    for sign, gap in ((1, 0), (-1, 2 * u.sum())):
+        member = Feasible(sign * u, u.sum())
+        assert room(sets.proximal_step(step, member)) == pytest.approx(0.3 * gap, abs=1e-12)
+        optimal = sets.optimal(member, Triple(star, -np.ones(D), 5.0), Feasible(star, star.sum()))
+        assert room(optimal) == pytest.approx(gap, abs=1e-12)
+
+
+def test_the_metrics():
+    answer = Triple(np.array([4.0, 6.0]), np.array([1.0, 1.0]), 7.0)
+    star = Triple(np.array([1.0, 2.0]), np.array([3.0, 0.0]), 4.0)
+    found = {name: metric.of(answer, star) for name, metric in metrics.METRICS.items()}
+    assert found == {"excess risk": 3, "squared distance": 25, "squared gradient": 2}
