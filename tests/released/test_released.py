@@ -1,5 +1,6 @@
-"""What commit fa62eb3 offered still works, and what it stored still opens."""
+"""What commit fa62eb3 offered still works, and what it and 14aa956 stored still opens."""
 
+import functools
 import importlib.util
 import json
 import pickle
@@ -7,6 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -29,6 +31,22 @@ RUNS = [
     "sampler",
     "objective",
 ]
+QUICK_RUNS_OF_FORMAT_2 = ["table", "fista", "sampler"]
+SLOW_RUNS_OF_FORMAT_2 = [
+    "sgd",
+    "best",
+    "silver",
+    "groups",
+    "indicator",
+    "ogm",
+    "adagrad",
+    "mirror",
+    "frank_wolfe",
+    "saga",
+    "svrg",
+    "ellipsoid",
+    "perceptron",
+]
 
 
 def read(name):
@@ -40,12 +58,17 @@ def stored():
     spec = importlib.util.spec_from_file_location("own", HERE / "own.py")
     sys.modules["own"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["own"])
-    yield lambda name: pickle.loads((HERE / "format1" / f"{name}.pickle").read_bytes())
+
+    @functools.cache
+    def open_pickle(name, folder="format1"):
+        return pickle.loads((HERE / folder / f"{name}.pickle").read_bytes())
+
+    yield open_pickle
     del sys.modules["own"]
 
 
 def assert_close(got, expected):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), got, expected)
+    chex.assert_trees_all_close(got, expected, rtol=1e-4, atol=1e-5)
 
 
 def still_accepts(old, new):
@@ -131,9 +154,10 @@ def test_a_stored_report_opens_whole(stored):
     assert stored("separation").separated
 
 
+@pytest.mark.parametrize("folder", ["format1", "format2"])
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
-def test_a_stored_estimator_predicts_as_before_and_learns_on(stored, name):
-    model, x, predictions = stored("estimators")[name]
+def test_a_stored_estimator_predicts_as_before_and_learns_on(stored, name, folder):
+    model, x, predictions = stored("estimators", folder)[name]
     assert model.predict(x).tolist() == pytest.approx(predictions.tolist())
     assert model.partial_fit(x, predictions).score(x, predictions) > 0.9
     assert model.fit(x, predictions).score(x, predictions) > 0.9
@@ -146,3 +170,40 @@ def test_a_float64_problem_and_solution_open_whole_and_leave_the_mode_off(stored
     with pytest.raises(pickle.UnpicklingError):
         pickle.loads(data[:200] + b"\xff" + data[201:400])
     assert not jax.enable_x64.value
+
+
+def test_each_run_of_format_2_opens_with_its_figures(stored):
+    runs = stored("runs", "format2")
+    assert set(runs) == {*QUICK_RUNS_OF_FORMAT_2, *SLOW_RUNS_OF_FORMAT_2}
+    for problem, method, solution, figures in runs.values():
+        assert repr(method) == figures["method"]
+        assert [problem.lipschitz, problem.smoothness] == pytest.approx(figures["constants"])
+        assert solution.value == figures["value"]
+        chex.assert_trees_all_equal(solution.w, figures["w"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    QUICK_RUNS_OF_FORMAT_2
+    + [pytest.param(name, marks=pytest.mark.slow) for name in SLOW_RUNS_OF_FORMAT_2],
+)
+def test_a_run_of_format_2_repeats(stored, name):
+    problem, method, solution, _ = stored("runs", "format2")[name]
+    again = jc.learn(problem, method, steps=6, key=KEY)
+    assert_close((again.w, again.value), (solution.w, solution.value))
+
+
+def test_a_report_of_format_2_opens_from_its_pickle_and_its_file(stored):
+    pickled, data = stored("report", "format2")
+    for report in (pickled, jc.load(HERE / "format2" / "report.json")):
+        assert report.verdict is jc.Verdict.HOLDS
+        assert contains(report.to_dict(), data)
+        assert "sgd_lipschitz" in str(report)
+
+
+def test_a_comparison_of_format_2_opens_from_its_pickle_and_its_file(stored):
+    pickled, means, difference = stored("comparison", "format2")
+    for comparison in (pickled, jc.load(HERE / "format2" / "comparison.json")):
+        assert_close({name: c.mean.tolist() for name, c in comparison.curves.items()}, means)
+        assert comparison.difference("sgd", "slow").estimate == pytest.approx(difference)
+        assert "slow" in str(comparison)
