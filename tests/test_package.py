@@ -1,5 +1,7 @@
 import ast
+import collections
 import doctest
+import graphlib
 import importlib
 import inspect
 import re
@@ -58,6 +60,34 @@ def test_imports_point_down_the_layers():
             package, layer = (*name.split("."), None)[:2]
             assert package != "jaxconvex" or layer in allowed, f"{path} imports {name}"
             assert "._src" not in name, f"{path} imports {name}"
+
+
+def test_no_files_import_each_other_in_a_cycle():
+    """An import inside a function, or for type checking alone, counts too."""
+    files = {
+        ".".join(path.with_suffix("").parts).removesuffix(".__init__"): path for path in SOURCES
+    }
+
+    def home(name):
+        """The file that an imported module or value comes from, if it is one of ours."""
+        return files.get(name) or files.get(name.rpartition(".")[0])
+
+    imports = {path: set(map(home, imported(path))) - {None} for path in SOURCES}
+    assert Path("jaxconvex/methods/scaled.py") in imports[Path("jaxconvex/methods/gradient.py")]
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" is imported by ".join(map(str, error.args[1])))
+
+
+def test_no_two_classes_share_a_name():
+    homes = collections.defaultdict(list)
+    for path in SOURCES:
+        for node in ast.walk(ast.parse((ROOT / path).read_text())):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(str(path))
+    assert "Problem" in homes
+    assert not {name: paths for name, paths in homes.items() if len(paths) > 1}
 
 
 def test_importing_has_no_side_effects():

@@ -1,6 +1,6 @@
 """A running mean of iterates that stays right in float32 over 1e8 steps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import optax
@@ -34,3 +34,14 @@ class Mean(NamedTuple):
         value = optax.tree.add(self.value, wanted)
         achieved = optax.tree.sub(value, self.value)
         return Mean(value, optax.tree.sub(wanted, achieved))
+
+
+def weight(output: str, t: Array) -> Any:
+    """The weight of iterate t in the mean that a method's `output` names."""
+    return t.astype(float) if output == "weighted" else 1.0
+
+
+def total_weight(output: str, t: Array) -> Array:
+    """The weight of iterates 1 to t together."""
+    t = t.astype(float)
+    return t * (t + 1) / 2 if output == "weighted" else t

@@ -10,7 +10,7 @@ from jaxconvex.core import arguments
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import PyTree, add_scaled, select
 from jaxconvex.maths import sets
-from jaxconvex.methods import optimisers, schedules
+from jaxconvex.methods import averages, optimisers, schedules
 from jaxconvex.methods.averages import Mean
 from jaxconvex.methods.base import Blocks, Method, call_text
 from jaxconvex.methods.oracle import Oracle
@@ -79,20 +79,11 @@ class Descent(Method):
             return state.w
         return oracle.project(other) if self.project else other
 
-    def weight(self, t: Array) -> Any:
-        """The weight of iterate t in the mean."""
-        return t.astype(float) if self.output == "weighted" else 1.0
-
-    def total_weight(self, t: Array) -> Array:
-        """The weight of iterates 1 to t together."""
-        t = t.astype(float)
-        return t * (t + 1) / 2 if self.output == "weighted" else t
-
     def blocks(self) -> "Averaging":
         return Averaging(self)
 
     def fast_blocks(self, problem: Problem, in_lanes: bool) -> Blocks | None:
-        return scaled_sgd(self, problem, in_lanes)
+        return scaled_sgd(self, problem, in_lanes, output=self.output)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -171,7 +162,8 @@ class Averaging(Blocks):
         candidate = method.candidate(state, oracle)
         if state.mean:
             deviation = optax.tree.sub(candidate, state.mean.value)
-            deviations = add_scaled(deviations, method.weight(oracle.t), deviation)
+            weight = averages.weight(method.output, oracle.t)
+            deviations = add_scaled(deviations, weight, deviation)
         if state.best:
             loss = value if candidate is state.w else oracle.value(candidate)
             risk = oracle.penalised(loss, candidate)
@@ -191,9 +183,8 @@ class Averaging(Blocks):
         state, deviations = work
         if state.mean is None:
             return state
-        return state._replace(
-            mean=state.mean.absorb(deviations, self.method.total_weight(oracle.t))
-        )
+        total_weight = averages.total_weight(self.method.output, oracle.t)
+        return state._replace(mean=state.mean.absorb(deviations, total_weight))
 
 
 def gd(step: Any = None, *, output: str = "mean", project: bool = True) -> Method:

@@ -8,22 +8,21 @@ A small scale costs u + mass * v its precision. A step that could shrink it too 
 left pending, and `close` takes it in the plain way.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxconvex.core.control import at, when
 from jaxconvex.core.devices import on_cpu, target
-from jaxconvex.core.trees import REGISTER, total
-from jaxconvex.methods.base import Blocks
+from jaxconvex.core.struct import static
+from jaxconvex.core.trees import REGISTER, PyTree, total
+from jaxconvex.methods import averages
+from jaxconvex.methods.base import Blocks, Method
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.rows import DenseRows, Row, Rows
-
-if TYPE_CHECKING:
-    from jaxconvex.methods.gradient import Descent, DescentState
 
 _MOST_PADDED = 2**22
 """The entries of the largest matrix that is worth copying at each call, to pad its rows."""
@@ -36,6 +35,12 @@ class Scaled(NamedTuple):
     scale: Array
     squared_norm: Array
 
+    def shifts(self, along_v: Array, mass: Array) -> tuple[Array, ...]:
+        """How far to move each vector, so that v moves by `along_v` and u + mass * v stays."""
+        if len(self.vectors) == 1:
+            return (along_v,)
+        return along_v, -mass * along_v
+
 
 class Work(NamedTuple):
     """The working form of a block.
@@ -45,7 +50,7 @@ class Work(NamedTuple):
         mass: The sum of the scales of this block's iterates, each times its weight.
         weight: The sum of those weights.
         pending: Whether the last step's `moves` along its `rows` are still to be added.
-        entered: The state when the block was opened.
+        entered: The method's state when the block was opened.
     """
 
     scaled: Scaled
@@ -54,21 +59,26 @@ class Work(NamedTuple):
     pending: Array
     rows: Array
     moves: Array
-    entered: "DescentState"
+    entered: PyTree
 
 
-def scaled_sgd(method: "Descent", problem: Problem, in_lanes: bool) -> "ScaledSGD | None":
-    """The scaled form of this gradient method, if it has one here and that is the quicker."""
-    linear, domain = problem.source.linear, problem.domain
-    if not (on_cpu() and linear and method.rows and method.schedule) or problem.penalty:
+def scaled_sgd(
+    method: Method, problem: Problem, in_lanes: bool, *, output: str
+) -> "ScaledSGD | None":
+    """The scaled form of a `gd` or an `sgd`, if it has one here and that is the quicker."""
+    linear = problem.source.linear
+    domain = problem.domain
+    sampling = method.sampling
+    if not (on_cpu() and linear and sampling and method.step_sizes) or problem.penalty:
         return None
-    radius = domain._round_radius if method.project else None
-    if method.project and radius is None and not domain._is_whole:
+    is_projected = method.feasible and not domain._is_whole
+    radius = domain._round_radius if is_projected else None
+    if is_projected and radius is None:
         return None
-    if method.rows.batch > 1 and not linear.rows.is_sparse:
+    if sampling.batch > 1 and not linear.rows.is_sparse:
         return None
     rows = _padded(linear.rows) if in_lanes else linear.rows
-    return ScaledSGD(method, rows=rows, squares=rows.squares(), radius=radius)
+    return ScaledSGD(method, rows=rows, squares=rows.squares(), radius=radius, output=output)
 
 
 def _padded(rows: Rows) -> Rows:
@@ -82,13 +92,15 @@ def _padded(rows: Rows) -> Rows:
 class ScaledSGD(Blocks):
     """The same steps as `method`. `radius` is None if they are not projected."""
 
-    method: "Descent"
+    method: Method
     rows: Rows
     squares: Array
     radius: Any
+    output: str = static()
 
-    def open(self, state: "DescentState", oracle: Oracle) -> Work:
-        assert self.method.rows is not None
+    def open(self, state: PyTree, oracle: Oracle) -> Work:
+        assert self.method.sampling is not None
+        batch = self.method.sampling.batch
         v = jnp.pad(state.w, (0, self.rows.shape[1] - state.w.size))
         zero = jnp.zeros((), v.dtype)
         vectors = (v, jnp.zeros_like(v)) if state.mean else (v,)
@@ -97,8 +109,8 @@ class ScaledSGD(Blocks):
             mass=zero,
             weight=zero,
             pending=jnp.array(False),
-            rows=jnp.zeros(self.method.rows.batch, jnp.int32),
-            moves=jnp.zeros(self.method.rows.batch, v.dtype),
+            rows=jnp.zeros(batch, jnp.int32),
+            moves=jnp.zeros(batch, v.dtype),
             entered=state,
         )
 
@@ -106,11 +118,15 @@ class ScaledSGD(Blocks):
         return ~work.pending
 
     def step(self, work: Work, oracle: Oracle) -> Work:
-        linear, drawn, now = oracle.problem.source.linear, oracle.drawn, work.scaled
-        assert linear and drawn and self.method.schedule
-        dtype, batch = now.scale.dtype, len(drawn.items)
-        size = jnp.asarray(self.method.schedule(oracle.t), dtype)
-        weight = jnp.asarray(self.method.weight(oracle.t), dtype)
+        linear = oracle.problem.source.linear
+        drawn = oracle.drawn
+        schedule = self.method.step_sizes
+        assert linear and drawn and schedule
+        now = work.scaled
+        dtype = now.scale.dtype
+        batch = len(drawn.items)
+        size = jnp.asarray(schedule(oracle.t), dtype)
+        weight = jnp.asarray(averages.weight(self.output, oracle.t), dtype)
         mass = work.mass + weight * now.scale
 
         if batch == 1:
@@ -139,7 +155,14 @@ class ScaledSGD(Blocks):
             now = self._projected(moved, unless=pending)
         else:
             now = when(~pending & jnp.any(moves != 0), add_all, now)
-        return Work(now, mass, work.weight + weight, pending, drawn.items, moves, work.entered)
+        return work._replace(
+            scaled=now,
+            mass=mass,
+            weight=work.weight + weight,
+            pending=pending,
+            rows=drawn.items,
+            moves=moves,
+        )
 
     def _look(self, linear: Linear, i: Array, now: Scaled) -> tuple[Row, Array, Array, Array]:
         """Row `i`, its label, its squared norm, and its product with v."""
@@ -165,7 +188,7 @@ class ScaledSGD(Blocks):
         pull = jnp.where(outside, radius / jnp.sqrt(now.squared_norm), 1)
         return Scaled(now.vectors, now.scale * pull, jnp.minimum(now.squared_norm, radius**2))
 
-    def close(self, work: Work, oracle: Oracle) -> "DescentState":
+    def close(self, work: Work, oracle: Oracle) -> PyTree:
         state = work.entered
         v, *u = work.scaled.vectors
         columns = state.w.size
@@ -176,11 +199,13 @@ class ScaledSGD(Blocks):
             return row.add((move,), (w,))[0]
 
         w = lax.fori_loop(0, len(work.rows), add_pending, work.scaled.scale * v)[:columns]
-        if self.method.project:
+        if self.method.feasible:
             w = oracle.problem.domain.project(w)
         deviations = None
         if state.mean:
-            deviations = u[0][:columns] + (work.mass * v[:columns] - work.weight * state.mean.value)
+            weighted_v = work.mass * v[:columns]
+            weighted_mean = work.weight * state.mean.value
+            deviations = u[0][:columns] + (weighted_v - weighted_mean)
         return self.method.blocks().close((state._replace(w=w), deviations), oracle)
 
 
@@ -189,7 +214,7 @@ def _added(
 ) -> Scaled:
     """w + move * row, where `product` is <v, row>."""
     along_v = jnp.where(move == 0, 0, move / now.scale)
-    sizes = (along_v, -mass * along_v)[: len(now.vectors)]
+    sizes = now.shifts(along_v, mass)
     if target().in_lanes:  # Otherwise XLA computes them again for each entry of the row.
         sizes = lax.optimization_barrier(sizes)
     squared_norm = now.squared_norm + move * (2 * now.scale * product + move * square)

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,16 @@ from jax import Array, lax
 
 from jaxconvex import analysis
 from jaxconvex.analysis.survey import Survey, is_proved_convex, survey_of
-from jaxconvex.core import arguments, randomness
-from jaxconvex.core.compiling import on_host
+from jaxconvex.core import arguments
 from jaxconvex.core.control import at, take
 from jaxconvex.core.precision import widen
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.traced import Traced, trace
-from jaxconvex.core.trees import PyTree, entries, flat, floating
+from jaxconvex.core.trees import PyTree, entries, floating
 from jaxconvex.maths.sets import ConvexSet
-from jaxconvex.problems import frames
-from jaxconvex.problems.constants import Evidence, LossConstants
+from jaxconvex.problems import frames, inputs, proving
+from jaxconvex.problems.constants import LossConstants
 from jaxconvex.problems.draws import Drawn, Sampling, distribution
-
-if TYPE_CHECKING:
-    from jaxconvex.problems.linear import Linear
 
 RISK_DRAWS = 1024
 """How many fresh draws estimate the risk of a sampler whose risk is not known."""
@@ -79,8 +75,8 @@ class Source(Struct):
         return False
 
     @property
-    def linear(self) -> "Linear | None":
-        """Itself, if its losses are those of a linear model."""
+    def linear(self) -> Any:
+        """Itself, as a `Linear`, if its losses are those of a linear model, and otherwise None."""
         return None
 
     def parts(self) -> dict[str, Any]:
@@ -239,35 +235,14 @@ class _OfFunction(Source):
     def _analysed(
         self, w0: PyTree, domain: ConvexSet, *, with_risk: bool, **examples: Any
     ) -> LossConstants:
+        """What can be proved of each loss and, `with_risk`, of the smoothness of their mean."""
         if arguments.is_traced((self, w0, domain)):
             return LossConstants()
-        with on_host():
-            found = analysis.analyze(self.function, w0, domain=domain, **examples)
-            risk_smoothness = math.inf
-            if with_risk and (found.smoothness < math.inf or not self.size):
-                risk_smoothness = analysis.analyze(self.mean_loss, w0, domain=domain).smoothness
-            # The closer bound on a gradient's entries matters to mirror descent alone.
-            on_simplex = domain._simplex_total is not None
-            largest_entry = self._largest_entry(w0, domain, examples) if on_simplex else math.inf
-        convex = found.curvature in ("constant", "affine", "convex")
-        return LossConstants(
-            lipschitz=found.lipschitz,
-            smoothness=found.smoothness,
-            loss_range=(found.lower, found.upper),
-            risk_smoothness=risk_smoothness,
-            largest_entry=largest_entry,
-            evidence=Evidence(convex=convex, obstacle=found.reason),
-        )
-
-    def _largest_entry(self, w0: PyTree, domain: ConvexSet, examples: dict[str, Any]) -> float:
-        def largest(w: PyTree, *rest: Any) -> Array:
-            # Every subgradient is a mixture of limits of gradients, so ties need no care here.
-            _, grad = analysis.value_and_subgradient(
-                lambda w: self.function(w, *rest), w, found=Survey()
-            )
-            return jnp.max(jnp.abs(flat(grad)))
-
-        return analysis.analyze(largest, w0, domain=domain, **examples).upper
+        constants = proving.loss_constants(self.function, w0, domain, examples)
+        is_rough_on_rows = self.size and not constants.smoothness < math.inf
+        if is_rough_on_rows or not with_risk:
+            return constants
+        return constants._replace(risk_smoothness=proving.smoothness(self.mean_loss, w0, domain))
 
 
 class Objective(_OfFunction):
@@ -278,7 +253,7 @@ class Objective(_OfFunction):
     @classmethod
     def of(cls, f: Callable[..., Array], w0: PyTree, args: tuple[Any, ...] = ()) -> Self:
         args = jax.tree.map(arguments.owned, tuple(args))
-        return cls(_scalar(trace(f, w0, *args)), args)
+        return cls(inputs.scalar_valued(trace(f, w0, *args)), args)
 
     def pointwise(self, w: PyTree, z: PyTree) -> Array:
         return floating(self.function(w, *self.args))
@@ -372,10 +347,12 @@ class Data(Finite, _OfFunction):
 
     def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
         small = self.size * entries(w0) <= _MOST_ANALYSED
-        return self._analysed(w0, domain, with_risk=small and not self.is_guarded, rows=self.data)
+        with_risk = small and not self.is_guarded
+        return self._analysed(w0, domain, with_risk=with_risk, rows=self.data)
 
     def describe(self) -> str:
-        return f"loss {self.function!r} on {self.size:,} row{'s' * (self.size > 1)}"
+        noun = "rows" if self.size > 1 else "row"
+        return f"loss {self.function!r} on {self.size:,} {noun}"
 
     def risk_entries(self, d: int) -> int:
         return max(self.size * self.function.widest, d)
@@ -383,8 +360,8 @@ class Data(Finite, _OfFunction):
     def with_rows(self, data: Any, w0: PyTree) -> Source:
         if data is None or callable(data):
             return super().with_rows(data, w0)
-        rows = _checked_rows(frames.matched(data, self.names))
-        function = _scalar(self.function.suited_to(w0, _like_a_row(rows)))
+        rows = inputs.checked_rows(frames.matched(data, self.names))
+        function = inputs.scalar_valued(self.function.suited_to(w0, inputs.like_a_row(rows)))
         return self._replace(function=function, data=rows, weights=None, thresholds=None)
 
     def subset(self, index: np.ndarray) -> Self:
@@ -464,45 +441,15 @@ def source_of(
     if not callable(loss):
         raise TypeError(f"loss must be a function, got {loss!r}")
     if data is not None and not callable(data):
-        rows = _checked_rows(data)
-        function = _scalar(trace(loss, w0, _like_a_row(rows)))
+        rows = inputs.checked_rows(data)
+        function = inputs.scalar_valued(trace(loss, w0, inputs.like_a_row(rows)))
         source = Data(function=function, data=rows, weights=None, thresholds=None)
         return source.named_as(data).reweighted(weights)
     distribution(weights, 0)
     if data is None:
         return Objective.of(loss, w0, () if arguments.takes(loss, 1) else (None,))
-    sample = _random(trace(data, jax.eval_shape(jax.random.key, 0)))
-    function = _scalar(trace(loss, w0, sample.results))
-    return Sampler(function, sample, None if risk is None else _scalar(trace(risk, w0)))
-
-
-def _scalar(function: Traced) -> Traced:
-    shapes = jax.tree.map(lambda result: result.shape, function.results)
-    if shapes != () or function.program.outputs.num_leaves != 1:
-        raise ValueError(f"the objective must return a scalar, got shape {shapes}")
-    return function
-
-
-def _random(sample: Traced) -> Traced:
-    """Refuse a sampler that draws, but not from its key."""
-    noise = randomness.noise_of(sample.program.jaxpr, key_at=len(sample.constants))
-    if not noise.seeded and (noise.fixed or noise.calls_back):
-        raise ValueError(
-            f"the sampler {sample!r} ignores its key, so its draws would not be independent: "
-            "draw from the key that it is given"
-        )
-    return sample
-
-
-def _like_a_row(rows: PyTree) -> PyTree:
-    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), rows)
-
-
-def _checked_rows(data: Any) -> PyTree:
-    rows = arguments.arrays("data", data)
-    shapes = [leaf.shape for leaf in jax.tree.leaves(rows)]
-    if len({shape[:1] for shape in shapes}) != 1 or () in shapes:
-        raise ValueError(f"the arrays of data must have the same number of rows, got {shapes}")
-    if not shapes[0][0]:
-        raise ValueError("data has no rows")
-    return rows
+    like_a_key = jax.eval_shape(jax.random.key, 0)
+    sample = inputs.drawing_from_key(trace(data, like_a_key))
+    function = inputs.scalar_valued(trace(loss, w0, sample.results))
+    exact_risk = None if risk is None else inputs.scalar_valued(trace(risk, w0))
+    return Sampler(function, sample, exact_risk)

@@ -33,7 +33,8 @@ class RidgeSGD(Descent):
         if not problem.rows.is_sparse:
             return None
         assert isinstance(problem.penalty, ExceptIntercept)
-        unpenalised = scaled_sgd(self, problem._replace(penalty=None), in_lanes)
+        without_penalty = problem._replace(penalty=None)
+        unpenalised = scaled_sgd(self, without_penalty, in_lanes, output=self.output)
         if unpenalised is None:
             return None
         return Shrinking(unpenalised, l2=problem.penalty.net.l2)
@@ -50,7 +51,7 @@ class Shrinking(Blocks):
 
     def step(self, work: Work, oracle: Oracle) -> Work:
         work = self.unpenalised.step(work, oracle)
-        schedule = self.unpenalised.method.schedule
+        schedule = self.unpenalised.method.step_sizes
         assert schedule is not None
         excess = schedule(oracle.t) * self.l2
 
@@ -61,7 +62,7 @@ class Shrinking(Blocks):
         now = work.scaled
         intercept = SparseRow(rows, start=rows.starts[1] - 1, end=rows.starts[1])
         growth = excess * lax.optimization_barrier(intercept.dot(now.vectors[0]))
-        vectors = intercept.add((growth, -work.mass * growth)[: len(now.vectors)], now.vectors)
+        vectors = intercept.add(now.shifts(growth, work.mass), now.vectors)
         return work._replace(scaled=Scaled(vectors, now.scale / (1 + excess), now.squared_norm))
 
     def proceeds(self, work: Work, t: Array) -> Array:
