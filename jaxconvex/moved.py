@@ -1,4 +1,8 @@
-"""Where released modules went, so that old pickles and old imports still find what they name."""
+"""Where the classes and functions went that a stored pickle may name.
+
+A class whose fields have changed reads the old ones with `problems/stored.py` or
+`frontends/estimators/stored.py`.
+"""
 
 import importlib
 import importlib.abc
@@ -8,39 +12,21 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
-    "maths.arguments": ["core.arguments"],
     "maths.losses": ["problems.losses"],
-    "maths.struct": ["core.struct"],
-    "maths.tracing": ["analysis"],
-    "maths.tracing.analysis": ["analysis.analysis"],
-    "maths.trees": ["core.trees"],
     "theory": [],
-    "theory.bounds": ["claims.bounds"],
-    "theory.checks": ["counterexamples.checks"],
-    "theory.claims": ["claims.bound", "claims.quantities"],
-    "theory.constants": ["claims.constants"],
-    "theory.counterexamples": ["counterexamples.search"],
-    "theory.datasets": ["problems.datasets"],
     "theory.evidence": ["counterexamples.evidence"],
-    "theory.hypotheses": ["claims.hypotheses"],
-    "theory.instances": ["claims.instances"],
-    "theory.intervals": ["maths.intervals"],
-    "theory.learnability": ["studies.learnability"],
-    "theory.margins": ["certificates.margins", "studies.separation"],
+    "theory.margins": ["certificates.margins"],
     "theory.optimum": ["certificates.optimum"],
     "theory.report": ["verdicts.report"],
-    "theory.theorems": ["studies.theorems"],
-    "theory.verify": ["verdicts.verify"],
 }
-"""From a module of the first release to those that now hold its names."""
+"""From a module that is gone to those that now hold its names."""
 
 RENAMED = {
-    "methods.base.Context": "methods.oracle.Oracle",
     "methods.gradient.Fista": "methods.accelerated.Fista",
     "methods.gradient.FistaState": "methods.accelerated.FistaState",
-    "methods.gradient.fista": "methods.accelerated.fista",
+    "methods.schedules.Power": "methods.schedules.PowerLaw",
+    "methods.schedules.Table": "methods.schedules.Tabulated",
     "problems.linear.LinearProblem": "problems.problem.Problem",
-    "problems.linear.linear_problem": "problems.problem.linear_problem",
     "problems.problem.Evidence": "problems.constants.Evidence",
 }
 """The same for single names, whose first module is still there."""

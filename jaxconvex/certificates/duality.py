@@ -18,7 +18,7 @@ _ROUNDING = 64
 """Units of rounding, of the terms that make up a lower bound, by which it is lowered."""
 
 
-class Bracket(NamedTuple):
+class PrimalDualBounds(NamedTuple):
     """Limits on the least risk: `best` attains `upper`, and a tangent at `witness` gave `lower`."""
 
     lower: Array
@@ -27,15 +27,15 @@ class Bracket(NamedTuple):
     witness: Array
 
     @classmethod
-    def at_start(cls, problem: Problem, w: PyTree) -> "Bracket":
+    def at_start(cls, problem: Problem, w: PyTree) -> "PrimalDualBounds":
         value = problem.risk(w)
         floor = jnp.asarray(problem.loss_range[0], value.dtype)
         return cls(floor, jnp.where(jnp.isnan(value), jnp.inf, value), flat(w), flat(w))
 
-    def tightened(self, lower: Array, witness: Array, value: Array, x: Array) -> "Bracket":
+    def tightened(self, lower: Array, witness: Array, value: Array, x: Array) -> "PrimalDualBounds":
         lower, witness = select(lower > self.lower, (lower, witness), (self.lower, self.witness))
         upper, best = select(value < self.upper, (value, x), (self.upper, self.best))
-        return Bracket(lower, upper, best, witness)
+        return PrimalDualBounds(lower, upper, best, witness)
 
 
 class Model(NamedTuple):
@@ -58,7 +58,7 @@ class Certifier(Stopping):
     mu: Any = 0.0
 
     @abc.abstractmethod
-    def bracket(self, state: PyTree) -> Bracket:
+    def bracket(self, state: PyTree) -> PrimalDualBounds:
         """The part of a state that is its bracket."""
 
     def running(self, state: PyTree, t: Array) -> Array:
@@ -86,7 +86,7 @@ class Certifier(Stopping):
 class AcceleratedState(NamedTuple):
     """`smoothing` is how far the kink is rounded, and `idle` counts steps without progress."""
 
-    bracket: Bracket
+    bracket: PrimalDualBounds
     fista: FistaState
     step: Array
     smoothing: Array
@@ -97,7 +97,7 @@ class Accelerated(Certifier):
     """FISTA with backtracking and restarts, on a loss whose kink is rounded less and less."""
 
     def init(self, w: PyTree, oracle: Oracle) -> AcceleratedState:
-        bracket = Bracket.at_start(oracle.problem, w)
+        bracket = PrimalDualBounds.at_start(oracle.problem, w)
         return AcceleratedState(
             bracket=bracket,
             fista=FistaState.at_rest(bracket.best),
@@ -106,7 +106,7 @@ class Accelerated(Certifier):
             idle=jnp.int32(0),
         )
 
-    def bracket(self, state: AcceleratedState) -> Bracket:
+    def bracket(self, state: AcceleratedState) -> PrimalDualBounds:
         return state.bracket
 
     def running(self, state: AcceleratedState, t: Array) -> Array:
@@ -152,7 +152,7 @@ class Accelerated(Certifier):
 class TangentsState(NamedTuple):
     """The mean tangent has this `slope`, and this `height` at the first iterate."""
 
-    bracket: Bracket
+    bracket: PrimalDualBounds
     x: Array
     height: Array
     slope: Array
@@ -162,10 +162,10 @@ class AveragedTangents(Certifier):
     """Subgradient descent on a bounded domain. The mean of its tangents is the minorant."""
 
     def init(self, w: PyTree, oracle: Oracle) -> TangentsState:
-        bracket = Bracket.at_start(oracle.problem, w)
+        bracket = PrimalDualBounds.at_start(oracle.problem, w)
         return TangentsState(bracket, bracket.best, jnp.zeros(()), jnp.zeros_like(bracket.best))
 
-    def bracket(self, state: TangentsState) -> Bracket:
+    def bracket(self, state: TangentsState) -> PrimalDualBounds:
         return state.bracket
 
     def step(self, state: TangentsState, oracle: Oracle) -> TangentsState:

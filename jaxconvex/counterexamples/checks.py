@@ -21,13 +21,13 @@ from jaxconvex.counterexamples.search import (
     SLACK,
     Draw,
     Finding,
-    Inequality,
-    Objective,
+    FlatFunction,
     Points,
+    Sides,
     none_found,
     search,
 )
-from jaxconvex.counterexamples.space import Move, Space
+from jaxconvex.counterexamples.space import Probe, Space
 from jaxconvex.maths.kinks import direction, l2_norm
 from jaxconvex.maths.sets import ConvexSet
 
@@ -86,17 +86,17 @@ def convex(
     space = Space(w0, domain)
     strength = arguments.positive("strength", strength, or_zero=True)
 
-    def propose(f: Objective, move: Move) -> Points:
-        x = space.point(move)
-        step = move.length * _extreme_curvature(f, space, x, move, least=True)
+    def propose(f: FlatFunction, probe: Probe) -> Points:
+        x = space.point(probe)
+        step = probe.length * _extreme_curvature(f, space, x, probe, least=True)
         return {"a": space.project(x - step), "b": space.project(x + step)}
 
-    def inequality(f: Objective, a: Array, b: Array) -> Inequality:
+    def inequality(f: FlatFunction, a: Array, b: Array) -> Sides:
         at_a, at_midpoint, at_b = jax.vmap(f)(jnp.stack([a, (a + b) / 2, b]))
         distance = l2_norm(a - b)
         allowed = (at_a + at_b) / 2 - strength / SLACK / 8 * distance * distance
         shown = {"midpoint": at_midpoint, "allowed": allowed}
-        return Inequality(left=at_midpoint, right=allowed, shown=shown)
+        return Sides(left=at_midpoint, right=allowed, shown=shown)
 
     return search(
         f,
@@ -145,22 +145,22 @@ def lipschitz(
     space = Space(w0, domain)
     constant = arguments.positive("constant", constant, or_zero=True)
 
-    def propose(f: Objective, move: Move) -> Points:
+    def propose(f: FlatFunction, probe: Probe) -> Points:
         def uphill(x: Array) -> Array:
             slope = analysis.subgradient(f)(x)
-            return move.length * _unit(slope, otherwise=move.direction)
+            return probe.length * _unit(slope, otherwise=probe.direction)
 
         def climb(_: Array, x: Array) -> Array:
             return space.project(x + uphill(x))
 
         # A convex function only gets steeper uphill.
-        a = lax.fori_loop(0, move.iterations, climb, space.point(move))
-        b = space.project(a - uphill(a) / 2**move.halvings)
+        a = lax.fori_loop(0, probe.iterations, climb, space.point(probe))
+        b = space.project(a - uphill(a) / 2**probe.halvings)
         return {"a": a, "b": b}
 
-    def inequality(f: Objective, a: Array, b: Array) -> Inequality:
+    def inequality(f: FlatFunction, a: Array, b: Array) -> Sides:
         slope = _difference_quotient(f, a, b)
-        return Inequality(left=slope, right=jnp.asarray(constant * SLACK), shown={"slope": slope})
+        return Sides(left=slope, right=jnp.asarray(constant * SLACK), shown={"slope": slope})
 
     return search(
         f,
@@ -210,7 +210,7 @@ def smooth(
     space = Space(w0, domain)
     constant = arguments.positive("constant", constant, or_zero=True)
 
-    def propose(f: Objective, move: Move) -> Points:
+    def propose(f: FlatFunction, probe: Probe) -> Points:
         def more_curved_half(_: Array, segment: Segment) -> Segment:
             a, b = segment
             middle = (a + b) / 2
@@ -218,16 +218,16 @@ def smooth(
             first_curves_more = l2_norm(at_middle - at_a) >= l2_norm(at_b - at_middle)
             return select(first_curves_more, (a, middle), (middle, b))
 
-        x = space.point(move)
-        step = move.length * _extreme_curvature(f, space, x, move, least=False)
+        x = space.point(probe)
+        step = probe.length * _extreme_curvature(f, space, x, probe, least=False)
         segment = (space.project(x - step), space.project(x + step))
-        a, b = lax.fori_loop(0, move.halvings, more_curved_half, segment)
+        a, b = lax.fori_loop(0, probe.halvings, more_curved_half, segment)
         return {"a": a, "b": b}
 
-    def inequality(f: Objective, a: Array, b: Array) -> Inequality:
+    def inequality(f: FlatFunction, a: Array, b: Array) -> Sides:
         curvature = _difference_quotient(analysis.subgradient(f), a, b)
         allowed = jnp.asarray(constant * SLACK)
-        return Inequality(left=curvature, right=allowed, shown={"curvature": curvature})
+        return Sides(left=curvature, right=allowed, shown={"curvature": curvature})
 
     return search(
         f,
@@ -278,18 +278,18 @@ def subgradient(
     x = flat(w)
     slope = _flat_like("v", arguments.arrays("v", v), w)
 
-    def propose(f: Objective, move: Move) -> Points:
+    def propose(f: FlatFunction, probe: Probe) -> Points:
         def descend(k: Array, u: Array) -> Array:
             """A subgradient step on f less the tangent."""
-            downhill = _unit(slope - analysis.subgradient(f)(u), otherwise=move.direction)
-            return space.project(u + move.length / (k + 1) * downhill)
+            downhill = _unit(slope - analysis.subgradient(f)(u), otherwise=probe.direction)
+            return space.project(u + probe.length / (k + 1) * downhill)
 
-        return {"u": lax.fori_loop(0, move.iterations, descend, space.point(move))}
+        return {"u": lax.fori_loop(0, probe.iterations, descend, space.point(probe))}
 
-    def inequality(f: Objective, u: Array) -> Inequality:
+    def inequality(f: FlatFunction, u: Array) -> Sides:
         tangent = f(x) + jnp.sum(slope * (u - x))
         value = f(u)
-        return Inequality(left=tangent, right=value, shown={"value": value, "tangent": tangent})
+        return Sides(left=tangent, right=value, shown={"value": value, "tangent": tangent})
 
     return search(
         f,
@@ -344,12 +344,12 @@ def gradient(
         w = space.restore(x)
         return _flat_like("the gradient", grad(w), w)
 
-    def propose(_: Objective, move: Move) -> Points:
-        a = space.point(move)
-        b = space.project(a + move.length * move.direction)
+    def propose(_: FlatFunction, probe: Probe) -> Points:
+        a = space.point(probe)
+        b = space.project(a + probe.length * probe.direction)
         return {"a": a, "b": b, "grad(a)": claimed_gradient(a)}
 
-    def inequality(f: Objective, a: Array, b: Array, **at_a: Array) -> Inequality:
+    def inequality(f: FlatFunction, a: Array, b: Array, **at_a: Array) -> Sides:
         t = knots.astype(a.dtype)
         points = a + t[:, None] * (b - a)
         slopes = jax.vmap(claimed_gradient)(points) @ direction(b - a)
@@ -357,7 +357,7 @@ def gradient(
         measured = jnp.diff(jax.vmap(f)(points)) / np.diff(t) / l2_norm(b - a)
         misfit = measured - claimed
         wrongly_nan = jnp.isnan(at_a["grad(a)"]).any() & jnp.isfinite(f(a))
-        return Inequality(
+        return Sides(
             left=jnp.where(wrongly_nan, 1, jnp.abs(misfit.mean())),
             right=jnp.where(wrongly_nan, 0, 4 * jnp.ptp(misfit)),
             shown={"claimed": claimed.mean(), "measured": measured.mean()},
@@ -420,10 +420,10 @@ def convex_set(
         return select(inside(middle), (middle, outsider), (member, middle))
 
     @jax.jit
-    def attempt(origin: Array, partner: Array, move: Move) -> tuple[Array, Array]:
+    def attempt(origin: Array, partner: Array, probe: Probe) -> tuple[Array, Array]:
         """A new member, at the end of a step or near where it leaves, and the pair's verdict."""
-        far_end = space.project(origin + move.length * move.direction)
-        near_boundary, _ = lax.fori_loop(0, move.halvings, bisect, (origin, far_end))
+        far_end = space.project(origin + probe.length * probe.direction)
+        near_boundary, _ = lax.fori_loop(0, probe.halvings, bisect, (origin, far_end))
         member = jnp.where(inside(far_end), far_end, near_boundary)
         return member, is_witness(member, partner)
 
@@ -431,10 +431,10 @@ def convex_set(
         raise ValueError("w0 must be a member of the region")
     rounding_matters = roundoff(is_witness)
     members = [space.start] * _MEMBERS_KEPT
-    for i, move in enumerate(space.moves(key, tries), start=1):
+    for i, probe in enumerate(space.probes(key, tries), start=1):
         origin = members[-1] if i % 4 else space.start
-        b = members[move.iterations % _MEMBERS_KEPT]
-        a, found = attempt(origin, b, move)
+        b = members[probe.iterations % _MEMBERS_KEPT]
+        a, found = attempt(origin, b, probe)
         if found and not rounding_matters(a, b):
             witness = {"a": space.restore(a), "b": space.restore(b)}
             reason = "the midpoint of two members is outside"
@@ -526,14 +526,16 @@ def _unit(v: Array, *, otherwise: ArrayLike) -> Array:
     return jnp.where(has_direction, direction(v), otherwise).astype(v.dtype)
 
 
-def _difference_quotient(g: Objective, a: Array, b: Array) -> Array:
+def _difference_quotient(g: FlatFunction, a: Array, b: Array) -> Array:
     """norm(g(a) - g(b)) / norm(a - b), or 0 where a = b."""
     at_a, at_b = jax.vmap(g)(jnp.stack([a, b]))
     distance = l2_norm(a - b)
     return l2_norm(at_a - at_b) / jnp.where(distance == 0, jnp.inf, distance)
 
 
-def _extreme_curvature(f: Objective, space: Space, x: Array, move: Move, *, least: bool) -> Array:
+def _extreme_curvature(
+    f: FlatFunction, space: Space, x: Array, probe: Probe, *, least: bool
+) -> Array:
     """A direction in which f curves least or most: power iteration on gradient differences.
 
     In many dimensions a random direction sees only the average curvature.
@@ -543,11 +545,11 @@ def _extreme_curvature(f: Objective, space: Space, x: Array, move: Move, *, leas
 
     def iterate(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         v, largest = state
-        change = grad(space.project(x + move.length * v)) - at_x  # About length * Hessian @ v.
+        change = grad(space.project(x + probe.length * v)) - at_x  # About length * Hessian @ v.
         largest = jnp.maximum(largest, l2_norm(change))
         # Subtracting the eigenvalues from the largest makes the least one dominate.
         image = largest * v - change if least else change
         return _unit(image, otherwise=v), largest
 
-    v, _ = lax.fori_loop(0, move.iterations, iterate, (move.direction, jnp.zeros((), x.dtype)))
+    v, _ = lax.fori_loop(0, probe.iterations, iterate, (probe.direction, jnp.zeros((), x.dtype)))
     return v

@@ -209,6 +209,6 @@ def _samples(
                 return
             yield values
 
-    for i, move in enumerate(space.moves(key, tries)):
+    for i, move in enumerate(space.probes(key, tries)):
         x = space.point(move)
         yield x, batches(x, first=i * _BATCHES)

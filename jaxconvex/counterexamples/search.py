@@ -14,11 +14,11 @@ from jax.typing import ArrayLike
 from jaxconvex.analysis.roundoff import ULPS, roundoff
 from jaxconvex.core import arguments
 from jaxconvex.core.trees import PyTree
-from jaxconvex.counterexamples.space import Move, Space
+from jaxconvex.counterexamples.space import Probe, Space
 
-__all__ = ["SLACK", "Draw", "Finding", "Inequality", "Objective", "Points", "none_found", "search"]
+__all__ = ["SLACK", "Draw", "Finding", "Sides", "FlatFunction", "Points", "none_found", "search"]
 
-Objective = Callable[[Array], Array]
+FlatFunction = Callable[[Array], Array]
 """The user's function, of a flat vector."""
 
 Points = dict[str, Array]
@@ -90,7 +90,7 @@ def none_found(tries: int) -> Finding:
     return Finding(found=False, witness=None, tries=tries)
 
 
-class Inequality(NamedTuple):
+class Sides(NamedTuple):
     """The sides of `left <= right` at some points, and the values to show if it fails."""
 
     left: Array
@@ -111,8 +111,8 @@ def search(
     f: Callable[..., ArrayLike],
     space: Space,
     *,
-    propose: Callable[[Objective, Move], Points],
-    inequality: Callable[..., Inequality],
+    propose: Callable[[FlatFunction, Probe], Points],
+    inequality: Callable[..., Sides],
     reason: str,
     key: Array,
     tries: int,
@@ -123,7 +123,7 @@ def search(
     Args:
         f: The user's function, of a pytree and, with `draw`, an example.
         space: Where to look.
-        propose: `propose(f, move)` gives the points of one try.
+        propose: `propose(f, probe)` gives the points of one try.
         inequality: `inequality(f, **points)` gives the two sides there. A try with a side that is
             not finite is not counted.
         reason: What a failure shows.
@@ -132,7 +132,7 @@ def search(
         draw: Gives each try its own example.
     """
 
-    def objective(example: dict[str, PyTree]) -> Objective:
+    def objective(example: dict[str, PyTree]) -> FlatFunction:
         def value(x: Array) -> Array:
             result = f(space.restore(x), *example.values())
             arguments.one_number("f", result)
@@ -145,9 +145,9 @@ def search(
         return sides.left - sides.right
 
     @jax.jit
-    def run(i: int, move: Move) -> _Attempt:
+    def run(i: int, probe: Probe) -> _Attempt:
         example = {} if draw is None else {"z": draw(jax.random.fold_in(key, i))}
-        points = propose(objective(example), move)
+        points = propose(objective(example), probe)
         left, right, shown = inequality(objective(example), **points)
         last_places = ULPS * jnp.finfo(left.dtype).eps * (jnp.abs(left) + jnp.abs(right))
         excess = left - right - last_places
@@ -156,8 +156,8 @@ def search(
     rounding_error = roundoff(difference)
     judged = 0
     with jax.default_matmul_precision("highest"):
-        for i, move in enumerate(space.moves(key, tries)):
-            attempt = run(i, move)
+        for i, probe in enumerate(space.probes(key, tries)):
+            attempt = run(i, probe)
             excess = float(attempt.excess)
             if not math.isfinite(excess):
                 continue

@@ -12,10 +12,10 @@ from jaxconvex.core import arguments
 from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.maths.sets import ConvexSet, Whole
 
-__all__ = ["Move", "Space"]
+__all__ = ["Probe", "Space"]
 
 
-class Move(NamedTuple):
+class Probe(NamedTuple):
     """The random choices of one try, in flat coordinates.
 
     Attributes:
@@ -58,12 +58,12 @@ class Space:
         """The nearest point of the domain."""
         return flat(self.domain.project(self.restore(x)))
 
-    def point(self, move: Move) -> Array:
+    def point(self, probe: Probe) -> Array:
         """The point of the domain at which a try begins."""
-        projected = self.project(self.start + move.offset)
-        return self.start + move.fraction * (projected - self.start)
+        projected = self.project(self.start + probe.offset)
+        return self.start + probe.fraction * (projected - self.start)
 
-    def moves(self, key: Array, tries: int) -> Iterator[Move]:
+    def probes(self, key: Array, tries: int) -> Iterator[Probe]:
         """Near the start at first, then over eight orders of magnitude about each natural unit."""
         if not hasattr(key, "dtype"):
             raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
@@ -81,7 +81,7 @@ class Space:
             scale = min(unit * 10 ** rng.uniform(-decades, decades), 2 * reach)
             leaves_start = i % 16 > 0  # The start itself is often a kink, so return to it.
             offset = _unit_vector(rng, size) * scale * leaves_start
-            yield Move(
+            yield Probe(
                 offset=offset.astype(real),
                 fraction=real(min(1, rng.uniform(0, 1.5))),
                 direction=_unit_vector(rng, size).astype(real),

@@ -25,7 +25,7 @@ class _Column:
         gaps: Whether the cell's value is missing.
     """
 
-    def __init__(self, table: tables.Table, number: int, decimal: str) -> None:
+    def __init__(self, table: tables.CsvTable, number: int, decimal: str) -> None:
         self.number = number
         self.names = table.header[:, number - 1].tolist()
         self.text = table.cells[:, number - 1]
@@ -100,7 +100,10 @@ def read(
 
 
 def _choose(
-    columns: dict[int, _Column], table: tables.Table, options: argparse.Namespace, account: Account
+    columns: dict[int, _Column],
+    table: tables.CsvTable,
+    options: argparse.Namespace,
+    account: Account,
 ) -> tuple[list[_Column], _Column]:
     """The features and the target, which by default is the last column that is not left out."""
     kept = {table.find("--keep-column", name) for name in options.keep_column or ()}

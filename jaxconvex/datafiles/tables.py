@@ -20,7 +20,7 @@ _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 Cells = list[str]
 
 
-class Table(NamedTuple):
+class CsvTable(NamedTuple):
     """The line of each row, its cells, and the rows (often one, or none) that name the columns."""
 
     rows: np.ndarray
@@ -42,7 +42,9 @@ class Table(NamedTuple):
         return found[0]
 
 
-def read(lines: list[str], account: Account, *, separator: str | None, header: str | None) -> Table:
+def read(
+    lines: list[str], account: Account, *, separator: str | None, header: str | None
+) -> CsvTable:
     """The table in these lines. `separator` and `header` are the options of those names."""
     separator = separator or _find_separator(lines)
     rows = _split(lines, separator)
@@ -58,7 +60,7 @@ def read(lines: list[str], account: Account, *, separator: str | None, header: s
         raise ValueError("no row of data is left")
     padded = [(rows[row] + [""] * width)[:width] for row in heading + body]
     names, cells = np.split(np.array(padded, object, order="F"), [len(heading)])
-    return Table(np.array(body), cells, names, separator)
+    return CsvTable(np.array(body), cells, names, separator)
 
 
 def _heading_and_body(

@@ -95,15 +95,6 @@ class Moments(NamedTuple):
         variance = chances @ deviations**2 - (mean - shift) ** 2
         return cls(mass=mass, share=share, unit=unit, mean=mean, variance=variance)
 
-    @classmethod
-    def behind(cls, scaling: Scaling, mass: float) -> Self:
-        """Moments that give this scaling, for a model that has kept nothing else of its rows."""
-        share = np.where(scaling.shift != 0, 1.0, 0.25)
-        unit = np.abs(scaling.shift) + scaling.scale
-        mean = scaling.shift / unit
-        variance = share * (scaling.scale / unit) ** 2
-        return cls(mass=mass, share=share, unit=unit, mean=mean, variance=variance)
-
     def including(self, x: Matrix, weights: np.ndarray) -> "Moments":
         """With these rows as well."""
         batch = Moments.of(x, weights)

@@ -28,7 +28,7 @@ from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.base import RUNNING, Method, Outcome, Status, Stopping, call_text
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.tangents import has_false_slopes, risk_tangent, value_error
-from jaxconvex.problems.constraints import Constraint, Cut, Member
+from jaxconvex.problems.constraints import Constraint, Cut, SetConstraint
 from jaxconvex.problems.problem import Problem
 
 MAX_DIMENSION = 4096
@@ -176,7 +176,7 @@ class Ellipsoid(Stopping):
         """
         offset = center - flat(problem.w0)
         distance = jnp.sqrt(total((offset / self.radius) ** 2)) * self.radius
-        domain = () if problem.domain._is_whole else (Member(problem.domain),)
+        domain = () if problem.domain._is_whole else (SetConstraint(problem.domain),)
 
         def through_hull(cut: Cut) -> Cut:
             _, pull_back = jax.vjp(problem.domain._onto_hull, center)

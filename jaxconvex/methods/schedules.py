@@ -135,7 +135,7 @@ class Constant(Schedule):
         return f"{self.size:g}" if isinstance(self.size, float) else repr(self.size)
 
 
-class Power(Schedule):
+class PowerLaw(Schedule):
     scale: Any
     exponent: Any
     shift: Any
@@ -150,7 +150,7 @@ class Power(Schedule):
         return f"power({self.scale}, exponent={self.exponent}, shift={self.shift})"
 
 
-class Table(Schedule):
+class Tabulated(Schedule):
     sizes: Any
 
     def __call__(self, t: Array) -> Any:
@@ -276,7 +276,7 @@ class StronglyConvex(OfProblem):
         need(problem.strong_convexity, "strong convexity (l2= or strong_convexity=)", zero=False)
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
-        return Power(_or_nan(2 / jnp.asarray(problem.strong_convexity)), 1.0, 1.0)
+        return PowerLaw(_or_nan(2 / jnp.asarray(problem.strong_convexity)), 1.0, 1.0)
 
     def __repr__(self) -> str:
         return "strongly_convex()"
@@ -368,7 +368,7 @@ def power(scale: Any, exponent: Any = 0.5, shift: Any = 0.0) -> Schedule:
     >>> float(jc.schedules.power(1.0)(jnp.array(4)))
     0.5
     """
-    return Power(
+    return PowerLaw(
         scale=arguments.positive("scale", scale),
         exponent=arguments.positive("exponent", exponent, or_zero=True),
         shift=arguments.positive("shift", shift, or_zero=True),
@@ -390,7 +390,7 @@ def as_schedule(step: Any, default: Schedule) -> Schedule:
         raise ValueError(f"step sizes must be a list of numbers, got shape {np.shape(sizes)}")
     if not arguments.is_traced(sizes) and np.min(sizes) < 0:
         raise ValueError(f"step sizes must be at least 0, got {np.min(sizes):g}")
-    return Table(sizes)
+    return Tabulated(sizes)
 
 
 def need(constant: Any, what: str, *, zero: bool = True) -> None:

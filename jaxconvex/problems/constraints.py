@@ -100,7 +100,7 @@ class Inequality(Constraint):
         return Cut(value <= 0, flat(normal), value - jnp.nan_to_num(error, posinf=value))
 
 
-class Member(Constraint):
+class SetConstraint(Constraint):
     """One of the library's sets."""
 
     region: ConvexSet
@@ -157,7 +157,7 @@ def as_constraints(given: Any, w: PyTree, args: tuple[Any, ...]) -> tuple[Constr
     if isinstance(given, Constraint):
         return (given.traced_at(w, args),)
     if isinstance(given, ConvexSet):
-        return (Member(given),)
+        return (SetConstraint(given),)
     if callable(given):
         return (Inequality.of(given, w, args),)
     raise TypeError(f"a constraint must be a function, a set or a SeparationOracle, got {given!r}")

@@ -23,7 +23,7 @@ from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.penalties import Penalty
 from jaxconvex.problems import views
 from jaxconvex.problems.constants import LossConstants, checked_declarations
-from jaxconvex.problems.constraints import Constraint, Member, as_constraints
+from jaxconvex.problems.constraints import Constraint, SetConstraint, as_constraints
 from jaxconvex.problems.draws import FOR_RISK, Drawn, Sampling
 from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.losses import Loss
@@ -317,7 +317,7 @@ def _with_flat_domain(
     simplex_first = max(flat_sets, key=lambda region: region._simplex_total is not None)
     if domain._is_whole:
         return simplex_first, constraints
-    return simplex_first, (Member(domain), *constraints)
+    return simplex_first, (SetConstraint(domain), *constraints)
 
 
 def _member(name: str, w: PyTree, w0: PyTree, domain: sets.ConvexSet) -> PyTree:

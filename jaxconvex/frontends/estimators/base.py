@@ -10,18 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxconvex.core import arguments
-from jaxconvex.frontends.estimators import frames
+from jaxconvex.frontends.estimators import frames, stored
 from jaxconvex.frontends.estimators.full_fit import Solver
-from jaxconvex.frontends.estimators.objective import Batch, Objective, link_of
+from jaxconvex.frontends.estimators.objective import Batch, PenalisedRisk, link_of
 from jaxconvex.frontends.estimators.partial_fit import Learner
-from jaxconvex.frontends.estimators.units import Units
-from jaxconvex.frontends.scaling import Matrix, Moments, Scaling
+from jaxconvex.frontends.scaling import Matrix
 from jaxconvex.problems import losses
 
 Features: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
@@ -54,14 +53,9 @@ class LinearEstimator(BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A model that the first release fitted keeps its objective, which its gap speaks of."""
-        is_fit_of_format_1 = "_scaling" in state
-        state = {"penalize_intercept": is_fit_of_format_1} | state
-        if is_fit_of_format_1:
-            state["_learner"] = _learner_of_format_1(state)
-            for name in ("_scaling", "_target", "_w", "_states", "_seen", "_mass", "_stiffness"):
-                state.pop(name, None)
-        super().__setstate__(state)
+        super().__setstate__(
+            stored.upgraded(state, is_classifier=isinstance(self, ClassifierMixin))
+        )
 
     def _checked_loss(self) -> losses.Loss:
         def suits(loss: losses.Loss) -> bool:
@@ -87,7 +81,7 @@ class LinearEstimator(BaseEstimator):
         share = float(l1_shares[self.penalty])
         return alpha * share, alpha * (1 - share)
 
-    def _objective(self) -> Objective:
+    def _objective(self) -> PenalisedRisk:
         methods = (*_METHODS, "perceptron") if is_classifier(self) else _METHODS
         arguments.choice("method", self.method, methods)
         arguments.choice("fit_intercept", self.fit_intercept, (True, False))
@@ -95,7 +89,7 @@ class LinearEstimator(BaseEstimator):
         is_perceptron = self.method == "perceptron"
         loss = losses.perceptron if is_perceptron else self._checked_loss()
         l1, l2 = (0.0, 0.0) if is_perceptron else self._checked_strengths()
-        return Objective(
+        return PenalisedRisk(
             link=link_of(loss),
             l1=l1,
             l2=l2,
@@ -207,17 +201,3 @@ def _checked_weights(given: ArrayLike | None, rows: int) -> np.ndarray:
     if weights.min() < 0 or not weights.any():
         raise ValueError("sample weights must be non-negative and not all zero")
     return weights
-
-
-def _learner_of_format_1(state: dict[str, Any]) -> Learner:
-    columns = state["_scaling"]
-    target = state.get("_target")
-    mass = float(state["_mass"])
-    return Learner(
-        seen=state["_seen"],
-        columns=Moments.behind(columns, mass),
-        target=None if target is None else Moments.behind(target, mass),
-        units=Units(columns, Scaling.identity(1) if target is None else target),
-        iterate=state["_w"],
-        average=state["_w"],
-    )

@@ -1,7 +1,7 @@
 """The linear classifier: its labels, class weights and predictions."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -95,13 +95,6 @@ class Classifier(ClassifierMixin, LinearEstimator):
         self.random_state = random_state
         self.penalize_intercept = penalize_intercept
         self.class_weight = class_weight
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from the first release has no class weights, and did not count its classes."""
-        defaults: dict[str, Any] = {"class_weight": None}
-        if "classes_" in state:
-            defaults["_class_totals"] = np.zeros(len(state["classes_"]))
-        super().__setstate__(defaults | state)
 
     def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit afresh."""

@@ -13,7 +13,7 @@ from jaxconvex.certificates.duality import Accelerated
 from jaxconvex.certificates.intercept import FreeIntercept
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.precision import float64
-from jaxconvex.frontends.estimators.objective import Batch, Objective
+from jaxconvex.frontends.estimators.objective import Batch, PenalisedRisk
 from jaxconvex.frontends.estimators.ridge_sgd import ridge_sgd
 from jaxconvex.methods import schedules
 from jaxconvex.methods.accelerated import fista
@@ -52,7 +52,7 @@ class Fit(NamedTuple):
 class Solver(NamedTuple):
     """An objective, and an estimator's checked choices of how to minimise it."""
 
-    objective: Objective
+    objective: PenalisedRisk
     method: str
     tol: float | None
     max_iter: int | None

@@ -58,7 +58,7 @@ def link_of(loss: Loss) -> Link:
     return Link.of(loss, jax.dtypes.canonicalize_dtype(float))
 
 
-class Objective(NamedTuple):
+class PenalisedRisk(NamedTuple):
     """The weighted mean of link(<w, x> + b, y), plus l1 * sum of abs(w_j) + l2 / 2 * norm(w)^2.
 
     Attributes:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.precision import float64
-from jaxconvex.frontends.estimators.objective import Batch, Objective
+from jaxconvex.frontends.estimators.objective import Batch, PenalisedRisk
 from jaxconvex.frontends.estimators.ridge_sgd import ridge_sgd
 from jaxconvex.frontends.estimators.units import Units
 from jaxconvex.frontends.scaling import Moments, Quantiles, Rule, Scaling, dense
@@ -52,7 +52,7 @@ class Learner(NamedTuple):
     unit_variance: bool = False
 
     @classmethod
-    def blank(cls, objective: Objective, batch: Batch) -> Self:
+    def blank(cls, objective: PenalisedRisk, batch: Batch) -> Self:
         """Before any row, for batches with the columns and outputs of this one."""
         columns = batch.x.shape[1]
         loss = objective.link.loss
@@ -75,10 +75,10 @@ class Learner(NamedTuple):
             unit_variance=True,
         )
 
-    def _rule(self, objective: Objective) -> Rule:
+    def _rule(self, objective: PenalisedRisk) -> Rule:
         return Rule(objective.fit_intercept, self.unit_variance)
 
-    def having_seen(self, objective: Objective, batch: Batch) -> Self:
+    def having_seen(self, objective: PenalisedRisk, batch: Batch) -> Self:
         """With these rows counted, and the models in the units that they lead to."""
         rule = self._rule(objective)
         columns = self.columns.including(batch.x, batch.weights)
@@ -103,7 +103,7 @@ class Learner(NamedTuple):
         targets = batch.targets if self.target is None else self.units.target(batch.targets)
         return batch._replace(x=self.units.columns(batch.x), targets=targets)
 
-    def after_sgd(self, objective: Objective, batch: Batch) -> Self:
+    def after_sgd(self, objective: PenalisedRisk, batch: Batch) -> Self:
         """After a step on each row. The average weights iterate t in proportion to t."""
         now = self.having_seen(objective, batch)
         batch = now.standardised(batch)
@@ -139,7 +139,7 @@ class Learner(NamedTuple):
         )
 
     def _step_sizes(
-        self, objective: Objective, batch: Batch, before: int
+        self, objective: PenalisedRisk, batch: Batch, before: int
     ) -> tuple[float, np.ndarray]:
         """A scale and weights, with which row t takes a step of scale * weight / sqrt(100 + t)."""
         is_steep = math.isinf(objective.link.loss.lipschitz)
@@ -157,7 +157,7 @@ class Learner(NamedTuple):
         limit = 0.5 if is_steep else 4.0
         return scale, weights / np.maximum(score_per_slope / limit, 1)
 
-    def after_perceptron(self, objective: Objective, batch: Batch) -> Self:
+    def after_perceptron(self, objective: PenalisedRisk, batch: Batch) -> Self:
         """After the online perceptron has seen each row. The average weights iterates equally."""
         now = self.having_seen(objective, batch)
         batch = now.standardised(batch)
