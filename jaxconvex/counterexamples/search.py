@@ -16,8 +16,6 @@ from jaxconvex.core import arguments
 from jaxconvex.core.trees import PyTree
 from jaxconvex.counterexamples.space import Probe, Space
 
-__all__ = ["SLACK", "Draw", "Finding", "Sides", "FlatFunction", "Points", "none_found", "search"]
-
 FlatFunction = Callable[[Array], Array]
 """The user's function, of a flat vector."""
 

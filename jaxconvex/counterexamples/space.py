@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxconvex.core import arguments
 from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.maths.kinks import direction
 from jaxconvex.maths.sets import ConvexSet, Whole
 
-__all__ = ["Probe", "Space"]
+Segment = tuple[Array, Array]
+"""Its two ends, as flat vectors."""
 
 
 class Probe(NamedTuple):
@@ -79,8 +83,9 @@ class Space:
             decades = min(4, 8 * i / min(tries, 200))
             unit = units[i % len(units)]
             scale = min(unit * 10 ** rng.uniform(-decades, decades), 2 * reach)
-            leaves_start = i % 16 > 0  # The start itself is often a kink, so return to it.
-            offset = _unit_vector(rng, size) * scale * leaves_start
+            offset = _unit_vector(rng, size) * scale
+            if i % 16 == 0:  # The start itself is often a kink, so return to it.
+                offset *= 0
             yield Probe(
                 offset=offset.astype(real),
                 fraction=real(min(1, rng.uniform(0, 1.5))),
@@ -89,6 +94,12 @@ class Space:
                 iterations=np.int32(rng.integers(32)),
                 halvings=np.int32(rng.integers(12)),
             )
+
+
+def unit_or(v: Array, *, otherwise: ArrayLike) -> Array:
+    """The direction of `v`, if it has one."""
+    has_direction = jnp.isfinite(v).all() & v.any()
+    return jnp.where(has_direction, direction(v), otherwise).astype(v.dtype)
 
 
 @jax.jit(static_argnums=2)
@@ -104,5 +115,5 @@ def _unit_vector(rng: np.random.Generator, size: int) -> np.ndarray:
     v = rng.normal(size=size)
     if rng.random() < 0.25:
         axis = rng.integers(size)
-        v *= np.arange(size) == axis
+        v[np.arange(size) != axis] *= 0
     return v / np.linalg.norm(v)
