@@ -6,21 +6,15 @@ lines' slopes have mean zero. They are made to: lines taken at the current inter
 lines taken beyond the best one, where the mean slope has the other sign.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.certificates.duality import Accelerated, AcceleratedState
-from jaxconvex.core.trees import select
+from jaxconvex.certificates.duality import Accelerated, AcceleratedState, Proposal
+from jaxconvex.certificates.minorants import Lines, lines_at, mean_link, rounded_down
 from jaxconvex.maths.penalties import ElasticNet, Penalty
-from jaxconvex.methods.accelerated import FistaState, accelerate
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.problem import Problem
-
-_ROUNDING = 64
-"""Units of rounding, of the terms that make up a lower bound, by which it is lowered."""
 
 
 class ExceptIntercept(Penalty):
@@ -36,82 +30,45 @@ class ExceptIntercept(Penalty):
         return jnp.where(is_intercept, x, self.net._prox(x, step))
 
 
-class Lines(NamedTuple):
-    """A line under each row's loss, as a function of its score.
-
-    Attributes:
-        slopes: One for each row.
-        height: The lines' mean height at the current scores.
-    """
-
-    slopes: Array
-    height: Array
-
-
 class FreeIntercept(Accelerated):
     """`Accelerated`, for a linear problem with an `ExceptIntercept` and no domain or `l2`."""
 
-    def step(self, state: AcceleratedState, oracle: Oracle) -> AcceleratedState:
+    def propose(self, state: AcceleratedState, oracle: Oracle) -> Proposal:
         problem = oracle.problem
         linear = problem.source.linear
         assert linear is not None
-        bracket, fista, step, smoothing, idle = state
+        bracket, fista, step, smoothing, _ = state
 
         scores = linear.rows @ fista.ahead
-        here = _lines_at(linear, scores, smoothing)
+        here = lines_at(linear, scores, smoothing)
         grad = linear.rows.combine(linear.shares * here.slopes)
         w = oracle.prox(fista.ahead - step * grad, step)
         move = w - fista.ahead
         new_scores = linear.rows @ w
-        there = _lines_at(linear, new_scores, smoothing)
+        there = lines_at(linear, new_scores, smoothing)
 
         width = bracket.upper - bracket.lower
         level = _levelled(linear, here, scores, smoothing=smoothing, budget=width / 4)
         lower = _lower_bound(problem, level, fista.ahead, cap=bracket.upper)
-        value = problem.penalised(_mean_loss(linear, new_scores), w)
-        tighter = bracket.tightened(lower, fista.ahead, value, w)
-        improved = (tighter.lower > bracket.lower) | (tighter.upper < bracket.upper)
-        idle = jnp.where(improved, 0, idle + 1)
 
         # Slopes show the curvature along a move long after differences of values are all rounding.
         curvature = linear.average((there.slopes - here.slopes) * (new_scores - scores))
-        accepted = curvature <= move @ move / step
 
-        # Round the kink less once the rounding, not the solver, accounts for most of the gap.
-        rounded_off = _mean_loss(linear, scores) - here.height
+        rounded_off = mean_link(linear, scores) - here.height
         unsolved = problem.penalised(here.height, w) - lower
-        sharpen = (rounded_off > unsolved) | (idle == 50)
         # A sharper kink than tol needs would only shorten the steps, until the run stalls.
-        sharpen &= rounded_off > self.tol / 4
-        sharpen &= linear.loss.kink is not None
-
-        restart = sharpen | (move @ (w - fista.w) < 0)
-        moved = select(restart, FistaState.at_rest(w), accelerate(fista, w))
-        stuck = select(jnp.isfinite(here.height), fista, FistaState.at_rest(fista.w))
-        return AcceleratedState(
-            bracket=tighter,
-            fista=select(accepted, moved, stuck),
-            step=jnp.where(accepted, jnp.minimum(step * 1.05, 1e100), step / 2),
-            smoothing=jnp.where(sharpen & accepted, smoothing / 2, smoothing),
-            idle=idle,
+        has_kink = linear.loss.kink is not None
+        is_smoothed = has_kink & (rounded_off > self.tol / 4)
+        return Proposal(
+            x=w,
+            value=problem.penalised(mean_link(linear, new_scores), w),
+            lower=lower,
+            witness=fista.ahead,
+            is_accepted=curvature <= move @ move / step,
+            is_finite=jnp.isfinite(here.height),
+            is_smoothed=is_smoothed,
+            smoothing_dominates=is_smoothed & (rounded_off > unsolved),
         )
-
-
-def _mean_loss(linear: Linear, scores: Array) -> Array:
-    return linear.average(linear.link(scores, linear.y))
-
-
-def _lines_at(linear: Linear, scores: Array, smoothing: Array) -> Lines:
-    """Tangents, or for a loss with a kink, lines through it with the slopes of its rounded form."""
-    link = linear.link
-    if linear.loss.kink is None:
-        return Lines(link.slope(scores, linear.y), _mean_loss(linear, scores))
-    kink = link.kink(linear.y)
-    away = 1 + jnp.abs(kink)
-    left = link.slope(kink - away, linear.y)
-    right = link.slope(kink + away, linear.y)
-    slopes = jnp.clip((scores - kink) / smoothing, left, right)
-    return Lines(slopes, linear.average(slopes * (scores - kink)))
 
 
 def _levelled(
@@ -124,14 +81,14 @@ def _levelled(
         budget: About how much height may be lost. By convexity the loss is at most the mean slope
             times the intercept's shift, so the shift is as long as this allows.
     """
-    tilt = linear.average(here.slopes)
-    length = jnp.fmin(budget / jnp.abs(tilt), 1)
-    shift = -jnp.sign(tilt) * length
-    beyond = _lines_at(linear, scores + shift, smoothing)
-    other_tilt = linear.average(beyond.slopes)
-    other_height = beyond.height - other_tilt * shift
+    slope = linear.average(here.slopes)
+    length = jnp.fmin(budget / jnp.abs(slope), 1)
+    shift = -jnp.sign(slope) * length
+    beyond = lines_at(linear, scores + shift, smoothing)
+    other_slope = linear.average(beyond.slopes)
+    other_height = beyond.height - other_slope * shift
 
-    share = jnp.where(tilt == 0, 0, tilt / (tilt - other_tilt))
+    share = jnp.where(slope == 0, 0, slope / (slope - other_slope))
     slopes = here.slopes + share * (beyond.slopes - here.slopes)
     height = here.height + share * (other_height - here.height)
     is_mixture = (share >= 0) & (share <= 1)
@@ -152,5 +109,4 @@ def _lower_bound(problem: Problem, level: Lines, w: Array, *, cap: Array) -> Arr
     grad = linear.rows.combine(linear.shares * level.slopes)[:-1]
     at_zero = level.height - grad @ w[:-1]
     lower = at_zero + penalty.net._least_tilted(grad, cap)
-    size = jnp.abs(level.height) + jnp.abs(grad) @ jnp.abs(w[:-1]) + jnp.abs(lower)
-    return lower - _ROUNDING * jnp.finfo(w.dtype).eps * size
+    return rounded_down(lower, height=level.height, slope=grad, x=w[:-1])
