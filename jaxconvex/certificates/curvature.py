@@ -38,14 +38,18 @@ def risk_curvatures(problem: Problem) -> Curvatures:
         if not (math.isfinite(known.most) and _is_quadratic(wide)):
             return known
         eigenvalues = np.linalg.eigvalsh(np.asarray(_hessian(wide)))
-    rounding = (64 + len(eigenvalues)) * np.finfo(float).eps * np.abs(eigenvalues).max()
+    largest = np.abs(eigenvalues).max()
+    rounding = (64 + len(eigenvalues)) * np.finfo(float).eps * largest
     least = max(known.least, float(eigenvalues[0] - rounding))
-    return Curvatures(least, min(known.most, float(np.abs(eigenvalues).max() + rounding)))
+    most = min(known.most, float(largest + rounding))
+    return Curvatures(least, most)
 
 
 def _curvature_along(problem: Problem, x: Array, v: Array) -> Array:
-    restore = ravel(problem.w0)[1]
-    return jax.jvp(jax.grad(lambda x: problem.mean_loss(restore(x))), (x,), (v,))[1]
+    _, restore = ravel(problem.w0)
+    grad = jax.grad(lambda x: problem.mean_loss(restore(x)))
+    _, change = jax.jvp(grad, (x,), (v,))
+    return change
 
 
 def _is_quadratic(problem: Problem) -> bool:

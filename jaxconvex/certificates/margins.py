@@ -90,17 +90,27 @@ def widest(problem: Problem) -> Optimum:
     d = x.shape[1]
     scale = np.abs(signed).max() or 1.0
     signed /= scale
+
+    # The mix of the rows that comes nearest to 0 while its weights come near to a sum of 1.
     system = np.vstack([signed.T, np.ones(len(x))])
-    mix = nnls(system, np.eye(1, d + 1, d)[0], maxiter=50 * (len(x) + d))[0]
+    wanted = np.append(np.zeros(d), 1.0)
+    mix, _ = nnls(system, wanted, maxiter=50 * (len(x) + d))
     nearest = mix @ signed / mix.sum()
+
     # The hull's point is tiny when the margin is, so its direction is better had from its rows.
-    direct = np.linalg.lstsq(signed[mix > 0], np.ones(np.count_nonzero(mix)), rcond=None)[0]
-    units = [v / size for v in (nearest, direct, np.ones(d)) if (size := np.linalg.norm(v))]
+    support_vectors = signed[mix > 0]
+    ones = np.ones(len(support_vectors))
+    direct, *_ = np.linalg.lstsq(support_vectors, ones, rcond=None)
+    candidates = (nearest, direct, np.ones(d))
+    units = [v / size for v in candidates if (size := np.linalg.norm(v))]
     w = max(units, key=lambda u: (signed @ u).min())
-    rounding = 4 * (d + 2) * np.finfo(float).eps * np.linalg.norm(signed, axis=1).max()
+
+    longest = np.linalg.norm(signed, axis=1).max()
+    rounding = 4 * (d + 2) * np.finfo(float).eps * longest
     lower = (signed @ w).min() - rounding
     upper = np.linalg.norm(nearest) + rounding
-    return Optimum(float(lower * scale), float(upper * scale), w.astype(problem.w0.dtype))
+    w = w.astype(problem.w0.dtype)
+    return Optimum(float(lower * scale), float(upper * scale), w)
 
 
 class _Separates(Constraint):
@@ -112,7 +122,9 @@ class _Separates(Constraint):
     def cut(self, w: Array, args: tuple[Any, ...]) -> Cut:
         margins = self.y * (self.rows @ w)
         i = jnp.argmin(margins)
-        return Cut(margins[i] > 0, -self.y[i] * self.rows.dense(i), -margins[i])
+        worst = margins[i]
+        normal = -self.y[i] * self.rows.dense(i)
+        return Cut(inside=worst > 0, normal=normal, depth=-worst)
 
 
 def _worst_violation(w: Array, rows: Rows, y: Array) -> Array:

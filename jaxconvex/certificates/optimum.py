@@ -83,7 +83,8 @@ def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> 
     """`optimum`, before its point is rounded to the problem's precision."""
     if not isinstance(problem, Problem):
         raise TypeError(f"optimum needs a Problem, got {problem!r}")
-    tol, steps = arguments.positive("tol", tol), arguments.count("steps", steps)
+    tol = arguments.positive("tol", tol)
+    steps = arguments.count("steps", steps)
     if problem.optimum is not None:
         lower, upper = map(float, problem.optimum)
         return Optimum(lower, upper, problem.minimiser, "declared")
@@ -108,7 +109,9 @@ def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> 
         solver = _Solver(problem._widened(), key, tol=tol, steps=steps)
         solver.solve(convex=is_certified, bounded=bounded, mu=mu)
     upper, w = solver.best
-    lower = max(float(problem.loss_range[0]), solver.lower if is_certified else -math.inf)
+    lower = float(problem.loss_range[0])
+    if is_certified:
+        lower = max(lower, solver.lower)
     if not math.isfinite(upper):
         raise ValueError(f"the risk is {upper} at every point tried, the start included")
     if lower > upper + 1e-9 * abs(upper) + tol:
@@ -138,8 +141,12 @@ class _Solver:
     """Runs solvers, each of whose values and lower bounds hold for the whole domain."""
 
     def __init__(self, problem: Problem, key: jax.Array, *, tol: float, steps: int) -> None:
-        self.problem, self.key, self.tol, self.steps = problem, key, tol, steps
-        self.lower, self.best = -math.inf, _Attained(math.nan, None)
+        self.problem = problem
+        self.key = key
+        self.tol = tol
+        self.steps = steps
+        self.lower = -math.inf
+        self.best = _Attained(math.nan, None)
 
     @property
     def is_open(self) -> bool:

@@ -24,7 +24,8 @@ def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
     low, high = map(float, problem.loss_range)
     if not problem.estimates_risk and math.isfinite(problem.radius):
         floor, *ceilings = map(float, _around_start(problem))
-        low = max(low, floor) if math.isfinite(floor) else low
+        if math.isfinite(floor):
+            low = max(low, floor)
         high = min(filter(math.isfinite, [high, *ceilings]), default=math.inf)
     if penalty is not None:
         high += analysis.analyze(penalty, problem.w0, domain=region).upper
@@ -34,13 +35,19 @@ def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
 @compiled
 def _around_start(problem: Problem) -> list[Array]:
     """A floor under the mean loss, then ceilings. Any of them may be infinite or NaN."""
-    value, grad = loss_tangent(problem, problem.start)
+    start = problem.start
+    value, grad = loss_tangent(problem, start)
     swing = problem.lipschitz * problem.radius
-    tangent = value + problem.domain.support(grad) - grad @ flat(problem.start)
+    tangent = value + problem.domain.support(grad) - grad @ flat(start)
     bend = problem.smoothness * problem.radius**2 / 2
-    rounding = 16 * jnp.finfo(value.dtype).eps * (jnp.abs(value) + jnp.abs(tangent))
-    limits = [value - swing - rounding, value + swing + rounding, tangent + bend + rounding]
-    if (linear := problem.source.linear) and linear.loss.convex:
+    sizes = jnp.abs(value) + jnp.abs(tangent)
+    rounding = 16 * jnp.finfo(value.dtype).eps * sizes
+    floor = value - swing - rounding
+    by_lipschitz = value + swing + rounding
+    by_smoothness = tangent + bend + rounding
+    limits = [floor, by_lipschitz, by_smoothness]
+    linear = problem.source.linear
+    if linear and linear.loss.convex:
         limits.append(_under_chords(linear, problem.domain))
     return limits
 
@@ -48,7 +55,8 @@ def _around_start(problem: Problem) -> list[Array]:
 def _under_chords(linear: Linear, domain: sets.ConvexSet) -> Array:
     """Each loss lies under its two chords from score 0, which is a + b s + c |s| with c >= 0."""
     rows = linear.rows
-    largest = domain.farthest(jnp.zeros(rows.shape[1], linear.y.dtype))
+    origin = jnp.zeros(rows.shape[1], linear.y.dtype)
+    largest = domain.farthest(origin)
     reach = largest * jnp.sqrt(rows.squares())
     left, a, right = (linear.link(side * reach, linear.y) for side in (-1, 0, 1))
     per_score = jnp.where(reach > 0, linear.shares / (2 * reach), 0)
@@ -57,6 +65,8 @@ def _under_chords(linear: Linear, domain: sets.ConvexSet) -> Array:
     bend = c @ reach
     if not rows.is_sparse and rows.shape[1] <= 1024:
         # By Cauchy-Schwarz, with the largest eigenvalue of the rows' second moment.
-        bend = jnp.minimum(bend, largest * jnp.sqrt(c.sum() * rows.spectrum(c)[1]))
+        _, eigenvalue = rows.spectrum(c)
+        bend = jnp.minimum(bend, largest * jnp.sqrt(c.sum() * eigenvalue))
     ridge = linear.ridge / 2 * largest**2
-    return 1.001 * (linear.average(a) + domain.support(rows.combine(b)) + bend + ridge)
+    affine = linear.average(a) + domain.support(rows.combine(b))
+    return 1.001 * (affine + bend + ridge)

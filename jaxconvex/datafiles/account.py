@@ -41,13 +41,15 @@ class Account:
 
     def refusal(self, last: ValueError | None = None) -> str:
         """One line on the faults, and on the `last` one, if no option mends that."""
-        causes = "; ".join([*self.faults[:12], "and more"] if self.faults[12:] else self.faults)
+        causes = "; ".join(self.faults[:12])
+        if len(self.faults) > 12:
+            causes += "; and more"
         advice = " ".join(self.advice)
         if last is None:
             return f"{causes}. To read it, add: {advice}"
-        return (
-            f"{causes}. Adding {advice} is not enough, since then {last}" if causes else str(last)
-        )
+        if not causes:
+            return str(last)
+        return f"{causes}. Adding {advice} is not enough, since then {last}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -60,14 +62,18 @@ def listed(items: Sequence[object], most: int = 12) -> str:
     words = [str(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
-    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def name_rows(rows: Sequence[int]) -> str:
     """Such as "row 4" or "3 rows (4, 7 and 9)"."""
-    return f"row {rows[0]}" if len(rows) == 1 else f"{len(rows):,} rows ({listed(rows, most=20)})"
+    if len(rows) == 1:
+        return f"row {rows[0]}"
+    return f"{len(rows):,} rows ({listed(rows, most=20)})"
 
 
 def quoted(*cells: str, most: int = 6) -> str:
     """Cells as messages show them: in quotes, and cut short if they are long."""
-    return listed([repr(cell if len(cell) <= 40 else cell[:37] + "...") for cell in cells], most)
+    shortened = [cell if len(cell) <= 40 else cell[:37] + "..." for cell in cells]
+    return listed(list(map(repr, shortened)), most)

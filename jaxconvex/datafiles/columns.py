@@ -58,7 +58,9 @@ class _Column:
     @property
     def distinct_share(self) -> float:
         """Its distinct cells for each row, or 0 if it holds fractions, which identify nothing."""
-        return 0 if (self.values % 1 > 0).any() else len(set(self.text)) / len(self.text)
+        if (self.values % 1 > 0).any():
+            return 0
+        return len(set(self.text)) / len(self.text)
 
 
 def read(
@@ -84,8 +86,9 @@ def read(
     if has_labels:
         target.gaps &= ~target.holds(labels.not_missing(target.text, options.positive))
     numeric = [column for column in features if not column.is_text]
+    textual = [column for column in features if column.is_text]
     kept = _without_slips(numeric if has_labels else [*numeric, target], table.rows, account)
-    _check_text([column for column in features if column.is_text], options.one_hot, account)
+    _check_text(textual, options.one_hot, account)
     kept = _complete([*features, target], table.rows, kept, account, drop=options.drop_incomplete)
 
     account.notes.append(f"The target is {target}.")
@@ -137,7 +140,8 @@ def _doubt(
     column: _Column, options: argparse.Namespace, *, is_target: bool, is_alone: bool
 ) -> str | None:
     """Why a column should probably be left out, if it should."""
-    rows, texts = len(column.text), len(column.categories.names)
+    rows = len(column.text)
+    texts = len(column.categories.names)
     if column.gaps.all() or (column.gaps.mean() > 0.5 and not options.drop_incomplete):
         return f"is missing in {column.gaps.sum():,} of the {rows:,} rows"
     if column.is_one_word:
@@ -150,7 +154,8 @@ def _doubt(
         return f"holds {texts:,} different texts, such as {column.example()}"
     if column.names and not any(column.names):
         return "has no name in the header (if it is data, pass --keep-column)"
-    is_long = rows > cells.FEW or (rows > 4 and (np.diff(column.values) == 1).all())
+    counts_up = rows > 4 and (np.diff(column.values) == 1).all()
+    is_long = rows > cells.FEW or counts_up
     leads_unnamed = not column.names and column.number == 1 and is_long and not is_alone
     may_identify = leads_unnamed or any(map(_IDENTIFIER.fullmatch, column.names))
     if may_identify and column.distinct_share > 0.9:
@@ -160,7 +165,9 @@ def _doubt(
 
 def _without_slips(numeric: list[_Column], rows: np.ndarray, account: Account) -> np.ndarray:
     """Whether each row is free of text in the columns of numbers. The others are a fault."""
-    has_slip = np.any([np.zeros(len(rows), bool), *(column.words for column in numeric)], axis=0)
+    has_slip = np.zeros(len(rows), bool)
+    for column in numeric:
+        has_slip |= column.words
     if affected := [column for column in numeric if column.words.any()]:
         bad = rows[has_slip].tolist()
         examples = listed([column.example() for column in affected], most=3)
@@ -189,8 +196,10 @@ def _complete(
     if affected := [column for column in columns if column.gaps[kept].any()]:
         if not complete.any():
             raise ValueError(f"every row lacks a value in {listed(affected)}: use --drop-column")
-        mark = affected[0].text[affected[0].gaps & kept][0]
-        place = f"{name_rows(rows[kept & ~complete].tolist())}, in {listed(affected)}"
+        first = affected[0]
+        mark = first.text[first.gaps & kept][0]
+        incomplete = rows[kept & ~complete].tolist()
+        place = f"{name_rows(incomplete)}, in {listed(affected)}"
         account.notes.append(f"Left out as incomplete {place}.")
         if not drop:
             account.fault(f"values are missing ({quoted(mark)}) in {place}", "--drop-incomplete")

@@ -64,7 +64,8 @@ def _columns(x: Any, features: int | None, account: Account) -> Matrix:
     used = np.unique(x.indices)
     base = min(int(used[0]), 1)
     account.notes.append(f"Indices count from {base}, the first being {used[0]}.")
-    columns, width = x.indices - base, x.shape[1] - base
+    columns = x.indices - base
+    width = x.shape[1] - base
     if features is not None and features < width:
         account.fault(f"--features {features} is too few: it has {width}", "--features", width)
     width = max(width, features or 0)
@@ -74,7 +75,8 @@ def _columns(x: Any, features: int | None, account: Account) -> Matrix:
         raise ValueError(f"with --features there would be {size}: leave it out")
     if features is None and empty > _MOST_EMPTY:
         account.notes.append(f"Left out the {empty:,} columns that no row uses.")
-        columns, width = np.searchsorted(used, x.indices), len(used)
+        columns = np.searchsorted(used, x.indices)
+        width = len(used)
     return sparse.csr_array((x.data, columns, x.indptr), (x.shape[0], width))
 
 

@@ -32,8 +32,10 @@ class CsvTable(NamedTuple):
         """The number of the column that has this name or, failing that, this number."""
         names = dict(enumerate(self.header.T.tolist(), start=1))
         exact = [n for n in names if wanted in names[n]]
-        any_case = [n for n in names if wanted.strip().casefold() in map(str.casefold, names[n])]
-        found = exact or any_case or [n for n in names if str(n) == wanted]
+        folded = wanted.strip().casefold()
+        any_case = [n for n in names if folded in map(str.casefold, names[n])]
+        by_number = [n for n in names if str(n) == wanted]
+        found = exact or any_case or by_number
         if not found:
             known = quoted(*self.header.flat, most=12) if self.header.size else f"1 to {len(names)}"
             raise ValueError(f"{option} {wanted!r} is not a column: they are {known}")
@@ -58,8 +60,10 @@ def read(
         body = sorted(set(body) - set(longer))
     if not body:
         raise ValueError("no row of data is left")
-    padded = [(rows[row] + [""] * width)[:width] for row in heading + body]
-    names, cells = np.split(np.array(padded, object, order="F"), [len(heading)])
+    blanks = [""] * width
+    padded = [(rows[row] + blanks)[:width] for row in heading + body]
+    grid = np.array(padded, object, order="F")
+    names, cells = np.split(grid, [len(heading)])
     return CsvTable(np.array(body), cells, names, separator)
 
 
@@ -68,7 +72,8 @@ def _heading_and_body(
 ) -> tuple[list[int], list[int]]:
     """The lines of the header, and those of the data. For `exact`, see `find_header`."""
     heading = [] if header == "no" else usual.find_header(rows, exact=exact)
-    below = (row for row in rows if row > min(heading, default=0) and row not in heading)
+    top = min(heading, default=0)
+    below = (row for row in rows if row > top and row not in heading)
     body = [row for row in below if not usual.is_remark(rows[row])]
     if not body:
         raise ValueError("there is a header but no rows")
@@ -76,17 +81,20 @@ def _heading_and_body(
     if len(earlier) > 1 and last in _SUMMARIES and last not in earlier:
         body.pop()
 
-    above = rows.get(body[0] - 1, [])
+    first = body[0]
+    before = first - 1
+    above = rows.get(before, [])
     if not heading and _end(above) > 1 and not above[0].startswith("#"):
-        if len(above) == usual.width - 1 and _are_row_names([rows[row][0] for row in body]):
+        first_cells = [rows[row][0] for row in body]
+        if len(above) == usual.width - 1 and _are_row_names(first_cells):
             above.insert(0, "")
-            heading = [body[0] - 1]
+            heading = [before]
         else:
-            cause = f"row {body[0] - 1} could be a title, or a header that does not fit the rows"
-            account.fault(f"{cause}, which have {usual.width} cells", "--skip", body[0] - 1)
-    if not heading and header is None and (sign := usual.header_sign(rows[body[0]])):
+            cause = f"row {before} could be a title, or a header that does not fit the rows"
+            account.fault(f"{cause}, which have {usual.width} cells", "--skip", before)
+    if not heading and header is None and (sign := usual.header_sign(rows[first])):
         header = "yes"
-        account.fault(f"row {body[0]} {sign}, so it could be a header or data", "--header", header)
+        account.fault(f"row {first} {sign}, so it could be a header or data", "--header", header)
     if not heading and header == "yes":
         heading = [body.pop(0)]
     return heading, body
@@ -97,18 +105,23 @@ def _find_separator(lines: list[str]) -> str:
     if stated := re.match(r'"?sep=(.)', lines[0], re.IGNORECASE):
         return stated[1]
     filled = [line.strip() for line in lines if line.strip() and not line.startswith("# ")]
-    sample = [_QUOTED.sub("_", line) for line in filled[:: len(filled) // 200 + 1]]
+    stride = len(filled) // 200 + 1
+    sample = [_QUOTED.sub("_", line) for line in filled[::stride]]
     sample = [re.sub(r"([;|,])\s+", r"\1", line) for line in sample]  # Padding separates nothing.
     sample = [line for line in sample if re.search(r"\d", line)] or sample
-    common = (mark for mark in SEPARATORS if 2 * sum(mark in line for line in sample) > len(sample))
-    return next(common, ",")
+    for mark in SEPARATORS:
+        with_mark = [line for line in sample if mark in line]
+        if 2 * len(with_mark) > len(sample):
+            return mark
+    return ","
 
 
 def _split(lines: list[str], separator: str) -> dict[int, Cells]:
     """The bare cells of each row that is not blank, by the line on which it starts."""
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
-    quote = max("\"'", key=_QUOTED.findall("\n".join(lines[:1000])).count)
+    quotes_used = _QUOTED.findall("\n".join(lines[:1000]))
+    quote = max("\"'", key=quotes_used.count)
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
     rows, row = {}, 1
     try:
@@ -116,7 +129,8 @@ def _split(lines: list[str], separator: str) -> dict[int, Cells]:
             # A cell may span lines, but one that holds a row's worth of separators has eaten rows.
             if reader.line_num > row and "".join(cells).count(separator) >= len(cells) - 1:
                 raise csv.Error("it takes in the next row")
-            bare = _bare if "'" in lines[row - 1] or '"' in lines[row - 1] else str.strip
+            line = lines[row - 1]
+            bare = _bare if "'" in line or '"' in line else str.strip
             if any(cells := list(map(bare, cells))):
                 rows[row] = cells
             row = reader.line_num + 1
@@ -141,7 +155,13 @@ def _end(cells: Cells) -> int:
 
 def _words(cells: Cells) -> list[tuple[int, str]]:
     """The place and the lower case of each cell that is not a missing value."""
-    return [pair for pair in enumerate(map(str.casefold, cells)) if pair[1] not in MISSING_NUMBER]
+    folded = map(str.casefold, cells)
+    return [(j, cell) for j, cell in enumerate(folded) if cell not in MISSING_NUMBER]
+
+
+def _numbers(cells: Cells) -> np.ndarray:
+    """The number in each cell, or NaN."""
+    return np.array(list(map(any_number, cells)))
 
 
 def _has_number(cells: Cells) -> bool:
@@ -150,8 +170,10 @@ def _has_number(cells: Cells) -> bool:
 
 def _are_row_names(cells: Cells) -> bool:
     """Whether these are distinct words or rising whole numbers, above which R writes no name."""
-    values = np.array(list(map(any_number, cells)))
-    return len(set(cells)) == len(cells) and not (any(np.diff(values) <= 0) or any(values % 1 > 0))
+    values = _numbers(cells)
+    if len(set(cells)) < len(cells):
+        return False
+    return not (any(np.diff(values) <= 0) or any(values % 1 > 0))
 
 
 class _UsualRow:
@@ -164,10 +186,15 @@ class _UsualRow:
             hint = "there is only one column: pass the file's --separator or --format"
             raise ValueError(hint if rows else "there are no rows")
         full = [cells for cells in rows if _end(cells) == self.width]
-        self.values = np.array([list(map(any_number, cells[: self.width])) for cells in full[:100]])
+        self.values = np.array([_numbers(cells[: self.width]) for cells in full[:100]])
         self.is_numeric = np.isfinite(self.values).mean(axis=0) >= 0.5
         # A category stands beside numbers or, in a table that has none, occurs twice.
-        witnesses, least = (filter(_has_number, full), 1) if self.is_numeric.any() else (full, 2)
+        if self.is_numeric.any():
+            witnesses = list(filter(_has_number, full))
+            least = 1
+        else:
+            witnesses = full
+            least = 2
         text = np.flatnonzero(~self.is_numeric).tolist()
         counts = collections.Counter((j, cells[j].casefold()) for cells in witnesses for j in text)
         self.categories = {pair for pair in counts if counts[pair] >= least}
@@ -202,7 +229,9 @@ class _UsualRow:
                 if _end(cells) >= self.width and not self._words_among_numbers(cells):
                     break
             elif len(cells) == self.width or (len(cells) > self.width and not exact):
-                named[row] = len(_words(cells[: self.width])), -len(_words(cells[self.width :]))
+                names = _words(cells[: self.width])
+                surplus = _words(cells[self.width :])
+                named[row] = len(names), -len(surplus)
         best = max(named.values(), default=(0, 0))
         return [row for row in named if named[row] == best and best[0] > 1]
 
@@ -212,13 +241,16 @@ class _UsualRow:
             return None
         if words := self._words_among_numbers(cells):
             return f"has {quoted(words[0])} above a column of numbers"
-        values = np.array(list(map(any_number, cells[: self.width])))
+        values = _numbers(cells[: self.width])
         steps = np.diff(values[np.isfinite(values)])
-        if (len(steps) > 1 or cells in (["0", "1"], ["", "0", "1"])) and (steps == 1).all():
+        names_two_columns = cells in (["0", "1"], ["", "0", "1"])
+        if (len(steps) > 1 or names_two_columns) and (steps == 1).all():
             return "counts upwards, as numbered column names do"
         if len(self.values) >= 10:
-            low, high = np.fmin.reduce(self.values[1:]), np.fmax.reduce(self.values[1:])
-            is_far = (low < high) & (np.abs(values - (low + high) / 2) > 2 * (high - low))
+            low = np.fmin.reduce(self.values[1:])
+            high = np.fmax.reduce(self.values[1:])
+            from_middle = np.abs(values - (low + high) / 2)
+            is_far = (low < high) & (from_middle > 2 * (high - low))
             if 2 * is_far.sum() > self.is_numeric.sum():
                 return "has numbers far from those below"
         return None

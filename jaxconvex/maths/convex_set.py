@@ -49,8 +49,10 @@ class ConvexSet(Struct):
     def contains(self, w: PyTree, tol: float | None = None) -> Array:
         """Whether `w` is within `tol` of the set. The default allows for rounding."""
         x = flat(w)
-        slack = l2_norm(16 * jnp.finfo(x.dtype).eps * self._sizes(x)) if tol is None else tol
-        return jnp.isfinite(x).all() & (l2_norm(x - self._project(x)) <= slack)
+        eps = jnp.finfo(x.dtype).eps
+        slack = l2_norm(16 * eps * self._sizes(x)) if tol is None else tol
+        distance = l2_norm(x - self._project(x))
+        return jnp.isfinite(x).all() & (distance <= slack)
 
     @compiled
     def support(self, v: PyTree) -> Array:
@@ -69,7 +71,8 @@ class ConvexSet(Struct):
     def _support(self, v: Array) -> Array:
         """This default is an upper bound: the support of a ball that holds the set."""
         member = self._project(jnp.zeros_like(v))
-        return jnp.where(jnp.all(v == 0), 0, v @ member + l2_norm(v) * self._farthest(member))
+        of_ball = v @ member + l2_norm(v) * self._farthest(member)
+        return jnp.where(jnp.all(v == 0), 0, of_ball)
 
     def _farthest(self, x: Array) -> Array:
         """This default is an upper bound: the distance to a corner of a box that holds the set."""
@@ -108,7 +111,8 @@ class ConvexSet(Struct):
             return jnp.zeros((), x.dtype)
         member = self._project(x)
         reach = self._farthest(member)
-        axes = jnp.concatenate([jnp.eye(x.size), -jnp.eye(x.size)]).astype(x.dtype)
+        identity = jnp.eye(x.size, dtype=x.dtype)
+        axes = jnp.concatenate([identity, -identity])
         center = jax.vmap(self._project)(member + 2 * reach * axes).mean(0)
         lengths = reach * 0.8 ** jnp.arange(64)
 
@@ -118,7 +122,8 @@ class ConvexSet(Struct):
 
         half_widths = lax.map(longest, axes).reshape(2, -1).min(0)
         radius = 1 / l2_norm(1 / half_widths)
-        return jnp.where(radius > 64 * jnp.finfo(x.dtype).eps * l2_norm(center), radius, 0)
+        rounding = 64 * jnp.finfo(x.dtype).eps * l2_norm(center)
+        return jnp.where(radius > rounding, radius, 0)
 
     def inward(self, x: Array, seed: Any = 0) -> Array:
         """The step from a flat vector to a member in general position, off the boundary.
@@ -126,8 +131,10 @@ class ConvexSet(Struct):
         This default mixes the projections of points that are scattered around `x`.
         """
         seeds = 16 * seed + jnp.arange(8)
-        moves = (1 + l2_norm(x)) * jax.vmap(generic, (None, 0))(x, seeds) / x.size**0.5
-        members = jax.vmap(self._project)(x + jnp.concatenate([moves, -moves / 64]))
+        directions = jax.vmap(generic, (None, 0))(x, seeds)
+        moves = (1 + l2_norm(x)) * directions / x.size**0.5
+        scattered = x + jnp.concatenate([moves, -moves / 64])
+        members = jax.vmap(self._project)(scattered)
         shares = 2 + generic(members[:, 0], seed)
         return shares @ (members - x) / shares.sum()
 

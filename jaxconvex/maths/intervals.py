@@ -19,8 +19,12 @@ def mean_limits(x: np.ndarray, low: float, high: float, error: float) -> tuple[f
     The lower limit needs only a finite `low`, and the upper one only a finite `high`.
     """
     x = np.clip(x, low, high)
-    lower = low + _lower_limit(x - low, error) if math.isfinite(low) else -math.inf
-    upper = high - _lower_limit(high - x, error) if math.isfinite(high) else math.inf
+    lower = -math.inf
+    upper = math.inf
+    if math.isfinite(low):
+        lower = low + _lower_limit(x - low, error)
+    if math.isfinite(high):
+        upper = high - _lower_limit(high - x, error)
     return lower, upper
 
 
@@ -31,7 +35,9 @@ def trials_to_separate(x: np.ndarray, gap: float, reach: float, error: float) ->
         reach: From the mean to the end of the range on that limit's side.
     """
     stake = math.log(1 / error) + 3  # The rest is the price of sharing the wealth among bets.
-    return stake * max(2 * float(np.var(x)) / gap**2, reach / gap)
+    by_variance = 2 * float(np.var(x)) / gap**2
+    by_range = reach / gap
+    return stake * max(by_variance, by_range)
 
 
 def _lower_limit(x: np.ndarray, error: float) -> float:
@@ -43,18 +49,23 @@ def _lower_limit(x: np.ndarray, error: float) -> float:
 
     def excess_wealth(log_m: float) -> float:
         gains = x * math.exp(-log_m) - 1
-        wealth = np.array([np.log1p(bet * gains).sum() for bet in _BETS]) + np.log(_SHARES)
-        return float(np.logaddexp.reduce(wealth)) + math.log(error)
+        log_growths = [np.log1p(bet * gains).sum() for bet in _BETS]
+        log_wealth = np.logaddexp.reduce(np.array(log_growths) + np.log(_SHARES))
+        return float(log_wealth) + math.log(error)
 
     if excess_wealth(-60) <= 0:
         return 0.0
-    return mean * math.exp(brentq(excess_wealth, -60, 0, xtol=1e-12) - 2e-12)
+    log_m = brentq(excess_wealth, -60, 0, xtol=1e-12)
+    return mean * math.exp(log_m - 2e-12)
 
 
 def standard_error(x: np.ndarray) -> float:
     """That of the mean."""
     scale = float(np.abs(x).max()) or 1.0  # Squares could overflow.
-    return scale * float(np.std(x / scale, ddof=1)) / math.sqrt(len(x)) if len(x) > 1 else math.inf
+    if len(x) < 2:
+        return math.inf
+    deviation = scale * float(np.std(x / scale, ddof=1))
+    return deviation / math.sqrt(len(x))
 
 
 def is_heavy_tailed(x: np.ndarray) -> bool:
@@ -91,4 +102,6 @@ def quantile_limits(x: np.ndarray, delta: float, error: float) -> tuple[float, f
 
     ordered = np.concatenate([[-np.inf], np.sort(x), [np.inf]])
     below = binom(len(x), 1 - delta)
-    return float(ordered[int(below.ppf(error))]), float(ordered[int(below.isf(error)) + 1])
+    lower_rank = int(below.ppf(error))
+    upper_rank = int(below.isf(error)) + 1
+    return float(ordered[lower_rank]), float(ordered[upper_rank])

@@ -1,7 +1,7 @@
 """Convex penalties that the gradient methods handle by a proximal step."""
 
 import abc
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,15 @@ __all__ = ["L1", "ElasticNet", "GroupLasso", "Indicator", "Penalty"]
 
 
 _MOST_ROUNDS = 10_000
+
+
+class _Dykstra(NamedTuple):
+    """After some `rounds`: the projection, what it has taken off, and its `gap` to the step."""
+
+    member: Array
+    correction: Array
+    gap: Array
+    rounds: int
 
 
 class Penalty(Struct):
@@ -80,22 +89,30 @@ class Penalty(Struct):
         They agree exactly at the joint step. If they commute, that takes one round. If they
         never agree, the result is NaN.
         """
+        eps = jnp.finfo(x.dtype).eps
 
-        def one_round(carry: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-            _, push, _, rounds = carry
-            shrunk = self._prox(x - push, step).astype(x.dtype)
-            member = domain._project(shrunk + push).astype(x.dtype)
-            return member, push + shrunk - member, l2_norm(shrunk - member), rounds + 1
+        def size(state: _Dykstra) -> Array:
+            return l2_norm(x) + l2_norm(state.member)
 
-        def unsettled(carry: tuple[Array, Array, Array, int]) -> Array:
-            member, _, gap, rounds = carry
-            tolerance = 8 * jnp.finfo(x.dtype).eps * (l2_norm(x) + l2_norm(member))
-            return (gap > tolerance) & (rounds < _MOST_ROUNDS)
+        def one_round(state: _Dykstra) -> _Dykstra:
+            shrunk = self._prox(x - state.correction, step).astype(x.dtype)
+            member = domain._project(shrunk + state.correction).astype(x.dtype)
+            return _Dykstra(
+                member=member,
+                correction=state.correction + shrunk - member,
+                gap=l2_norm(shrunk - member),
+                rounds=state.rounds + 1,
+            )
 
-        start = x, jnp.zeros_like(x), jnp.asarray(jnp.inf, x.dtype), 0
-        member, _, gap, _ = lax.while_loop(unsettled, one_round, start)
-        is_close = gap <= jnp.finfo(x.dtype).eps ** 0.5 * (l2_norm(x) + l2_norm(member))
-        return jnp.where(is_close, member, jnp.nan)
+        def unsettled(state: _Dykstra) -> Array:
+            tolerance = 8 * eps * size(state)
+            return (state.gap > tolerance) & (state.rounds < _MOST_ROUNDS)
+
+        infinity = jnp.asarray(jnp.inf, x.dtype)
+        start = _Dykstra(x, jnp.zeros_like(x), gap=infinity, rounds=0)
+        end = lax.while_loop(unsettled, one_round, start)
+        is_close = end.gap <= eps**0.5 * size(end)
+        return jnp.where(is_close, end.member, jnp.nan)
 
 
 class ElasticNet(Penalty):
@@ -120,13 +137,15 @@ class ElasticNet(Penalty):
         return self.l1 * l1_norm(x) + jnp.sum(self.l2 / 2 * x * x)
 
     def _prox(self, x: Array, step: Any) -> Array:
-        return (x - jnp.clip(x, -step * self.l1, step * self.l1)) / (1 + step * self.l2)
+        thresholded = x - jnp.clip(x, -step * self.l1, step * self.l1)
+        return thresholded / (1 + step * self.l2)
 
     def _least_tilted(self, v: Array, cap: Array) -> Array:
         over = jnp.maximum(jnp.abs(v) - self.l1, 0)
         most = maximum(over)
-        worst = jnp.minimum(_ratio(jnp.sum(over**2), 2 * self.l2), _ratio(cap * most, self.l1))
-        return jnp.where(most == 0, 0, -worst)
+        by_l2 = _ratio(jnp.sum(over**2), 2 * self.l2)
+        by_l1 = _ratio(cap * most, self.l1)
+        return jnp.where(most == 0, 0, -jnp.minimum(by_l2, by_l1))
 
     def _commutes_with(self, domain: sets.ConvexSet) -> bool:
         return domain._is_product or domain._round_radius is not None
@@ -159,25 +178,31 @@ class GroupLasso(Penalty):
     groups: tuple[int, ...] = static()
 
     def __post_init__(self) -> None:
-        groups = tuple(np.unique(np.ravel(self.groups), return_inverse=True)[1].tolist())
+        _, numbers = np.unique(np.ravel(self.groups), return_inverse=True)
+        groups = tuple(numbers.tolist())
         strength = arguments.positive("strength", self.strength, or_zero=True)
         self._set(strength=strength, groups=groups)
 
     def _norms(self, x: Array) -> Array:
         if x.size != len(self.groups):
             raise ValueError(f"groups labels {len(self.groups)} entries, but w has {x.size}")
-        groups, count = np.array(self.groups), max(self.groups) + 1
+        groups = np.array(self.groups)
+        count = max(self.groups) + 1
+        tiny = jnp.finfo(x.dtype).tiny
         largest = jax.ops.segment_max(lax.stop_gradient(jnp.abs(x)), groups, count)
-        unit = jnp.clip(largest, jnp.finfo(x.dtype).tiny, 1 / jnp.finfo(x.dtype).tiny)
+        unit = jnp.clip(largest, tiny, 1 / tiny)
         squares = jax.ops.segment_sum((x / unit[groups]) ** 2, groups, count)
-        return jnp.where(squares == 0, 0, unit * jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+        is_zero = squares == 0
+        roots = jnp.sqrt(jnp.where(is_zero, 1, squares))
+        return jnp.where(is_zero, 0, unit * roots)
 
     def _value(self, x: Array) -> Array:
         return self.strength * jnp.sum(self._norms(x))
 
     def _prox(self, x: Array, step: Any) -> Array:
         norms = self._norms(x)
-        keep = jnp.maximum(norms - step * self.strength, 0) / jnp.where(norms == 0, 1, norms)
+        shrunk = jnp.maximum(norms - step * self.strength, 0)
+        keep = shrunk / jnp.where(norms == 0, 1, norms)
         return x * keep[np.array(self.groups)]
 
     def _least_tilted(self, v: Array, cap: Array) -> Array:

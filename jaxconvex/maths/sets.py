@@ -72,11 +72,13 @@ class Ball(ConvexSet):
         squared = total(offset * offset)
         edge = float(jnp.finfo(x.dtype).tiny) ** 0.5
         # Outside this range a square loses its precision, unless it is small beside the radius.
-        in_range = (squared < 1 / edge) & ((squared > edge) | (radius**2 > 2 * edge))
+        is_not_tiny = (squared > edge) | (radius**2 > 2 * edge)
+        in_range = (squared < 1 / edge) & is_not_tiny
 
         def plain() -> tuple[Array, Array, Array]:
             inside = squared <= radius**2
-            return inside, jnp.ones_like(radius), radius / jnp.sqrt(jnp.where(inside, 1, squared))
+            norm = jnp.sqrt(jnp.where(inside, 1, squared))
+            return inside, jnp.ones_like(radius), radius / norm
 
         def rescaled() -> tuple[Array, Array, Array]:
             largest = lax.stop_gradient(jnp.max(jnp.abs(offset)))
@@ -105,13 +107,15 @@ class Ball(ConvexSet):
         return _or_nan(self.radius, x)
 
     def inward(self, x: Array, seed: Any = 0) -> Array:
-        return _or_nan(self.radius, x) * generic(x, seed) / x.size**0.5 - self._offset(x)
+        from_center = _or_nan(self.radius, x) * generic(x, seed) / x.size**0.5
+        return from_center - self._offset(x)
 
     def _placed(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)
 
     def _support(self, v: Array) -> Array:
-        return _or_nan(self.radius, v) * l2_norm(v) + jnp.sum(v * self._placed(jnp.zeros_like(v)))
+        center = self._placed(jnp.zeros_like(v))
+        return _or_nan(self.radius, v) * l2_norm(v) + jnp.sum(v * center)
 
     def _farthest(self, x: Array) -> Array:
         return _or_nan(self.radius, x) + l2_norm(self._offset(x))
@@ -143,22 +147,26 @@ class Box(ConvexSet):
         self._set(upper=arguments.parameter("upper", self.upper, or_infinite=True))
         if arguments.is_traced(self):
             return
-        lower, upper = _entries("lower", self.lower), _entries("upper", self.upper)
+        lower = _entries("lower", self.lower)
+        upper = _entries("upper", self.upper)
         if lower.size != upper.size and 1 not in (lower.size, upper.size):
             raise ValueError(f"lower has {lower.size} entries, but upper has {upper.size}")
         if not np.all((lower <= upper) & (lower < np.inf) & (upper > -np.inf)):
             raise ValueError("a box needs lower <= upper in every entry, with a number between")
 
     def _limits(self, x: Array) -> tuple[Array, Array]:
-        lower, upper = _like("lower", self.lower, x), _like("upper", self.upper, x)
-        return jnp.where(lower <= upper, lower, jnp.nan), jnp.where(lower <= upper, upper, jnp.nan)
+        lower = _like("lower", self.lower, x)
+        upper = _like("upper", self.upper, x)
+        is_valid = lower <= upper
+        return jnp.where(is_valid, lower, jnp.nan), jnp.where(is_valid, upper, jnp.nan)
 
     def _project(self, x: Array) -> Array:
         return optax.projections.projection_box(x, *self._limits(x))
 
     def _support(self, v: Array) -> Array:
         lower, upper = self._limits(v)
-        return jnp.sum(v * jnp.where(v > 0, upper, jnp.where(v < 0, lower, 0)))
+        corner = jnp.where(v > 0, upper, jnp.where(v < 0, lower, 0))
+        return jnp.sum(v * corner)
 
     def _farthest(self, x: Array) -> Array:
         lower, upper = self._limits(x)
@@ -176,8 +184,10 @@ class Box(ConvexSet):
         lower, upper = self._limits(x)
         member = self._project(x)
         room = 1 + jnp.abs(member)
-        low, high = jnp.maximum(lower, member - room), jnp.minimum(upper, member + room)
-        return (low + high) / 2 - x + (high - low) / 4 * generic(x, seed)
+        low = jnp.maximum(lower, member - room)
+        high = jnp.minimum(upper, member + room)
+        to_middle = (low + high) / 2 - x
+        return to_middle + (high - low) / 4 * generic(x, seed)
 
     def _violation(self, x: Array) -> Array:
         lower, upper = self._limits(x)
@@ -226,7 +236,8 @@ class Halfspace(ConvexSet):
     def _support(self, v: Array) -> Array:
         unit, offset = self._unit(v)
         along = jnp.sum(unit * v)
-        parallel = l2_norm(v - along * unit) <= 4 * jnp.finfo(v.dtype).eps * along
+        across = l2_norm(v - along * unit)
+        parallel = across <= 4 * jnp.finfo(v.dtype).eps * along
         return jnp.where(parallel, along * offset, jnp.inf)
 
     def _farthest(self, x: Array) -> Array:
@@ -317,7 +328,8 @@ class Simplex(ConvexSet):
     def _violation(self, x: Array) -> Array:
         size = _or_nan(self.total, x)
         slack = 2 * x.size * jnp.finfo(x.dtype).eps * lax.stop_gradient(l1_norm(x) + size)
-        return maximum(jnp.append(-x, absolute(jnp.sum(x) - size) - slack))
+        off_total = absolute(jnp.sum(x) - size) - slack
+        return maximum(jnp.append(-x, off_total))
 
     def _onto_hull(self, x: Array) -> Array:
         for _ in range(2):  # From far away, one step misses by the rounding error of the start.
@@ -333,7 +345,8 @@ def _onto_simplex(x: Array, size: Any) -> Array:
     # Shifting and clipping change no projection, and keep optax's sums from absorbing `size`.
     size = _or_nan(size, x)
     shifted = jnp.maximum(x - lax.stop_gradient(jnp.max(x)), -2 * size)
-    projected = size * optax.projections.projection_simplex(shifted / jnp.where(size == 0, 1, size))
+    scaled = shifted / jnp.where(size == 0, 1, size)
+    projected = size * optax.projections.projection_simplex(scaled)
     return jnp.where(jnp.isfinite(x).all(), projected, jnp.nan)
 
 

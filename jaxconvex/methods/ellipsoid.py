@@ -104,7 +104,8 @@ class Ellipsoid(Stopping):
 
     def step(self, state: EllipsoidState, oracle: Oracle) -> EllipsoidState:
         problem = oracle.problem
-        d, eps = state.center.size, epsilon(state.center)
+        d = state.center.size
+        eps = epsilon(state.center)
         origin, restore = ravel(problem.w0)
         seeks_any_point = problem.loss is None
         asked = state.center
@@ -122,16 +123,19 @@ class Ellipsoid(Stopping):
         # Lengths from here on are in units of the normal's largest entry, so they square safely.
         unit = jnp.max(jnp.abs(normal))
         unit = jnp.where(unit > 0, unit, 1)
-        along = (normal / unit) @ state.factor
+        scaled = normal / unit
+        along = scaled @ state.factor
         width = jnp.sqrt(total(along * along))
-        noise = 2 * eps * total(jnp.abs(normal / unit) * (jnp.abs(state.center) + state.extent))
+        sizes = jnp.abs(state.center) + state.extent
+        noise = 2 * eps * total(jnp.abs(scaled) * sizes)
         rounding = 8 * eps * abs(height)
         depth = (jnp.where(feasible, height - state.value, height) - rounding) / unit
         # The plane's height at the centre, above that at the point which was asked about.
-        rise = 0.0 if asked is state.center else total(normal / unit * (state.center - asked))
+        rise = 0.0 if asked is state.center else total(scaled * (state.center - asked))
         leaves_nothing = depth + rise > width + noise
 
-        under_tangent = jnp.minimum(state.value, height - rounding - unit * (width + noise - rise))
+        fall = unit * (width + noise - rise)
+        under_tangent = jnp.minimum(state.value, height - rounding - fall)
         lower = jnp.where(feasible, under_tangent, -jnp.inf)
         # A cut that leaves nothing proves that no point beats the best one.
         under_best = state.value * (1 - 8 * eps * jnp.sign(state.value))
@@ -140,10 +144,11 @@ class Ellipsoid(Stopping):
 
         # A constraint that rounding leaves in doubt has a negative height, and cuts less than half.
         in_doubt = ~feasible & (height < 0)
-        depth = jnp.where(in_doubt, depth, jnp.maximum(depth, 0) * self.deep)
+        share_of_depth = 1 if self.deep else 0
+        depth = jnp.where(in_doubt, depth, jnp.maximum(depth, 0) * share_of_depth)
         alpha = (depth + rise - noise) / width
         too_small = state.log_radius < jnp.log(self.inner)
-        too_thin = width < self.inner * jnp.sqrt(total((normal / unit) ** 2))
+        too_thin = width < self.inner * jnp.sqrt(total(scaled**2))
         is_level = jnp.all(normal == 0) & ~in_doubt
         status = _first(
             (broken, Status.DIVERGED),
@@ -257,7 +262,8 @@ class Ellipsoid(Stopping):
         _, pull_back = jax.vjp(problem.domain._onto_hull, state.center)
         (slope,) = pull_back(slope.astype(state.center.dtype))
         fall = l2_norm(slope @ state.factor) - slope @ (state.center - state.best)
-        sizes = jnp.abs(state.value) + jnp.abs(slope) @ (jnp.abs(state.center) + state.extent)
+        largest_entries = jnp.abs(state.center) + state.extent
+        sizes = jnp.abs(state.value) + jnp.abs(slope) @ largest_entries
         return state.value - jnp.maximum(fall, 0) - 8 * epsilon(slope) * sizes
 
     @compiled
@@ -380,11 +386,13 @@ def _reshaped(state: EllipsoidState, reshape: Reshape) -> EllipsoidState:
     direction, shift, along, across = reshape
     d = direction.size
     axis = state.factor @ direction
+    stretch = (along - across) * axis
+    log_volume_ratio = jnp.log(along) + (d - 1) * jnp.log(across)
     return state._replace(
         center=state.center - shift * axis,
-        factor=across * state.factor + ((along - across) * axis)[:, None] * direction,
+        factor=across * state.factor + stretch[:, None] * direction,
         extent=across * state.extent,
-        log_radius=state.log_radius + (jnp.log(along) + (d - 1) * jnp.log(across)) / d,
+        log_radius=state.log_radius + log_volume_ratio / d,
     )
 
 

@@ -44,7 +44,8 @@ def off_ties(problem: Problem, x: Array, seed: Array | int = 0) -> Array:
         return x
     inward = problem.domain.inward(x, seed)
     length = l2_norm(inward)
-    share = epsilon(x) ** (2 / 3) * (1 + l2_norm(x) / jnp.where(length == 0, jnp.inf, length))
+    size_in_steps = l2_norm(x) / jnp.where(length == 0, jnp.inf, length)
+    share = epsilon(x) ** (2 / 3) * (1 + size_in_steps)
     return x + jnp.minimum(share, 1) * inward
 
 
@@ -56,8 +57,9 @@ def value_error(problem: Problem, x: Array) -> Array:
     eps = epsilon(x)
     # Injected errors cannot enter a callback or a compound primitive, and nearby tangents can. The
     # closest points often share one error, and curvature hides it beyond sqrt(eps).
-    scales = np.geomspace(64 * eps, 4 * eps**0.5, 4).repeat(8)[:, None]
-    nudges = scales * np.random.default_rng(0).uniform(-1, 1, (scales.size, x.size))
+    scales = np.geomspace(64 * eps, 4 * eps**0.5, 4).repeat(8)
+    rng = np.random.default_rng(0)
+    nudges = scales[:, None] * rng.uniform(-1, 1, (scales.size, x.size))
     points = x * (1 + nudges).astype(x.dtype)
     seen = _worst_break(lambda x: _rough_tangent(problem, x), points, slack=0.0)
     return jnp.maximum(_injected(problem, x), SAFETY * seen)
@@ -68,11 +70,16 @@ def tangent_error(problem: Problem, x: Array, reach: Array) -> Array:
     if linear := problem.source.linear:
         slope_error = SAFETY * linear.slope_rounding(x)
     else:
-        errors = allowance(lambda x: _rough_tangent(problem, x)[1], x)
+
+        def slope(x: Array) -> Array:
+            return _rough_tangent(problem, x)[1]
+
+        errors = allowance(slope, x)
         # At a kink an injected error picks another subgradient, which is no error.
-        typical = SAFETY * epsilon(x) ** 0.5 * jnp.max(jnp.abs(_rough_tangent(problem, x)[1]))
-        smooth = jnp.isfinite(problem.smoothness)
-        slope_error = jnp.linalg.norm(jnp.where(smooth | (errors < typical), errors, 0))
+        largest_entry = jnp.max(jnp.abs(slope(x)))
+        typical = SAFETY * epsilon(x) ** 0.5 * largest_entry
+        is_rounding = jnp.isfinite(problem.smoothness) | (errors < typical)
+        slope_error = jnp.linalg.norm(jnp.where(is_rounding, errors, 0))
     return value_error(problem, x) + slope_error * reach
 
 
@@ -86,15 +93,8 @@ def has_false_slopes(problem: Problem, x: Array, reach: Array) -> Array:
     is_vouched_for = is_convex and problem.survey.is_readable
     if is_vouched_for and all(constraint.is_vouched_for for constraint in problem.constraints):
         return jnp.array(False)
-    restore = ravel(problem.w0)[1]
-    scales = reach * jnp.geomspace(1e-3, 1, 8, dtype=x.dtype).repeat(4)[:, None] / x.size**0.5
-    moves = scales * jax.vmap(generic, (None, 0))(x, jnp.arange(len(scales)))
-    moves = jnp.concatenate([moves, 7 / 8 * moves])  # Close pairs show a slope that is too steep.
-
-    def member(move: Array, seed: Array) -> Array:
-        return off_ties(problem, problem.domain.project(x + move), seed)
-
-    points = jax.vmap(member)(moves, jnp.arange(len(moves)))
+    _, restore = ravel(problem.w0)
+    points = _members_around(problem, x, reach)
 
     def refutes(tangent: Tangent, earlier: tuple[Constraint, ...], error: Array) -> Array:
         def where_defined(x: Array, rest: tuple[Constraint, ...] = earlier) -> tuple[Array, Array]:
@@ -124,18 +124,33 @@ def has_false_slopes(problem: Problem, x: Array, reach: Array) -> Array:
     return refuted
 
 
+def _members_around(problem: Problem, x: Array, reach: Array) -> Array:
+    """Points of the domain in general position, at several scales up to about `reach` from `x`."""
+    shares = jnp.geomspace(1e-3, 1, 8, dtype=x.dtype).repeat(4)
+    scales = reach * shares[:, None] / x.size**0.5
+    directions = jax.vmap(generic, (None, 0))(x, jnp.arange(len(scales)))
+    moves = scales * directions
+    moves = jnp.concatenate([moves, 7 / 8 * moves])  # Close pairs show a slope that is too steep.
+
+    def member(move: Array, seed: Array) -> Array:
+        return off_ties(problem, problem.domain.project(x + move), seed)
+
+    return jax.vmap(member)(moves, jnp.arange(len(moves)))
+
+
 def _rough_tangent(problem: Problem, x: Array) -> tuple[Array, Array]:
     """The mean loss and its slope, with no care for ties."""
     if problem.source.linear:
         return loss_tangent(problem, x)
     found = problem.source.survey()._replace(has_loose_ties=False)
-    w = ravel(problem.w0)[1](x)
+    _, restore = ravel(problem.w0)
+    w = restore(x)
     value, grad = value_and_subgradient(problem.mean_loss, w, found=found, by_reading=True)
     return value, flat(grad)
 
 
 def _injected(problem: Problem, x: Array) -> Array:
-    restore = ravel(problem.w0)[1]
+    _, restore = ravel(problem.w0)
     return allowance(lambda w: problem.penalised(problem.mean_loss(w), w), restore(x))
 
 

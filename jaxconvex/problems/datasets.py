@@ -30,10 +30,12 @@ def separable(key: Array, n: int, d: int, margin: Any) -> tuple[Array, Array]:
     >>> x.shape, sorted(set(y.tolist()))
     ((100, 5), [-1.0, 1.0])
     """
-    n, d = arguments.count("n", n), arguments.count("d", d)
+    n = arguments.count("n", n)
+    d = arguments.count("d", d)
     if min(n, d) < 2:
         raise ValueError(f"a chosen margin needs n and d of at least 2, got n = {n}, d = {d}")
-    return _separable(key, n, d, _at_most_one("margin", arguments.positive("margin", margin)))
+    margin = arguments.positive("margin", margin)
+    return _separable(key, n, d, _at_most_one("margin", margin))
 
 
 @standard_modes()
@@ -52,8 +54,10 @@ def noisy(key: Array, n: int, d: int, flip: Any) -> tuple[Array, Array]:
     >>> x.shape, y.shape
     ((100, 5), (100,))
     """
-    n, d = arguments.count("n", n), arguments.count("d", d)
-    return _noisy(key, n, d, _at_most_one("flip", arguments.positive("flip", flip, or_zero=True)))
+    n = arguments.count("n", n)
+    d = arguments.count("d", d)
+    flip = arguments.positive("flip", flip, or_zero=True)
+    return _noisy(key, n, d, _at_most_one("flip", flip))
 
 
 def _at_most_one(name: str, value: Any) -> Any:
@@ -70,21 +74,35 @@ def _on_sphere(key: Array, n: int, d: int) -> Array:
 def _separable(key: Array, n: int, d: int, margin: Any) -> tuple[Array, Array]:
     for_rows, for_order = jax.random.split(key)
     points = _on_sphere(for_rows, n + 1, d)
-    mirror, points = points[0], points[1:]
-    # Build y x with u as the first axis, and the two tight rows first.
-    along = (margin + (1 - margin) * jnp.abs(points[:, :1])).at[:2].set(margin)
-    across = jax.vmap(direction)(points[:, 1:].at[1].set(-points[0, 1:]))
-    z = jnp.hstack([along, jnp.sqrt((1 - along) * (1 + along)) * across])
-    z -= 2 * jnp.sum(z * mirror, 1, keepdims=True) * mirror
+    mirror = points[0]
+    points = points[1:]
+
+    # Build z = y x with u as the first axis, and the two tight rows first.
+    along = margin + (1 - margin) * jnp.abs(points[:, :1])
+    along = along.at[:2].set(margin)
+    rest = points[:, 1:]
+    rest = rest.at[1].set(-rest[0])
+    across = jax.vmap(direction)(rest)
+    length_across = jnp.sqrt((1 - along) * (1 + along))
+    z = jnp.hstack([along, length_across * across])
+
+    # A reflection turns u away from the first axis.
+    along_mirror = jnp.sum(z * mirror, 1, keepdims=True)
+    z -= 2 * along_mirror * mirror
     order = jax.random.permutation(for_order, n)
     y = jnp.where(order % 2, 1, -1).astype(z.dtype)
-    return y[:, None] * z[order] * jnp.where(margin > 0, 1, jnp.nan), y
+    x = y[:, None] * z[order]
+    nan_if_invalid = jnp.where(margin > 0, 1, jnp.nan)  # A traced margin cannot raise.
+    return x * nan_if_invalid, y
 
 
 @jax.jit(static_argnums=(1, 2))
 def _noisy(key: Array, n: int, d: int, flip: Any) -> tuple[Array, Array]:
     for_rows, for_flips = jax.random.split(key)
     points = _on_sphere(for_rows, n + 1, d)
-    u, x = points[0], points[1:]
-    positive = (jnp.sum(x * u, 1) > 0) ^ jax.random.bernoulli(for_flips, flip, (n,))
-    return x, jnp.where(positive, 1, -1).astype(x.dtype)
+    u = points[0]
+    x = points[1:]
+    is_above = jnp.sum(x * u, 1) > 0
+    is_flipped = jax.random.bernoulli(for_flips, flip, (n,))
+    y = jnp.where(is_above != is_flipped, 1, -1)
+    return x, y.astype(x.dtype)

@@ -83,7 +83,8 @@ def distribution(weights: ArrayLike | None, n: int) -> tuple[Array | None, Array
     chances = given / given.sum()
     last = np.flatnonzero(chances)[-1]
     ends = np.full(n - 1, 2**32 - 1, np.uint32)
-    ends[:last] = np.minimum(np.cumsum(chances)[:last] * 2.0**32, 2**32 - 1)
+    running = np.cumsum(chances)[:last]
+    ends[:last] = np.minimum(running * 2.0**32, 2**32 - 1)
     return arguments.arrays("weights", chances), arguments.owned(ends)
 
 
@@ -94,13 +95,18 @@ def _words(key: Array) -> Array:
 @jax.jit  # So that its hundred operations are traced once.
 def _threefry(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """Threefry-2x32 of the counter (a, b). JAX's own is a loop on a CPU; unrolled it vectorises."""
-    keys = (key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(0x1BD11BDA))
-    a, b = a + keys[0], b + keys[1]
+    parity = key[0] ^ key[1] ^ jnp.uint32(0x1BD11BDA)
+    keys = (key[0], key[1], parity)
+    a = a + keys[0]
+    b = b + keys[1]
     for group in range(1, 6):
-        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+        turns = (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24)
+        for turn in turns:
             a = a + b
-            b = a ^ (b << turn | b >> (32 - turn))
-        a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
+            rotated = b << turn | b >> (32 - turn)
+            b = a ^ rotated
+        a = a + keys[group % 3]
+        b = b + keys[(group + 1) % 3] + group
     return a, b
 
 
@@ -108,7 +114,9 @@ def _threefry(key: Array, a: Array, b: Array) -> tuple[Array, Array]:
 def _below(high: Array, low: Array, n: int) -> Array:
     """floor(n * bits / 2**64) for 64 random bits: each chance is within 2**-64 of 1 / n."""
     middle = high * jnp.uint32(n)
-    return _high_product(high, n) + (middle + _high_product(low, n) < middle)
+    overflows = middle + _high_product(low, n) < middle
+    carry = overflows.astype(jnp.uint32)
+    return _high_product(high, n) + carry
 
 
 def _high_product(a: Array, n: int) -> Array:
@@ -116,7 +124,8 @@ def _high_product(a: Array, n: int) -> Array:
     a1, a0 = a >> 16, a & 0xFFFF
     n1, n0 = n >> 16, n & 0xFFFF
     cross = a1 * n0 + (a0 * n0 >> 16)
-    return a1 * n1 + (cross >> 16) + (a0 * n1 + (cross & 0xFFFF) >> 16)
+    other_cross = a0 * n1 + (cross & 0xFFFF)
+    return a1 * n1 + (cross >> 16) + (other_cross >> 16)
 
 
 def _permute(key: tuple[Array, Array], place: Array, n: int) -> Array:
@@ -141,7 +150,13 @@ def _permute(key: tuple[Array, Array], place: Array, n: int) -> Array:
         return a * width + b
 
     def walk(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        cell = jnp.where(carry[1], mix(carry[0]), carry[0])
+        cell, is_pending = carry
+        cell = jnp.where(is_pending, mix(cell), cell)
         return cell, cell >= n
 
-    return lax.while_loop(lambda c: c[1].any(), walk, (place, jnp.ones(place.shape, bool)))[0]
+    def any_pending(carry: tuple[Array, Array]) -> Array:
+        return carry[1].any()
+
+    all_pending = jnp.ones(place.shape, bool)
+    cell, _ = lax.while_loop(any_pending, walk, (place, all_pending))
+    return cell

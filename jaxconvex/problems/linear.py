@@ -103,15 +103,24 @@ class Linear(Finite):
         return 0.0 if self.l2 is None else self.l2
 
     def describe(self) -> str:
-        kind = "sparse " * self.rows.is_sparse + "row" + "s" * (self.size > 1)
-        extras = ", an intercept" * self.intercept + f", l2={self.l2}" * (self.l2 is not None)
-        return f"linear {self.loss.name} loss on {self.size:,} {kind}{extras}"
+        noun = "rows" if self.size > 1 else "row"
+        if self.rows.is_sparse:
+            noun = f"sparse {noun}"
+        parts = [f"linear {self.loss.name} loss on {self.size:,} {noun}"]
+        if self.intercept:
+            parts.append("an intercept")
+        if self.l2 is not None:
+            parts.append(f"l2={self.l2}")
+        return ", ".join(parts)
 
     def risk_entries(self, d: int) -> int:
-        return max(self.rows.values.size, d) if self.rows.is_sparse else max(self.size, d)
+        held = self.rows.values.size if self.rows.is_sparse else self.size
+        return max(held, d)
 
     def _penalised(self, values: Array, w: Array) -> Array:
-        return values if self.l2 is None else values + self.l2 / 2 * jnp.sum(w * w)
+        if self.l2 is None:
+            return values
+        return values + self.l2 / 2 * jnp.sum(w * w)
 
     def pointwise(self, w: Array, z: PyTree) -> Array:
         x, y = z
@@ -130,7 +139,8 @@ class Linear(Finite):
             raise ValueError(f"w must have shape {self.rows.shape[1:]}, got {jnp.shape(w)}")
         if drawn is not None:
             return self.value_and_grad(w, drawn, Whole())[0]
-        return self._penalised(self.average(self.link(self.rows @ w, self.y)), w)
+        values = self.link(self.rows @ w, self.y)
+        return self._penalised(self.average(values), w)
 
     @property
     def loss_survey(self) -> Survey:
@@ -147,14 +157,19 @@ class Linear(Finite):
             x, y = self.over(self.example, drawn.items)
             shares = (1 if drawn.scale is None else drawn.scale) / len(y)
             value, grad = self._over_rows(w, DenseRows(x), y, shares, by_reading)
-        return self._penalised(value, w), grad if self.l2 is None else grad + self.l2 * w
+        value = self._penalised(value, w)
+        if self.l2 is not None:
+            grad = grad + self.l2 * w
+        return value, grad
 
     def _over_rows(
         self, w: Array, rows: Rows, y: Array, shares: Any, by_reading: bool
     ) -> tuple[Array, Array]:
         scores = rows @ w
-        slopes = (shares * self.link.slope(scores, y, by_reading=by_reading)).astype(w.dtype)
-        return jnp.sum(shares * self.link(scores, y)), rows.combine(slopes)
+        slopes = self.link.slope(scores, y, by_reading=by_reading)
+        weighted = (shares * slopes).astype(w.dtype)
+        value = jnp.sum(shares * self.link(scores, y))
+        return value, rows.combine(weighted)
 
     def _at_one_row(self, w: Array, drawn: Drawn) -> tuple[Array, Array]:
         row, y = self.rows.fetch(drawn.items[0], self.y)
@@ -167,13 +182,16 @@ class Linear(Finite):
         x, y = frames.matched(tuple(data), self.names)
         rows, y = _checked(self.loss, x, y, self.intercept)
         if rows.shape[1] != w0.size:
-            given, wanted = rows.shape[1] - self.intercept, w0.size - self.intercept
+            added = 1 if self.intercept else 0
+            given = rows.shape[1] - added
+            wanted = w0.size - added
             raise ValueError(f"x has {given} features, but the problem has {wanted}")
         return self._holding(rows, y, w0.dtype)
 
     def subset(self, index: np.ndarray) -> Self:
         rows = as_rows(self.rows.to_host()[index], intercept=False)  # They hold its column.
-        return self._holding(rows, arguments.owned(np.asarray(self.y)[index]), self.y.dtype)
+        y = arguments.owned(np.asarray(self.y)[index])
+        return self._holding(rows, y, self.y.dtype)
 
     def _holding(self, rows: Rows, y: Array, dtype: Any) -> Self:
         data = rows._replace(values=rows.values.astype(dtype)), y.astype(dtype)
@@ -196,36 +214,40 @@ class Linear(Finite):
 
     @compiled
     def _closed_forms(self, domain: ConvexSet) -> LossConstants:
-        norms, farthest = self._norms(), self._farthest(domain)
-        steepest, highest = self._extremes(norms * farthest)
-        pull = _times(self.ridge, farthest)
+        norms = self._norms()
+        farthest = self._farthest(domain)
+        largest_slope, highest = self._extremes(norms * farthest)
+        ridge_slope = _times(self.ridge, farthest)
         return LossConstants(
-            lipschitz=_times(steepest, norms).max() + pull,
+            lipschitz=_times(largest_slope, norms).max() + ridge_slope,
             smoothness=_times(self.loss.smoothness, norms**2).max() + self.ridge,
             strong_convexity=self.ridge if self.loss.convex else 0.0,
-            loss_range=(0.0, highest + _times(pull, farthest) / 2),
+            loss_range=(0.0, highest + _times(ridge_slope, farthest) / 2),
         )
 
     def _norms(self) -> Array:
         """The norm of each row, rounded up where its square underflows."""
         tiny = jnp.finfo(self.y.dtype).tiny
-        underflow = self.rows.shape[1] * tiny * jnp.any(self.rows.values != 0)
+        has_entries = jnp.any(self.rows.values != 0)
+        underflow = jnp.where(has_entries, self.rows.shape[1] * tiny, 0)
         return jnp.sqrt(self.rows.squares() + underflow)
 
     def _farthest(self, domain: ConvexSet) -> Array:
         return domain.farthest(jnp.zeros(self.rows.shape[1], self.y.dtype))
 
     def _extremes(self, reach: Array) -> tuple[Array, Array]:
-        """Each row's steepest slope, and the highest loss, for scores no larger than `reach`.
+        """Each row's largest slope, and the highest loss, for scores no larger than `reach`.
 
         A convex link has both at an end of the interval of scores.
         """
-        ends = jnp.where(jnp.isnan(reach), 0, reach) * jnp.array([[-1], [1]], self.y.dtype)
+        reach = jnp.where(jnp.isnan(reach), 0, reach)
+        ends = reach * jnp.array([[-1], [1]], self.y.dtype)
         values = self.link(ends, self.y)
         known = jnp.isfinite(values).all() & jnp.isfinite(ends).all() & self.loss.convex
         slopes = jnp.abs(self.link.slope(ends, self.y)).max(0)
-        steepest = jnp.where(known & (self.loss.lipschitz == np.inf), slopes, self.loss.lipschitz)
-        return steepest, jnp.where(known, values.max(), jnp.inf)
+        has_no_constant = self.loss.lipschitz == np.inf
+        largest_slope = jnp.where(known & has_no_constant, slopes, self.loss.lipschitz)
+        return largest_slope, jnp.where(known, values.max(), jnp.inf)
 
     def rounding(self, w: Array) -> Array:
         """About the rounding error of the mean loss at `w`, from that of its scores and sums."""
@@ -233,9 +255,12 @@ class Linear(Finite):
         scores = self.rows @ w
         drift = eps * (self._unsigned() @ jnp.abs(w) + jnp.abs(self.y))
         values = self.link(scores, self.y)
-        changes = [jnp.abs(self.link(scores + sign * drift, self.y) - values) for sign in (-1, 1)]
-        summing = eps * self.size**0.5 * self._penalised(self.average(values), w)
-        return self.average(jnp.maximum(*changes)) + summing
+        below = self.link(scores - drift, self.y)
+        above = self.link(scores + drift, self.y)
+        changes = jnp.maximum(jnp.abs(below - values), jnp.abs(above - values))
+        risk = self._penalised(self.average(values), w)
+        summing = eps * self.size**0.5 * risk
+        return self.average(changes) + summing
 
     def slope_rounding(self, w: Array) -> Array:
         """The same for the norm of the gradient.
@@ -255,8 +280,8 @@ class Linear(Finite):
     def largest_entry(self, domain: ConvexSet) -> Array:
         """A bound on the absolute value of every entry of every loss's subgradients."""
         farthest = self._farthest(domain)
-        steepest, _ = self._extremes(self._norms() * farthest)
-        return _times(steepest, self.rows.largest()).max() + _times(self.ridge, farthest)
+        largest_slope, _ = self._extremes(self._norms() * farthest)
+        return _times(largest_slope, self.rows.largest()).max() + _times(self.ridge, farthest)
 
     @compiled
     def risk_curvature(self) -> tuple[Array, Array]:

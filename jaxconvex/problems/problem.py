@@ -190,8 +190,10 @@ class Problem(Stored, views.Views):
         if not isinstance(self.source, Source):  # JAX builds values with other leaves.
             return object.__repr__(self)
         parts = [self.source.describe(), f"d={entries(self.w0)}"]
-        parts += [f"domain={_brief(self.domain)}"] * (not self.domain._is_whole)
-        parts += [f"penalty={_brief(self.penalty)}"] * (self.penalty is not None)
+        if not self.domain._is_whole:
+            parts.append(f"domain={_brief(self.domain)}")
+        if self.penalty is not None:
+            parts.append(f"penalty={_brief(self.penalty)}")
         symbols = {"rho": self.lipschitz, "beta": self.smoothness, "mu": self.strong_convexity}
         for symbol, value in symbols.items():
             if not arguments.is_traced(value) and np.ndim(value) == 0 and 0 < value < math.inf:
@@ -273,7 +275,8 @@ def linear_problem(
     if not isinstance(loss, Loss):
         raise TypeError(f"loss must be a jaxconvex.losses.Loss, got {loss!r}; or use Problem")
     source = Linear.of(loss, x, y, intercept=intercept, l2=l2).reweighted(weights)
-    shape, dtype = source.rows.shape[1:], source.y.dtype
+    shape = source.rows.shape[1:]
+    dtype = source.y.dtype
     w0 = checked_start(np.zeros(shape, dtype) if w0 is None else w0).astype(dtype)
     if w0.shape != shape:
         raise ValueError(f"w0 must have shape {shape}, got {w0.shape}")
@@ -322,7 +325,9 @@ def _with_flat_domain(
 
 def _member(name: str, w: PyTree, w0: PyTree, domain: sets.ConvexSet) -> PyTree:
     w = arguments.arrays(name, w, floating=True)
-    if (found := jax.tree.map(jnp.shape, w)) != (wanted := jax.tree.map(jnp.shape, w0)):
+    found = jax.tree.map(jnp.shape, w)
+    wanted = jax.tree.map(jnp.shape, w0)
+    if found != wanted:
         raise ValueError(f"{name} must be shaped like w0, {wanted}, got {found}")
     inside = domain._is_whole or domain.contains(w)
     if not arguments.is_traced(inside) and not inside:
@@ -345,11 +350,15 @@ def _distance(domain: sets.ConvexSet, w0: PyTree, minimiser: PyTree) -> Array:
     radius = _radius(domain, w0)
     if minimiser is None:
         return radius
-    return jnp.where(radius < jnp.inf, radius, l2_norm(flat(minimiser) - flat(domain.project(w0))))
+    start = domain.project(w0)
+    to_minimiser = l2_norm(flat(minimiser) - flat(start))
+    return jnp.where(radius < jnp.inf, radius, to_minimiser)
 
 
 def _smaller(a: Any, b: Any) -> Any:
-    return jnp.minimum(a, b) if arguments.is_traced((a, b)) else min(float(a), float(b))
+    if arguments.is_traced((a, b)):
+        return jnp.minimum(a, b)
+    return min(float(a), float(b))
 
 
 def _brief(value: object) -> str:

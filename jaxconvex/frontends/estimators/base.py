@@ -165,7 +165,7 @@ def partial_fit(model: LinearEstimator, batch: Batch, *, first: bool) -> None:
     """Learn from one more batch, or from the `first`."""
     objective = model._objective()
     learner = Learner.blank(objective, batch) if first else model._learner
-    if learner.average.shape[1] != batch.x.shape[1] + objective.fit_intercept:
+    if learner.average.shape[1] != objective.size(batch.x.shape[1]):
         raise ValueError("fit_intercept has changed since the last fit: call fit to start anew")
     if batch.weights.size:  # Class weights of zero may have left no rows.
         after = learner.after_perceptron if model.method == "perceptron" else learner.after_sgd

@@ -68,7 +68,7 @@ class Solver(NamedTuple):
         places = np.append(used, columns) if self.objective.fit_intercept else used
 
         def widened(fit: Fit) -> Fit:
-            w = np.zeros(columns + self.objective.fit_intercept)
+            w = np.zeros(self.objective.size(columns))
             w[places] = fit.w
             return fit._replace(w=w)
 

@@ -86,6 +86,10 @@ class PenalisedRisk(NamedTuple):
         """Whether that penalty is l2 alone, as `ridge_sgd` needs."""
         return self.spares_intercept and self.l1 == 0
 
+    def size(self, columns: int) -> int:
+        """The number of weights in a model of this many columns, any intercept included."""
+        return columns + 1 if self.fit_intercept else columns
+
     def problems(
         self, batch: Batch, *, weighted: bool = True, derive: bool = True
     ) -> Iterator[Problem]:

@@ -64,7 +64,7 @@ class Learner(NamedTuple):
             target = Quantiles.empty()
         else:
             target = Moments.empty(1)
-        zeros = np.zeros((len(batch.targets), columns + objective.fit_intercept))
+        zeros = np.zeros((len(batch.targets), objective.size(columns)))
         return cls(
             seen=0,
             columns=Moments.empty(columns),
@@ -144,14 +144,15 @@ class Learner(NamedTuple):
         """A scale and weights, with which row t takes a step of scale * weight / sqrt(100 + t)."""
         is_steep = math.isinf(objective.link.loss.lipschitz)
         mean_squares = self.columns.mean_squares(self._rule(objective))
-        typical_square = mean_squares.sum() + objective.fit_intercept
+        of_intercept = 1 if objective.fit_intercept else 0
+        typical_square = mean_squares.sum() + of_intercept
         caution = 4 if is_steep else 1  # A slope without bound punishes an overshoot.
         stiffness = caution * typical_square + objective.l2
         scale = math.sqrt(_WARM_ROWS) / (stiffness or 1.0)
 
         # A long or heavy row takes a shorter step. For the squared loss, it at most fits that row.
         t = before + 1 + np.arange(len(batch.weights))
-        squares = (batch.x**2).sum(1) + objective.fit_intercept
+        squares = (batch.x**2).sum(1) + of_intercept
         weights = batch.weights * (self.seen / self.columns.mass)
         score_per_slope = scale / np.sqrt(_WARM_ROWS + t) * weights * squares
         limit = 0.5 if is_steep else 4.0

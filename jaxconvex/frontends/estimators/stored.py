@@ -1,4 +1,4 @@
-"""Opening an estimator that was pickled in format 1, which had no `Learner` and no class weights."""
+"""Opening an estimator pickled in format 1, which had no `Learner` and no class weights."""
 
 from typing import Any
 

@@ -40,7 +40,8 @@ def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) 
         raise ValueError(f"nothing was run, so there is nothing to plot: {report.checks[0].note}")
     quantity = report.quantity
     if "constants" in report.record:
-        checks, quantity = list(map(_in_units_of_bound, checks)), f"{quantity} / bound"
+        checks = list(map(_in_units_of_bound, checks))
+        quantity = f"{quantity} / bound"
     horizons = sorted({check.steps or 0 for check in checks})
     is_sweep = len({(check.steps, check.step_size) for check in checks}) > len(horizons)
     along = "step_size" if is_sweep else "steps"
@@ -105,8 +106,11 @@ def _band(ax: Axes, checks: list[Check], x: np.ndarray, colour: str) -> Legend:
     has_error = np.isfinite(value) & np.isfinite(error) & (error > 0)
     if not has_error.any():
         return {}
-    value, error = value[has_error], error[has_error]
-    band = x[has_error], style.past_the_frame(value - error), style.past_the_frame(value + error)
+    value = value[has_error]
+    error = error[has_error]
+    lower = style.past_the_frame(value - error)
+    upper = style.past_the_frame(value + error)
+    band = x[has_error], lower, upper
     if len(value) == 1:
         return {"standard error": ax.vlines(*band, color=colour, alpha=0.3, linewidth=10)}
     return {"standard error": ax.fill_between(*band, color=colour, alpha=0.3, linewidth=0)}

@@ -53,7 +53,8 @@ def losses(
     ax = style.axes(ax)
     legend = {name: ax.plot(scores, value)[0] for name, value in values.items()}
     top = _top(values.values())
-    ax.set(xlabel="score, for the label 1", ylabel="loss", xlim=(low, high), ylim=(-top / 40, top))
+    ax.set(xlabel="score, for the label 1", xlim=(low, high))
+    ax.set(ylabel="loss", ylim=(-top / 40, top))
     return style.with_legend(ax, legend)
 
 
@@ -159,7 +160,9 @@ def separator(x: Any, y: Any, w: Any, *, ax: Axes | None = None) -> Axes:
     >>> ax.get_legend().get_texts()[-1].get_text()
     'margin 2'
     """
-    x, y, w = np.asarray(x, float), np.asarray(y), np.asarray(w, float)
+    x = np.asarray(x, float)
+    y = np.asarray(y)
+    w = np.asarray(w, float)
     if x.shape[1:] != (2,) or y.shape != x.shape[:1] or w.shape not in ((2,), (3,)):
         shapes = f"{x.shape}, {y.shape} and {w.shape}"
         raise ValueError(f"x, y and w must have shapes (n, 2), (n,) and (2,) or (3,), got {shapes}")
@@ -184,7 +187,8 @@ def separator(x: Any, y: Any, w: Any, *, ax: Axes | None = None) -> Axes:
     legend["separator"] = ax.axline(tuple(foot), tuple(foot + tangent / 100), color="k")
     margin = distances.min()
     if margin > 0:
-        far, wide = 100 * tangent, margin * normal
+        far = 100 * tangent
+        wide = margin * normal
         corners = foot + np.array([far + wide, far - wide, -far - wide, wide - far])
         legend[f"margin {margin:.3g}"] = ax.add_artist(Polygon(corners, fc="0.88", zorder=0))
     else:
