@@ -1,4 +1,9 @@
-"""Convex optimisation and learning in JAX, with statistical checks of convergence bounds."""
+"""Convex optimisation and learning in JAX, and whether a convergence bound holds.
+
+It runs convex methods as compiled loops (`minimize`, `learn`, `trials`), checks a bound on a
+problem with a statistical guarantee (`verify`), and proves or refutes it on a whole class of
+problems (`verify` and `worst_case`, given a `ProblemClass`).
+"""
 
 import importlib
 from typing import Any

@@ -10,6 +10,9 @@ import pytest
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_flags_reset=true"
 )
+# No test reads the Python tracebacks that lowering would attach to every operation.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000)  # Tracing makes many objects and little garbage.
 
 
@@ -19,6 +22,15 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`@pytest.mark.slow_cases("a", "b")` marks as slow the cases whose ids start with a or b."""
+    for item in items:
+        cases = item.get_closest_marker("slow_cases")
+        if cases and item.callspec.id.startswith(cases.args):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

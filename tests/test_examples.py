@@ -5,7 +5,7 @@ import pytest
 
 import jaxconvex as jc
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compile")]
+pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
 def run(name, *args, **sizes):
@@ -60,10 +60,10 @@ def test_spam_filter(tmp_path):
 
 
 def test_variance_reduction(tmp_path):
-    curves = run("variance_reduction", tmp_path / "figure.png", rows=200, n=16).curves
+    curves = run("variance_reduction", tmp_path / "figure.png", rows=100, n=4).curves
     sgd, saga, svrg = (curve.quantile(0.5)[-1] for curve in curves.values())
     assert max(saga, svrg) < sgd / 10
-    assert [curve.gradients[-1] for curve in curves.values()] == pytest.approx([4000] * 3, rel=0.1)
+    assert [curve.gradients[-1] for curve in curves.values()] == pytest.approx([2000] * 3, rel=0.1)
 
 
 def test_adam_or_amsgrad(tmp_path):

@@ -122,7 +122,6 @@ def test_each_public_name_has_a_docstring_of_its_own_with_an_example():
         assert ">>> " in inspect.getdoc(value), name
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_example_in_each_docstring_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -48,6 +48,7 @@ EXACT = {
 }
 
 
+@pytest.mark.slow_cases("mapped", "complex", "hypot", "huber")
 @pytest.mark.parametrize(("f", "expected"), EXACT.values(), ids=EXACT)
 def test_a_plain_square_has_its_exact_hessian(f, expected):
     assert_allclose(hessians(f), [expected, expected], rtol=1e-6)
@@ -69,6 +70,7 @@ CURVED = {
 }
 
 
+@pytest.mark.slow_cases("out of a branch", "spectral norm")
 @pytest.mark.parametrize("f", CURVED.values(), ids=CURVED)
 def test_any_other_curve_has_a_hessian_that_is_not_finite(f):
     assert not np.isfinite(hessians(f)[:, 0, 0]).any()
@@ -93,6 +95,7 @@ PIECEWISE_LINEAR = {
 }
 
 
+@pytest.mark.slow_cases("groups")
 @pytest.mark.parametrize("f", PIECEWISE_LINEAR.values(), ids=PIECEWISE_LINEAR)
 def test_a_run_that_stays_at_a_kink_can_be_differentiated(f):
     def run(start):

@@ -78,6 +78,7 @@ def everything(w):
     return ours + plain + jnp.sum(jnp.minimum(abs(w), 1.0) ** 2) + jnp.cosh(jnp.linalg.norm(w) / 9)
 
 
+@pytest.mark.slow_cases("float64")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_strict_promotion_changes_nothing(dtype, x64):
     w = jnp.arange(-2, 4, dtype=dtype).reshape(2, 3)

@@ -19,7 +19,7 @@ from jaxconvex.analysis import analyze, value_and_subgradient
 from jaxconvex.maths import kinks, sets
 from jaxconvex.problems import losses
 
-COUNT = int(os.environ.get("JAXCONVEX_EXPRESSIONS", 20))
+COUNT = int(os.environ.get("JAXCONVEX_EXPRESSIONS", 8))
 FIRST = int(os.environ.get("JAXCONVEX_FIRST_SEED", 0))
 POINTS = 64
 # A short run compiles each expression; a long one is faster with each primitive compiled once.

@@ -156,6 +156,8 @@ def lattice(low, high, step):
 
 
 SEEDS = range(FIRST, FIRST + CASES // EACH)
+# Unless a number of cases is asked for, only the first spelling is quick.
+SLOW_SEEDS = () if "JAXCONVEX_SPELLINGS" in os.environ else ("1", "2")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -194,6 +196,7 @@ def floor_of(kind, f, box, coefficients):
     return float(run.lower_bound), run.w
 
 
+@pytest.mark.slow_cases(*SLOW_SEEDS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_certified_floor_is_under_the_least_value(seed):
     rng = np.random.default_rng([1, seed])

@@ -43,6 +43,7 @@ NORMS = {
 }
 
 
+@pytest.mark.slow_cases("hypot, mapped", "weights in a loop", "fori", "segments")
 @pytest.mark.parametrize("f", NORMS.values(), ids=NORMS)
 def test_a_norm_has_subgradient_zero_at_zero_and_is_unchanged_elsewhere(f):
     def both(w):
@@ -184,15 +185,16 @@ def textbook_logistic(z):
     return jax.nn.relu(z) + jnp.log1p(jnp.exp(-jnp.abs(z)))
 
 
-def test_a_function_has_one_rule_inside_and_outside_jit_and_vmap():
-    def proved(w, y):
-        return kinks.positive_part(-y * w)
-
-    for f, expected in [(proved, -1), (lambda w, y: textbook_logistic(y * w), 0.5)]:
-        slope, one = subgradient(f), jnp.ones(1)
-        assert (
-            slope(0.0, 1.0) == jax.jit(slope)(0.0, 1.0) == jax.vmap(slope)(0 * one, one) == expected
-        )
+@pytest.mark.slow_cases("loose ties")
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [(lambda w, y: kinks.positive_part(-y * w), -1), (lambda w, y: textbook_logistic(y * w), 0.5)],
+    ids=["proved", "loose ties"],
+)
+def test_a_function_has_one_rule_inside_and_outside_jit_and_vmap(f, expected):
+    slope, one = subgradient(f), jnp.ones(1)
+    assert slope(0.0, 1.0) == jax.jit(slope)(0.0, 1.0) == expected
+    assert jax.vmap(slope)(0 * one, one) == expected
 
 
 def test_large_data_does_not_change_the_rule():

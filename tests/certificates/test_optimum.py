@@ -15,6 +15,7 @@ REFERENCE = {
 }
 
 
+@pytest.mark.slow_cases("squared", "absolute")
 @pytest.mark.parametrize(
     ("loss", "form", "options", "extra", "rules"),
     [

@@ -35,10 +35,16 @@ def test_a_rule_with_no_proof_is_a_declaration():
     right = with_rule(unproved_bowl, lambda w: 2 * w - 2)
     best = jc.optimum(jc.Problem(right, None, np.zeros(2), domain=BALL, convex=True))
     assert -1e-6 <= best.lower <= 0 and best.basis == "declared"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_compile")
+def test_a_wrong_rule_with_no_proof_gives_no_false_optimum():
     wrong = with_rule(unproved_bowl, lambda w: 2 * w - 1)
     assert jc.optimum(jc.Problem(wrong, None, np.zeros(2), domain=BALL, convex=True)).lower <= 0
 
 
+@pytest.mark.slow_cases("frank_wolfe")
 @pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("method", [jc.ellipsoid(tol=1e-3), jc.frank_wolfe()], ids=repr)
 def test_values_that_refute_a_slope_end_the_certificate(method):

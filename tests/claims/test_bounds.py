@@ -12,6 +12,7 @@ from jaxconvex import bounds, instances
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
+@pytest.mark.slow_cases("gd_lipschitz", "gd_smooth")
 @pytest.mark.parametrize(
     ("bound", "instance"),
     [

@@ -51,6 +51,7 @@ PENALTIES = {
 }
 
 
+@pytest.mark.slow_cases("group lasso", "indicator")
 @pytest.mark.parametrize("name", PENALTIES)
 def test_a_proximal_step_on_an_own_set_is_the_joint_minimiser(name):
     penalty, terms = PENALTIES[name]

@@ -74,6 +74,7 @@ def linear_loss(w, z):
     return w * z
 
 
+@pytest.mark.slow_cases("False")
 @pytest.mark.parametrize(("is_adversarial", "steps"), [(False, 7), (True, 5)])
 def test_regret_at_each_checkpoint(is_adversarial, steps, key):
     slopes = [1.0, -0.5, 0.25, -1.0, 0.5]

@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import jax
 import pytest
 
@@ -20,10 +21,10 @@ class Area(Size):
 
 
 def test_only_static_fields_compile_again():
-    traced = []
-    read = jax.jit(lambda size: traced.append(size.unit) or size.value)
-    assert [read(size) for size in (Size(1.0), Size(2.0), Size(3.0, "km"))] == [1, 2, 3]
-    assert traced == ["m", "km"]
+    read = jax.jit(chex.assert_max_traces(lambda size: size.value * len(size.unit), n=1))
+    assert [read(Size(1.0)), read(Size(2.0))] == [1, 2]
+    with pytest.raises(AssertionError, match="traced"):
+        read(Size(3.0, "km"))
 
 
 def test_checks_run_for_the_user_but_not_for_jax():

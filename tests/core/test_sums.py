@@ -18,6 +18,7 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.slow_cases("dense")
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_gradient_over_many_rows(name):
     run = jc.learn(PROBLEMS[name](), jc.gd(1.0, output="last"), steps=1)

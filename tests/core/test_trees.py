@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ from jaxconvex.core import precision, trees
 
 def test_ravel_makes_integers_floating_and_restores_the_structure():
     x, restore = trees.ravel({"a": np.array([[1, 2]]), "b": 3})
-    half = restore(x / 2)
-    assert (x.tolist(), half["a"].tolist(), half["b"]) == ([1, 2, 3], [[0.5, 1]], 1.5)
+    assert x.tolist() == [1, 2, 3]
+    half = {"a": np.float32([[0.5, 1]]), "b": np.float32(1.5)}
+    chex.assert_trees_all_equal(restore(x / 2), half)
+    chex.assert_trees_all_equal_shapes_and_dtypes(restore(x), half)
 
 
 @pytest.mark.parametrize("size", [0, 16, 57, 257])

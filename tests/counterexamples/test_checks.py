@@ -160,6 +160,7 @@ def test_variance(quick_compile, key):
     assert finding.witness["variance"] == pytest.approx(3 / 12, rel=0.02)
 
 
+@pytest.mark.slow_cases("float64")
 @pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
 def test_a_variance_of_zero_allows_rounding_but_no_noise(key, wide):
     def shuffled_sum(w, key):

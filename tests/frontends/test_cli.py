@@ -109,6 +109,7 @@ def test_an_unsuited_bound_holds_after_following_the_advice(capsys, bound):
     assert status == 0 and json.loads(out)["checks"][0]["claim"] == bound
 
 
+@pytest.mark.slow
 def test_the_default_run_imports_no_reader_solver_or_plotter():
     code = "from jaxconvex.frontends import cli; import sys; cli.main(['verify', '--steps', '9']);"
     code += "print(*sys.modules)"

@@ -23,6 +23,7 @@ Y = X @ [1, 0.2, -5, 1] + rng.normal(size=50)
 RARE = np.quantile(Y, 0.9) < Y
 
 
+@pytest.mark.slow_cases("Regressor")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", [Classifier(), Regressor()], ids=repr)
 def test_scikit_learns_contract(estimator):

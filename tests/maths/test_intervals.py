@@ -11,6 +11,7 @@ SKEWED = {
 }
 
 
+@pytest.mark.slow_cases("rare success")
 @pytest.mark.parametrize("name", SKEWED)
 def test_coverage_survives_skew_and_repeated_looks(name):
     (draw, mean), rng, misses, normal_misses = (
@@ -37,6 +38,7 @@ def test_width_is_near_the_least_possible():
     assert 1 < half / (stats.norm.isf(0.001) * x.std() / np.sqrt(len(x))) < 1.7
 
 
+@pytest.mark.slow_cases("50", "700")
 @pytest.mark.parametrize("n", [50, 135, 136, 700])
 def test_quantile_limits_are_the_clopper_pearson_test(n):
     lower, upper = intervals.quantile_limits(np.arange(n), 0.05, 0.001)

@@ -1,5 +1,6 @@
 from functools import partial
 
+import chex
 import cvxpy as cp
 import jax
 import jax.numpy as jnp
@@ -42,7 +43,7 @@ def answers(region, x):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_agrees_with_cvxpy(name, x64):
+def test_agrees_with_cvxpy(quick_compile, name, x64):
     region, constraints, farthest = CASES[name]
     u, p = cp.Variable(3), cp.Parameter(3)
     projection = cp.Problem(cp.Minimize(cp.sum_squares(u - p)), constraints(u))
@@ -103,7 +104,7 @@ def test_gradients_are_finite_and_a_traced_negative_size_is_nan(kind):
 
     for size in (0.0, 1.0):
         for x in ([0, 0], [1, 0], [1, 1], [3e19, 4e19], [1e-30, 0]):
-            assert all(np.isfinite(a).all() for a in jax.tree.leaves(probe(size, np.float32(x))))
+            chex.assert_tree_all_finite(probe(size, np.float32(x)))
     assert all(np.isnan(a).all() for a in probe(-1.0, np.float32([3, 4]))[1])
     assert all(np.isnan(a).any() for a in probe(1.0, np.float32([3, np.nan]))[1])
     line = np.array([1, -1]) if kind is not Ball else np.array([1, -1]) * 0.5**0.25

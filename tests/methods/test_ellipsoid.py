@@ -1,3 +1,4 @@
+import chex
 import cvxpy as cp
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,7 @@ def piecewise(w, a, b, center):
     return jnp.max(a @ (w - center)) + b * jnp.linalg.norm(w - center)
 
 
+@pytest.mark.slow_cases("flat_along_a_line", "kink")
 @pytest.mark.parametrize("double", [True, False])
 @pytest.mark.parametrize(
     ("f", "w0", "radius", "least", "digits"),
@@ -60,8 +62,9 @@ def test_known_optima_are_bracketed(double, f, w0, radius, least, digits):
         assert abs(sol.value - least) < 1e-3 * max(radius, 10) ** 2 / 10
 
 
+@pytest.mark.slow_cases("True")
 @pytest.mark.parametrize("double", [True, False])
-def test_linear_program_against_scipy(double):
+def test_linear_program_against_scipy(quick_compile, double):
     rng = np.random.default_rng(1)
     a, b = rng.normal(size=(60, 10)), rng.uniform(0.5, 1.5, 60)
     c = -rng.random(60) @ a / 30
@@ -75,7 +78,8 @@ def test_linear_program_against_scipy(double):
     assert sol.value - sol.lower_bound <= (1e-6 if double else 1e-2)
 
 
-def test_quadratic_constraints_against_cvxpy(x64):
+@pytest.mark.slow
+def test_quadratic_constraints_against_cvxpy(quick_compile, x64):
     rng = np.random.default_rng(2)
     c, a, b = rng.normal(size=12), rng.normal(size=(3, 12, 12)), rng.normal(size=(3, 12))
     w = cp.Variable(12)
@@ -86,6 +90,7 @@ def test_quadratic_constraints_against_cvxpy(x64):
     assert sol.lower_bound - 1e-7 <= least <= sol.value + 1e-7
 
 
+@pytest.mark.slow_cases("1-", "3-", "6-")
 @pytest.mark.parametrize(("d", "double"), [(1, False), (2, False), (6, False), (3, True)])
 def test_lower_bound_is_true_on_random_problems_of_any_scale(d, double):
     """Each function is least at its centre, where it is 0. Lanes finish at different times."""
@@ -145,6 +150,7 @@ def polynomial(w, c):
     return sum(jnp.polyval(jnp.array([1, -2 * c[i], c[i] ** 2]), w[i]) for i in range(2))
 
 
+@pytest.mark.slow_cases("expanded", "shifted", "scan", "polyval", "while")
 @pytest.mark.parametrize(
     "f",
     [expanded, shifted, horner, polynomial, hidden(shifted, looped), hidden(expanded, called_back)],
@@ -159,7 +165,7 @@ def test_lower_bound_allows_for_terms_that_cancel(f):
     assert (sol.lower_bound <= 0).all() and (sol.lower_bound > -1e-4 * (c**2).sum(1)).all()
 
 
-def test_an_optimum_on_the_edge_of_the_functions_domain_is_certified():
+def test_an_optimum_on_the_edge_of_the_functions_domain_is_certified(quick_compile):
     method, box = jc.ellipsoid(10.0, 1e-4), jc.sets.Box(1.0, 3.0)
     sol = jc.minimize(lambda w: jnp.sum((w - 1) ** 1.5 + w), np.ones(2), method, domain=box)
     assert sol.status == Status.CONVERGED and sol.lower_bound <= 2 <= sol.value
@@ -174,7 +180,8 @@ def test_labels_stored_as_floats_are_not_taken_for_rounded_numbers(x64):
     assert sol.status == jc.Status.CONVERGED and sol.lower_bound <= -1.5 <= sol.value
 
 
-def test_values_that_refute_convexity_certify_nothing():
+@pytest.mark.slow
+def test_values_that_refute_convexity_certify_nothing(quick_compile):
     sol = jc.minimize(lambda w: -jnp.sum((w - 0.1) ** 2), np.zeros(3), jc.ellipsoid(1.0))
     assert sol.status == Status.DIVERGED and sol.lower_bound == -np.inf
 
@@ -197,7 +204,7 @@ def test_resuming_carries_no_stale_verdict(quick_compile, x64):
         assert sol.status == Status.CONVERGED and sol.lower_bound <= -3.3 <= sol.value
 
 
-def test_a_simplex_among_the_constraints_keeps_its_sum(x64):
+def test_a_simplex_among_the_constraints_keeps_its_sum(quick_compile, x64):
     simplex, method = jc.sets.Simplex, jc.ellipsoid()
     parts = [jc.sets.Halfspace([1.0, 0, 0], 0.2), simplex()]
     sol = jc.minimize(lambda w: jnp.sum((w - 2) ** 2), np.zeros(3), method, constraints=parts)
@@ -220,7 +227,7 @@ def test_a_minimiser_on_the_edge_is_reported_as_such(quick_compile, x64):
     assert sol.status == Status.ON_EDGE and sol.value == pytest.approx(2, abs=1e-6)
 
 
-def test_start_at_the_optimum_stops_at_once(x64):
+def test_start_at_the_optimum_stops_at_once(quick_compile, x64):
     sol = jc.minimize(kink, 3.0, jc.ellipsoid(1.0))
     assert (sol.status, sol.steps, sol.value) == (Status.CONVERGED, 1, 0)
 
@@ -252,7 +259,7 @@ def test_pytree_on_a_simplex_and_the_reductions(quick_compile, x64):
 
     sol = jc.minimize(f, {"a": np.zeros(2), "b": 0.0}, jc.ellipsoid(), domain=jc.sets.Simplex())
     assert sol.status == Status.CONVERGED and sol.lower_bound <= 0.24 <= sol.value + 1e-14
-    np.testing.assert_allclose([*sol.w["a"], sol.w["b"]], [0.7, 0, 0.3], atol=1e-3)
+    chex.assert_trees_all_close(sol.w, {"a": np.array([0.7, 0]), "b": 0.3}, atol=1e-3)
     box = jc.reductions.indicator(jc.sets.Box(0.0, 2.0))
     assert jc.minimize(kink, 0.5, jc.ellipsoid(), penalty=box).value == pytest.approx(1, abs=1e-6)
     above = jc.reductions.epigraph(three_pieces)

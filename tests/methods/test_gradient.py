@@ -23,6 +23,7 @@ def by_hand(x, y, order, sizes, radius, l2, weighted=False):
     return np.average(iterates, 0, np.arange(1, len(order) + 1) if weighted else None), w
 
 
+@pytest.mark.slow_cases("csr_array-1")
 @pytest.mark.parametrize(
     ("form", "batch", "lazy"),
     [
@@ -95,7 +96,7 @@ def test_optax_optimisers_and_schedules_drive_the_same_loop(quick_compile, x64):
     assert jc.minimize(f, np.zeros(2), jc.gd(optax.lbfgs(), output="last"), steps=20).value < 1e-8
 
 
-def test_fista_and_proximal_gd_solve_the_lasso(x64, rows):
+def test_fista_and_proximal_gd_solve_the_lasso(quick_compile, x64, rows):
     x, y = rows
     w = cp.Variable(20)
     cp.Problem(cp.Minimize(cp.sum_squares(x @ w - y) / 60 + 0.05 * cp.norm1(w))).solve(cp.CLARABEL)
@@ -107,6 +108,7 @@ def test_fista_and_proximal_gd_solve_the_lasso(x64, rows):
         assert ((sol.w == 0) == (np.abs(w.value) < 1e-6)).all() and (sol.w == 0).any()
 
 
+@pytest.mark.slow
 def test_plain_jax_numpy_kinks_are_minimised_from_zero(x64):
     target = jnp.array([3.0, 4.0, 0.0, 0.0])
 
@@ -127,7 +129,7 @@ def test_plain_jax_numpy_kinks_are_minimised_from_zero(x64):
         assert sol.lower_bound - 5e-8 <= least <= sol.value + 5e-8 <= sol.lower_bound + 2e-6
 
 
-def test_first_logistic_step_is_half_the_row(key):
+def test_first_logistic_step_is_half_the_row(quick_compile, key):
     x = np.array([[1, 0, 0.0375, 80]])
     problem = jc.linear_problem(jc.losses.logistic, x, [1])
     sol = jc.learn(problem, jc.sgd(0.1, output="last"), steps=1, key=key)
@@ -151,7 +153,7 @@ def test_a_float32_mean_takes_in_changes_below_its_last_digit():
     assert mean.value == pytest.approx(1 + 0.02 / 11, abs=2e-7)
 
 
-def test_divergence_is_a_status(key, rows):
+def test_divergence_is_a_status(quick_compile, key, rows):
     problem = jc.linear_problem(jc.losses.squared, *rows)
     run = jax.jit(lambda step: jc.learn(problem, jc.sgd(step), steps=200, key=key))
     assert run(0.1).status == Status.COMPLETED

@@ -24,6 +24,7 @@ def descend(w, oracle):
     return w - oracle.params * oracle.grad(w)
 
 
+@pytest.mark.slow
 def test_random_coordinate_descent_is_judged_by_its_own_noise(key):
     """The excess is 1 / 2 until the first coordinate is drawn, so its mean is 0.8^3 / 2."""
 
@@ -72,6 +73,7 @@ def test_saga_reaches_the_least_squares_solution_with_a_constant_step(key):
     np.testing.assert_allclose(run.w, np.linalg.lstsq(X, Y, rcond=None)[0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_frank_wolfe_takes_the_textbook_steps():
     def step(w, oracle):
         return w + 2 / (oracle.t + 1) * (oracle.lmo(oracle.grad(w)) - w)

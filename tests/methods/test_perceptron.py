@@ -17,6 +17,7 @@ def by_hand(x, y, steps):
     return np.array(iterates), np.array(wrong)
 
 
+@pytest.mark.slow_cases("asarray")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_iterates_are_those_of_sgd_on_the_perceptron_loss(x64, rows, form):
     problem = jc.linear_problem(jc.losses.perceptron, form(rows[0]), rows[1])
@@ -29,7 +30,7 @@ def test_iterates_are_those_of_sgd_on_the_perceptron_loss(x64, rows, form):
 
 
 @pytest.mark.parametrize("kind", ["cyclic", "batch"])
-def test_it_does_not_stop_before_the_rows_are_separated(kind):
+def test_it_does_not_stop_before_the_rows_are_separated(quick_compile, kind):
     x, y = np.arange(1.0, 5)[:, None], np.array([-1, -1, -1, 1])
     problem = jc.linear_problem(jc.losses.perceptron, x, y, intercept=True)
     sol = jc.learn(problem, jc.perceptron(kind))
@@ -41,7 +42,7 @@ def test_it_does_not_stop_before_the_rows_are_separated(kind):
 
 
 @pytest.mark.parametrize("kind", ["cyclic", "batch"])
-def test_resuming_on_other_rows_separates_those(kind):
+def test_resuming_on_other_rows_separates_those(quick_compile, kind):
     x, y = np.arange(1.0, 5)[:, None], np.array([-1, -1, -1, 1])
     first, other = (jc.linear_problem(jc.losses.perceptron, x, s, intercept=True) for s in (y, -y))
     done = jc.learn(first, jc.perceptron(kind))
@@ -50,7 +51,7 @@ def test_resuming_on_other_rows_separates_those(kind):
     assert sol.status == Status.FOUND and (-y * (other.x @ sol.w) > 0).all()
 
 
-def test_inseparable_rows_give_a_status_and_the_mean_or_best_weights(x64, rows):
+def test_inseparable_rows_give_a_status_and_the_mean_or_best_weights(quick_compile, x64, rows):
     x, y = rows
     problem, iterates = jc.linear_problem(jc.losses.perceptron, x, y), by_hand(x, y, 500)[0]
     mean, best = (jc.learn(problem, jc.perceptron(output=o), steps=500) for o in ("mean", "best"))

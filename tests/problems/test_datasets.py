@@ -1,3 +1,4 @@
+import chex
 import cvxpy as cp
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ def test_the_margin_is_the_chosen_one(key, x64):
     shape = 6, 8  # With fewer rows than dimensions, a careless construction leaves a wider margin.
     for margin in (1e-3, 0.5, 1):
         x, y = map(np.asarray, datasets.separable(key, *shape, margin))
-        assert x.shape == shape
+        chex.assert_shape([x, y], [shape, shape[:1]])
         assert set(y) == {-1, 1}
         np.testing.assert_allclose(np.linalg.norm(x, axis=1), 1, rtol=1e-14)
         assert sample_margin(x, y) == pytest.approx(margin, abs=1e-7)

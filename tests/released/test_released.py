@@ -31,7 +31,7 @@ RUNS = [
     "sampler",
     "objective",
 ]
-QUICK_RUNS_OF_FORMAT_2 = ["table", "fista", "sampler"]
+QUICK_RUNS_OF_FORMAT_2 = ["table", "fista"]
 SLOW_RUNS_OF_FORMAT_2 = [
     "sgd",
     "best",
@@ -46,6 +46,7 @@ SLOW_RUNS_OF_FORMAT_2 = [
     "svrg",
     "ellipsoid",
     "perceptron",
+    "sampler",
 ]
 
 
@@ -116,6 +117,7 @@ def test_a_seed_draws_the_same_rows(name, options, weights, impl):
     assert drawn == read("rows")[name]
 
 
+@pytest.mark.slow_cases("sgd", "shuffled", "best", "sparse", "own", "objective")
 @pytest.mark.parametrize("name", RUNS)
 def test_a_stored_run_repeats_and_resumes(stored, name):
     problem, method, first, (first_w, then_w, value, constants) = stored("runs")[name]

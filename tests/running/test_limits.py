@@ -61,6 +61,7 @@ def built(f):
     compiling.executable(f, "cpu", 1.0)
 
 
+@pytest.mark.slow_cases("traced")
 @pytest.mark.parametrize(
     ("use", "kept"), [(traced, compiling.KEPT), (built, compiling.KEPT_EXECUTABLES)]
 )

@@ -23,6 +23,7 @@ def bowl(centre, **options):
     return jc.Problem(lambda w: jnp.sum((w - centre) ** 2), None, np.zeros(2), **options)
 
 
+@pytest.mark.slow_cases("ogm")
 @pytest.mark.parametrize("name", COUNTS_DOWN)
 def test_pieces_that_know_their_horizon_are_one_run_and_cannot_pass_it(name):
     problem = bowl([1, -1], domain=None if name == "ogm" else BALL)
@@ -57,6 +58,7 @@ def test_a_stream_is_told_its_horizon():
     assert jc.learn_stream(problem, method, [[1.0], [3.0]], horizon=2).w == -2
 
 
+@pytest.mark.slow_cases("ellipsoid")
 @pytest.mark.parametrize("method", [jc.frank_wolfe(), jc.ellipsoid(tol=1e-3)], ids=repr)
 def test_a_floor_is_one_for_the_problem_in_hand(method):
     """Both functions are 1 at the first one's minimiser, so their values there tell nothing."""

@@ -11,6 +11,7 @@ def ragged(x, y, cuts):
     return ((x[a:b], y[a:b]) for a, b in zip([0, *cuts], [*cuts, len(y)], strict=True))
 
 
+@pytest.mark.slow_cases("asarray")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_stream_equals_one_pass_over_its_rows(x64, rows, form):
     x, y = form(np.tile(rows[0], (70, 1))), np.tile(rows[1], 70)

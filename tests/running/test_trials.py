@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,7 +30,7 @@ def test_trials_equal_vmapped_learn(quick_compile, x64, key, rows, monkeypatch, 
     )
     runs = jc.trials(problem, jc.sgd(0.1), steps=200, n=37, key=key)
     mapped = jax.vmap(lambda key: jc.learn(problem, jc.sgd(0.1), steps=200, key=key))(keys)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), runs, mapped)
+    chex.assert_trees_all_close(runs, mapped, rtol=1e-7, atol=1e-12)
     assert len(np.unique(runs.value)) == 37 and runs.w.dtype == np.float64
 
 
@@ -56,6 +57,7 @@ def test_new_data_step_radius_or_key_compiles_nothing(quick_compile, rows, compi
     assert compilations
 
 
+@pytest.mark.slow_cases("own loss")
 @pytest.mark.parametrize("own", [False, True], ids=["linear", "own loss"])
 def test_other_horizons_and_another_n_compile_nothing(quick_compile, rows, key, compilations, own):
     problem = hinge(rows)
@@ -69,6 +71,7 @@ def test_other_horizons_and_another_n_compile_nothing(quick_compile, rows, key, 
     assert not compilations and all(check.trials for check in report.checks)
 
 
+@pytest.mark.slow
 def test_a_run_in_pieces_equals_the_run_in_one(quick_compile, x64, key, rows):
     problem, method = (
         hinge(rows),

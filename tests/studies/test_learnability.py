@@ -15,6 +15,7 @@ Y = np.array([1.0, 1, -1, -1, -1])
 W = np.array([-0.5, -1.0])
 
 
+@pytest.mark.slow_cases("csr_array")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_three_terms(form):
     problem = linear_problem(losses.hinge, form(X), Y, domain=sets.Ball(2), weights=[3, 2, 2, 2, 1])

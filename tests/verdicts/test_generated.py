@@ -305,10 +305,15 @@ def run_case(form, seed):
 def draw_cases():
     """Forms and seeds. A user's method is traced at every call, so it is given fewer."""
     if not CASES:
-        return [(form, [SEED, i, j]) for i, form in enumerate(QUICK) for j in range(8)]
-    forms = enumerate(draw_forms(math.ceil(CASES / 125)))
-    counts = [(i, form, 55 if form.method.startswith("own") else 160) for i, form in forms]
-    return [(form, [SEED, i, j]) for i, form, count in counts for j in range(count)][:CASES]
+        forms, of_own, of_ours = QUICK, 2, 8
+    else:
+        forms, of_own, of_ours = draw_forms(math.ceil(CASES / 125)), 55, 160
+    cases = [
+        (form, [SEED, i, j])
+        for i, form in enumerate(forms)
+        for j in range(of_own if form.method.startswith("own") else of_ours)
+    ]
+    return cases[: CASES or None]
 
 
 def test_no_verdict_interval_or_bracket_is_false(quick_compile):

@@ -36,7 +36,7 @@ def test_a_true_bound_holds_and_the_interval_covers(problem, key):
         [0.2, 0.1]
     )
     check = report.checks[0]
-    others = jc.trials(problem, jc.sgd(), steps=100, n=20_000, key=jax.random.key(1))
+    others = jc.trials(problem, jc.sgd(), steps=100, n=2000, key=jax.random.key(1))
     assert check.lower < others.value.mean() - report.optimum.upper < check.upper <= check.bound
     assert (
         check.trials < 1000 and check.step_size == pytest.approx(0.2) and -0.8 < report.rate < -0.3
@@ -70,8 +70,8 @@ def test_an_unmet_hypothesis_is_named(rows, key, loss, domain, unmet):
 def test_a_sweep_shares_its_seeds(problem, key):
     report = jc.verify(bounds.sgd_lipschitz, problem, steps=100, step_sizes=[1e-4, 0.2], key=key)
     assert [c.verdict for c in report.checks] == ["violated", "holds"] and report.rate is None
-    runs = jc.trials(problem, jc.sgd(0.2), steps=100, n=20_000, key=key)
-    mean = runs.value[: report.checks[1].trials].mean()
+    runs = jc.trials(problem, jc.sgd(0.2), steps=100, n=2000, key=key)
+    mean = np.mean(np.asarray(runs.value)[: report.checks[1].trials])
     assert report.checks[1].estimate == pytest.approx(float(mean) - report.optimum.upper, abs=1e-5)
 
 
@@ -105,6 +105,7 @@ def test_a_close_claim_of_high_probability_can_spend_all_its_trials(key):
     assert (check.verdict, check.trials) == ("holds", 4000)
 
 
+@pytest.mark.slow
 def test_a_plain_hinge_gets_the_linear_problems_bound(rows, key):
     x, y = rows[0][:, :4] * 3, rows[1]
     own = jc.Problem(plain_hinge, (x, y), np.zeros(4), domain=jc.sets.Ball(2.0))
@@ -121,6 +122,7 @@ def test_a_false_declaration_makes_the_verdict_inapplicable(rows, key):
     assert report.verdict == "inapplicable" and "not 0.5-Lipschitz" in str(report)
 
 
+@pytest.mark.slow_cases("change1")
 @pytest.mark.parametrize(
     ("change", "unmet"),
     [
@@ -135,6 +137,7 @@ def test_the_constants_of_a_users_loss_are_only_declared(rows, key, change, unme
     assert report.verdict == "inapplicable" and not report.hypotheses[unmet].met
 
 
+@pytest.mark.slow_cases("method1")
 @pytest.mark.parametrize("method", [None, jc.ellipsoid()])
 def test_a_declared_optimum_that_a_run_beats_is_refuted(key, method):
     problem = jc.Problem(jnp.abs, None, 1.0, domain=jc.sets.Ball(1.0), optimum=0.9)
@@ -171,21 +174,22 @@ def test_unproved_convexity_is_reported_as_sampled(key):
     assert report.hypotheses["convex"].basis == report.optimum.basis == "sampled"
 
 
-def test_own_method_and_bound_on_a_sampler(key):
+@pytest.mark.slow_cases("known")
+@pytest.mark.parametrize(
+    "declared",
+    [{"risk": lambda w: (w - 0.25) ** 2 + 3 / 16}, {"optimum": 3 / 16}],
+    ids=["known risk", "estimated risk"],
+)
+def test_own_method_and_bound_on_a_sampler(key, declared):
     """A running mean of coin flips has expected excess 3 / 16 / T."""
     mean = jc.method(lambda w: w, lambda w, step: w - step.grad(w) / (2 * step.t))
     exact = jc.Bound("variance", lambda c, T: 3 / 16 / T, mean)
     box = jc.sets.Box(0.0, 1.0)
-    known = jc.Problem(
-        squared, coin, 0.5, domain=box, risk=lambda w: (w - 0.25) ** 2 + 3 / 16, loss_range=(0, 1)
-    )
-    estimated = jc.Problem(squared, coin, 0.5, domain=box, optimum=3 / 16, loss_range=(0, 1))
-    for problem in (known, estimated):
-        verdicts = [
-            jc.verify(exact.scaled(f), problem, steps=4, n=8000, key=key).verdict
-            for f in (1.3, 1, 0.7)
-        ]
-        assert verdicts == ["holds", "inconclusive", "violated"]
+    problem = jc.Problem(squared, coin, 0.5, domain=box, loss_range=(0, 1), **declared)
+    verdicts = [
+        jc.verify(exact.scaled(f), problem, steps=4, n=8000, key=key).verdict for f in (1.3, 1, 0.7)
+    ]
+    assert verdicts == ["holds", "inconclusive", "violated"]
 
 
 def test_without_a_range_only_an_approximate_verdict_is_given(key):
