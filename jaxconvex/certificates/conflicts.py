@@ -18,7 +18,9 @@ def find_conflict(rows: np.ndarray, costs: np.ndarray) -> np.ndarray:
 
     n, d = rows.shape
     # Coefficients that are non-negative, combine the rows to zero, and sum to one.
-    result = linprog(costs, A_eq=np.vstack([rows.T, np.ones(n)]), b_eq=np.append(np.zeros(d), 1))
+    sums = np.vstack([rows.T, np.ones(n)])
+    wanted = np.append(np.zeros(d), 1)
+    result = linprog(costs, A_eq=sums, b_eq=wanted)
     if not result.success:
         return np.zeros(n, bool)
     return result.x > 1e-12

@@ -33,7 +33,9 @@ def above_zero_one(loss: Callable[[Array, Array], ArrayLike]) -> Finding:
         >>> jc.checks.above_zero_one(jc.losses.logistic)
         not above the zero-one loss: score = 0., y = 1., loss = 0.693147
     """
-    sizes = np.concatenate([[0], np.geomspace(1e-6, 1e6, 121), np.linspace(0.01, 10, 1000)])
+    at_all_scales = np.geomspace(1e-6, 1e6, 121)
+    near_the_margin = np.linspace(0.01, 10, 1000)
+    sizes = np.concatenate([[0], at_all_scales, near_the_margin])
     score_grid, label_grid = np.meshgrid(np.concatenate([sizes, -sizes]), [1.0, -1.0])
     scores = jnp.asarray(score_grid.ravel())
     labels = jnp.asarray(label_grid.ravel())

@@ -136,7 +136,8 @@ def gradient(
         points = a + t[:, None] * (b - a)
         slopes = jax.vmap(claimed_gradient)(points) @ direction(b - a)
         claimed = (slopes[1:] + slopes[:-1]) / 2
-        measured = jnp.diff(jax.vmap(f)(points)) / np.diff(t) / l2_norm(b - a)
+        values = jax.vmap(f)(points)
+        measured = jnp.diff(values) / np.diff(t) / l2_norm(b - a)
         misfit = measured - claimed
         wrongly_nan = jnp.isnan(at_a["grad(a)"]).any() & jnp.isfinite(f(a))
         return Sides(

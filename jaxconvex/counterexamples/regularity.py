@@ -65,7 +65,8 @@ def convex(
         return {"a": space.project(x - step), "b": space.project(x + step)}
 
     def inequality(f: FlatFunction, a: Array, b: Array) -> Sides:
-        at_a, at_midpoint, at_b = jax.vmap(f)(jnp.stack([a, (a + b) / 2, b]))
+        points = jnp.stack([a, (a + b) / 2, b])
+        at_a, at_midpoint, at_b = jax.vmap(f)(points)
         distance = l2_norm(a - b)
         allowed = (at_a + at_b) / 2 - strength / SLACK / 8 * distance * distance
         shown = {"midpoint": at_midpoint, "allowed": allowed}
@@ -187,7 +188,8 @@ def smooth(
         def more_curved_half(_: Array, segment: Segment) -> Segment:
             a, b = segment
             middle = (a + b) / 2
-            at_a, at_middle, at_b = jax.vmap(analysis.subgradient(f))(jnp.stack([a, middle, b]))
+            points = jnp.stack([a, middle, b])
+            at_a, at_middle, at_b = jax.vmap(analysis.subgradient(f))(points)
             first_curves_more = l2_norm(at_middle - at_a) >= l2_norm(at_b - at_middle)
             return select(first_curves_more, (a, middle), (middle, b))
 
@@ -239,5 +241,6 @@ def _extreme_curvature(
         image = largest * v - change if least else change
         return unit_or(image, otherwise=v), largest
 
-    v, _ = lax.fori_loop(0, probe.iterations, iterate, (probe.direction, jnp.zeros((), x.dtype)))
+    start = probe.direction, jnp.zeros((), x.dtype)
+    v, _ = lax.fori_loop(0, probe.iterations, iterate, start)
     return v

@@ -77,7 +77,8 @@ def numbers(column: np.ndarray, decimal: str) -> np.ndarray:
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:
     """The mark that makes numbers of more cells. A file that leaves it open is refused."""
-    marked = list(itertools.islice((cell for cell in cells if "." in cell or "," in cell), 10_000))
+    with_a_mark = (cell for cell in cells if "." in cell or "," in cell)
+    marked = list(itertools.islice(with_a_mark, 10_000))
     with_point, with_comma = (
         {cell for cell in marked if math.isfinite(number(cell, mark))} for mark in ".,"
     )

@@ -31,7 +31,8 @@ class _Column:
         self.text = table.cells[:, number - 1]
         self.values = cells.numbers(self.text, decimal)
         self.words = np.isnan(self.values) & ~self.holds(cells.MISSING_NUMBER)
-        self.is_text = self.words.sum() > min(np.isfinite(self.values).sum(), cells.FEW)
+        numbers = np.isfinite(self.values).sum()
+        self.is_text = self.words.sum() > min(numbers, cells.FEW)
         self.gaps = self.holds(cells.MISSING if self.is_text else cells.MISSING_NUMBER)
         if np.isin(self.values[self.values < 0], cells.CODES_FOR_MISSING).all():
             self.gaps |= self.values < 0
@@ -148,7 +149,8 @@ def _doubt(
         return f"has only the class {quoted(column.text[0])}"
     numbers = [name for name in column.categories.names if re.match(r"\W?\d", name)]
     units = {re.sub(r"-?\d[\d.,]*", "", name, count=1) for name in numbers}
-    if len(numbers) > cells.FEW or (len(numbers) == texts > 1 and len(units) == 1):
+    share_a_unit = len(numbers) == texts > 1 and len(units) == 1
+    if len(numbers) > cells.FEW or share_a_unit:
         return f"holds units, dates or numbers mixed with text, such as {column.example()}"
     if texts > max(cells.FEW, rows / 2) or (texts == rows and not is_target):
         return f"holds {texts:,} different texts, such as {column.example()}"

@@ -77,7 +77,8 @@ def _heading_and_body(
     body = [row for row in below if not usual.is_remark(rows[row])]
     if not body:
         raise ValueError("there is a header but no rows")
-    *earlier, last = (rows[row][0].casefold().removesuffix(":") for row in body)
+    leading = [rows[row][0] for row in body]
+    *earlier, last = (cell.casefold().removesuffix(":") for cell in leading)
     if len(earlier) > 1 and last in _SUMMARIES and last not in earlier:
         body.pop()
 
@@ -127,7 +128,8 @@ def _split(lines: list[str], separator: str) -> dict[int, Cells]:
     try:
         for cells in reader:
             # A cell may span lines, but one that holds a row's worth of separators has eaten rows.
-            if reader.line_num > row and "".join(cells).count(separator) >= len(cells) - 1:
+            spans_lines = reader.line_num > row
+            if spans_lines and "".join(cells).count(separator) >= len(cells) - 1:
                 raise csv.Error("it takes in the next row")
             line = lines[row - 1]
             bare = _bare if "'" in line or '"' in line else str.strip
@@ -209,7 +211,8 @@ class _UsualRow:
 
     def is_remark(self, cells: Cells) -> bool:
         """Whether a row is a comment, or foreign with nothing like a number, such as '12 kg'."""
-        if cells[0].startswith("# ") or (cells[0] == "#" and len(cells) != self.width):
+        is_bare_hash = cells[0] == "#" and len(cells) != self.width
+        if cells[0].startswith("# ") or is_bare_hash:
             return True
         if not self._is_foreign(cells) or any(re.match(r"\W*\d", cell) for cell in cells):
             return False

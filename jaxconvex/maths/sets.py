@@ -309,7 +309,9 @@ class Simplex(ConvexSet):
         return _or_nan(self.total, v) * maximum(v)
 
     def _farthest(self, x: Array) -> Array:
-        return l2_norm(x.at[jnp.argmin(x)].add(-_or_nan(self.total, x)))
+        size = _or_nan(self.total, x)
+        from_vertex = x.at[jnp.argmin(x)].add(-size)
+        return l2_norm(from_vertex)
 
     @property
     def _simplex_total(self) -> Any:
@@ -327,7 +329,8 @@ class Simplex(ConvexSet):
 
     def _violation(self, x: Array) -> Array:
         size = _or_nan(self.total, x)
-        slack = 2 * x.size * jnp.finfo(x.dtype).eps * lax.stop_gradient(l1_norm(x) + size)
+        terms = lax.stop_gradient(l1_norm(x) + size)
+        slack = 2 * x.size * jnp.finfo(x.dtype).eps * terms
         off_total = absolute(jnp.sum(x) - size) - slack
         return maximum(jnp.append(-x, off_total))
 

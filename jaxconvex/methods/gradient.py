@@ -167,7 +167,9 @@ class Averaging(Blocks):
         if state.best:
             loss = value if candidate is state.w else oracle.value(candidate)
             risk = oracle.penalised(loss, candidate)
-            state = state._replace(best=select(risk < state.best[0], (risk, candidate), state.best))
+            least, _ = state.best
+            best = select(risk < least, (risk, candidate), state.best)
+            state = state._replace(best=best)
 
         if method.schedule is not None:
             size = method.schedule(oracle.t)

@@ -35,7 +35,8 @@ class MirrorDescent(Stepped):
 
     def step(self, state: MirrorState, oracle: Oracle) -> MirrorState:
         grad, restore = ravel(oracle.grad(state.w))
-        logs = jax.nn.log_softmax(state.logs - self.schedule(oracle.t) * grad).astype(grad.dtype)
+        stepped = state.logs - self.schedule(oracle.t) * grad
+        logs = jax.nn.log_softmax(stepped).astype(grad.dtype)
         w = restore(oracle.problem.domain._simplex_total * jnp.exp(logs))
         return MirrorState(w, logs, state.mean.including(state.w, oracle.t))
 

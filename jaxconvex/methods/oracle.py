@@ -84,7 +84,8 @@ class Oracle(Struct):
         """A subgradient of the loss on row `i`, or of the mean over several rows."""
         rows = jnp.asarray(i, jnp.int32).ravel()
         known = jnp.all((rows >= 0) & (rows < max(self.problem.size, 1)))
-        grad = self._ask(w, self.problem.source.at_rows(jnp.where(known, rows, 0)))[1]
+        drawn = self.problem.source.at_rows(jnp.where(known, rows, 0))
+        _, grad = self._ask(w, drawn)
         return jax.tree.map(lambda g: jnp.where(known, g, jnp.nan), grad)
 
     def full_grad(self, w: PyTree) -> PyTree:
@@ -98,7 +99,10 @@ class Oracle(Struct):
     def project(self, w: PyTree) -> PyTree:
         """The nearest point of the domain, or NaN from infinity, which clipping would hide."""
         domain = self.problem.domain
-        return w if domain._is_whole else domain.project(jax.tree.map(lambda x: x + 0 * x, w))
+        if domain._is_whole:
+            return w
+        nan_if_infinite = jax.tree.map(lambda x: x + 0 * x, w)
+        return domain.project(nan_if_infinite)
 
     def prox(self, w: PyTree, step: Any) -> PyTree:
         """The proximal step of the penalty, if there is one. Follow it with `project`."""

@@ -86,7 +86,8 @@ def _padded(rows: Rows) -> Rows:
     columns = rows.shape[1]
     if rows.is_sparse or columns < REGISTER // 2 or rows.values.size > _MOST_PADDED:
         return rows
-    return DenseRows(jnp.pad(rows.values, ((0, 0), (0, -columns % REGISTER))))
+    missing = -columns % REGISTER
+    return DenseRows(jnp.pad(rows.values, ((0, 0), (0, missing))))
 
 
 class ScaledSGD(Blocks):
@@ -101,7 +102,8 @@ class ScaledSGD(Blocks):
     def open(self, state: PyTree, oracle: Oracle) -> Work:
         assert self.method.sampling is not None
         batch = self.method.sampling.batch
-        v = jnp.pad(state.w, (0, self.rows.shape[1] - state.w.size))
+        padding = self.rows.shape[1] - state.w.size
+        v = jnp.pad(state.w, (0, padding))
         zero = jnp.zeros((), v.dtype)
         vectors = (v, jnp.zeros_like(v)) if state.mean else (v,)
         return Work(
@@ -143,7 +145,8 @@ class ScaledSGD(Blocks):
 
         def add_one_of_many(j: Array, now: Scaled) -> Scaled:
             row, square = self.rows.fetch(at(drawn.items, j), self.squares)
-            return _added(now, row, row.dot(now.vectors[0]), square, at(moves, j), mass)
+            product = row.dot(now.vectors[0])
+            return _added(now, row, product, square, at(moves, j), mass)
 
         def add_all(now: Scaled) -> Scaled:
             if batch == 1:
@@ -172,8 +175,10 @@ class ScaledSGD(Blocks):
     def _is_unsafe(self, now: Scaled, moves: Array, squares: Array) -> Array:
         """Whether the scale is, or with these moves could become, too small."""
         averaged = len(now.vectors) > 1
-        least = float(jnp.finfo(now.scale.dtype).eps) ** 0.25 if averaged else 2.0**-30
-        unsafe = ~(jnp.abs(now.scale) > least) | (jnp.abs(now.scale) > 1)
+        eps = float(jnp.finfo(now.scale.dtype).eps)
+        least = eps**0.25 if averaged else 2.0**-30
+        size = jnp.abs(now.scale)
+        unsafe = ~(size > least) | (size > 1)
         if self.radius is None:
             return unsafe
         # A step within the radius at most halves the scale.
@@ -198,7 +203,8 @@ class ScaledSGD(Blocks):
             (row,) = self.rows.fetch(at(work.rows, j))
             return row.add((move,), (w,))[0]
 
-        w = lax.fori_loop(0, len(work.rows), add_pending, work.scaled.scale * v)[:columns]
+        padded = lax.fori_loop(0, len(work.rows), add_pending, work.scaled.scale * v)
+        w = padded[:columns]
         if self.method.feasible:
             w = oracle.problem.domain.project(w)
         deviations = None

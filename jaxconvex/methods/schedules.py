@@ -92,11 +92,14 @@ class Schedule(Struct):
             t = k * _BLOCK + jnp.arange(1, _BLOCK + 1, dtype=jnp.int32)
             sizes = jax.vmap(lambda t: jnp.asarray(self(t), float))(t)
             value, dropped = so_far
-            change = jnp.sum(jnp.where((t > 0) & (t <= steps), sizes, 0)) + dropped
+            is_taken = (t > 0) & (t <= steps)
+            change = jnp.sum(jnp.where(is_taken, sizes, 0)) + dropped
             return value + change, change - (value + change - value)
 
         blocks = (steps - 1) // _BLOCK + 1
-        return lax.fori_loop(0, blocks, add_block, (jnp.zeros(()), jnp.zeros(())))[0] * (1 + 1e-5)
+        zero = jnp.zeros(())
+        total, _ = lax.fori_loop(0, blocks, add_block, (zero, zero))
+        return total * (1 + 1e-5)
 
 
 class OfProblem(Schedule):
@@ -193,7 +196,8 @@ class _ByDistanceAndSlope(OfProblem):
     def _unit_and_length(self, problem: Problem, horizon: Any) -> tuple[Array, Array]:
         distance, slope = problem.distance, problem.lipschitz
         # With B = 0 or rho = 0 there is nowhere to go, and any step will do.
-        unit = jnp.where((distance == 0) | (slope == 0), 1, _or_nan(distance / slope))
+        is_stuck = (distance == 0) | (slope == 0)
+        unit = jnp.where(is_stuck, 1, _or_nan(distance / slope))
         return unit, jnp.asarray(horizon if self.horizon is None else self.horizon, float)
 
 

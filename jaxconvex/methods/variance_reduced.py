@@ -132,7 +132,8 @@ class Svrg(_Corrected):
     def step(self, state: SvrgState, oracle: Oracle) -> SvrgState:
         change = optax.tree.sub(oracle.grad(state.w), oracle.grad(state.reference))
         w = self.move(state.w, optax.tree.add(change, state.full_grad), oracle)
-        refresh = jax.random.randint(oracle.key, (), 0, max(oracle.problem.size, 1), jnp.int32) == 0
+        rows = max(oracle.problem.size, 1)
+        refresh = jax.random.randint(oracle.key, (), 0, rows, jnp.int32) == 0
         reference, full_grad = lax.cond(
             refresh,
             lambda: (state.w, oracle.full_grad(state.w)),

@@ -243,7 +243,8 @@ class Linear(Finite):
         reach = jnp.where(jnp.isnan(reach), 0, reach)
         ends = reach * jnp.array([[-1], [1]], self.y.dtype)
         values = self.link(ends, self.y)
-        known = jnp.isfinite(values).all() & jnp.isfinite(ends).all() & self.loss.convex
+        is_finite = jnp.isfinite(values).all() & jnp.isfinite(ends).all()
+        known = is_finite & self.loss.convex
         slopes = jnp.abs(self.link.slope(ends, self.y)).max(0)
         has_no_constant = self.loss.lipschitz == np.inf
         largest_slope = jnp.where(known & has_no_constant, slopes, self.loss.lipschitz)
@@ -253,7 +254,8 @@ class Linear(Finite):
         """About the rounding error of the mean loss at `w`, from that of its scores and sums."""
         eps = jnp.finfo(w.dtype).eps
         scores = self.rows @ w
-        drift = eps * (self._unsigned() @ jnp.abs(w) + jnp.abs(self.y))
+        sizes = self._unsigned() @ jnp.abs(w) + jnp.abs(self.y)
+        drift = eps * sizes
         values = self.link(scores, self.y)
         below = self.link(scores - drift, self.y)
         above = self.link(scores + drift, self.y)
@@ -267,7 +269,8 @@ class Linear(Finite):
 
         The slope at a rounded score is that of a true tangent, so only the sum of rows errs.
         """
-        slopes = self.shares * jnp.abs(self.link.slope(self.rows @ w, self.y))
+        scores = self.rows @ w
+        slopes = self.shares * jnp.abs(self.link.slope(scores, self.y))
         terms = self._unsigned().combine(slopes) + self.ridge * jnp.abs(w)
         # Where the terms are alike, so are their errors, which then add up over one pass of a sum.
         ulps = max(self.size**0.25, min(self.size, LONGEST) / 32)

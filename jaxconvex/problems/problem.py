@@ -196,7 +196,8 @@ class Problem(Stored, views.Views):
             parts.append(f"penalty={_brief(self.penalty)}")
         symbols = {"rho": self.lipschitz, "beta": self.smoothness, "mu": self.strong_convexity}
         for symbol, value in symbols.items():
-            if not arguments.is_traced(value) and np.ndim(value) == 0 and 0 < value < math.inf:
+            is_number = not arguments.is_traced(value) and np.ndim(value) == 0
+            if is_number and 0 < value < math.inf:
                 parts.append(f"{symbol}={float(value):.4g}")
         return f"Problem({', '.join(parts)})"
 

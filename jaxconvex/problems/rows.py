@@ -263,7 +263,9 @@ def as_rows(x: Any, intercept: bool) -> Rows:
         return _compress(x, intercept)
     if x.dtype.itemsize < 4:
         x = x.astype(jnp.float32)
-    return DenseRows(jnp.pad(x, ((0, 0), (0, 1)), constant_values=1) if intercept else x)
+    if intercept:
+        x = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
+    return DenseRows(x)
 
 
 def _compress(x: Any, intercept: bool) -> SparseRows:
@@ -271,11 +273,13 @@ def _compress(x: Any, intercept: bool) -> SparseRows:
 
     x = sparse.csr_array(x, copy=True)
     if intercept:
-        x = sparse.hstack([x, sparse.csr_array(np.ones((x.shape[0], 1), x.dtype))], "csr")
+        ones = np.ones((x.shape[0], 1), x.dtype)
+        x = sparse.hstack([x, sparse.csr_array(ones)], "csr")
     x.sum_duplicates()
     if not (good := np.isfinite(x.data)).all():
         k = np.argmin(good)
-        place = [int(np.searchsorted(x.indptr, k, "right")) - 1, int(x.indices[k])]
+        row = int(np.searchsorted(x.indptr, k, "right")) - 1
+        place = [row, int(x.indices[k])]
         raise ValueError(f"x must be finite, but holds {x.data[k]} at index {place}")
     # Sizes are rounded up, so that similar matrices share one compiled program.
     longest = _round_up(int(np.diff(x.indptr).max()), 1)

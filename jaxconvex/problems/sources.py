@@ -177,7 +177,9 @@ class Source(Struct):
 
     def each(self, f: Callable[[PyTree], PyTree], items: PyTree) -> PyTree:
         """`vmap`, or a loop where that would run guarded code."""
-        return lax.map(lambda item: f(item), items) if self.is_guarded else jax.vmap(f)(items)
+        if self.is_guarded:
+            return lax.map(lambda item: f(item), items)
+        return jax.vmap(f)(items)
 
     def with_rows(self, data: Any, w0: PyTree) -> "Source":
         """The same loss on other data, of equal weight."""
@@ -298,7 +300,8 @@ class Finite(Source):
         return Drawn(index, self.size * at(self.weights, index))
 
     def draw_one(self, key: Array) -> PyTree:
-        return self.example(self.draw(Sampling(), key, jnp.zeros(1, int)).items[0, 0])
+        drawn = self.draw(Sampling(), key, jnp.zeros(1, int))
+        return self.example(drawn.items[0, 0])
 
     def rows_of(self, drawn: Drawn | None) -> Array:
         return jnp.arange(self.size, dtype=jnp.int32) if drawn is None else drawn.items
@@ -307,7 +310,8 @@ class Finite(Source):
         return Drawn(rows)
 
     def every_row(self) -> Drawn:
-        return Drawn(self.rows_of(None), None if self.weights is None else self.size * self.weights)
+        scale = None if self.weights is None else self.size * self.weights
+        return Drawn(self.rows_of(None), scale)
 
     def average(self, values: Array) -> Array:
         return jnp.mean(values) if self.weights is None else jnp.sum(self.weights * values)

@@ -72,7 +72,8 @@ class Solver(NamedTuple):
             w[places] = fit.w
             return fit._replace(w=w)
 
-        return list(map(widened, self._fit(batch._replace(x=batch.x[:, used]))))
+        narrow = batch._replace(x=batch.x[:, used])
+        return [widened(fit) for fit in self._fit(narrow)]
 
     def _fit(self, batch: Batch) -> list[Fit]:
         padded = batch.padded() if self.method == "auto" else batch

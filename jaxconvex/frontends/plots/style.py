@@ -62,8 +62,10 @@ def log_frame(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     left, right = x.min() / 1.3, x.max() * 1.3
     bottom, top = (y.min() / 3, y.max() * 3) if y.size else (0.1, 10.0)
     if series_count(ax) and ax.get_xscale() == ax.get_yscale() == "log":
-        left, right = min(left, ax.get_xlim()[0]), max(right, ax.get_xlim()[1])
-        bottom, top = min(bottom, ax.get_ylim()[0]), max(top, ax.get_ylim()[1])
+        left = min(left, ax.get_xlim()[0])
+        right = max(right, ax.get_xlim()[1])
+        bottom = min(bottom, ax.get_ylim()[0])
+        top = max(top, ax.get_ylim()[1])
     ax.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top))
     _label_ticks(ax.xaxis, right / left)
     _label_ticks(ax.yaxis, top / bottom)
