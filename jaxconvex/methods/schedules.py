@@ -92,11 +92,14 @@ class Schedule(Struct):
             t = k * _BLOCK + jnp.arange(1, _BLOCK + 1, dtype=jnp.int32)
             sizes = jax.vmap(lambda t: jnp.asarray(self(t), float))(t)
             value, dropped = so_far
-            change = jnp.sum(jnp.where((t > 0) & (t <= steps), sizes, 0)) + dropped
+            is_taken = (t > 0) & (t <= steps)
+            change = jnp.sum(jnp.where(is_taken, sizes, 0)) + dropped
             return value + change, change - (value + change - value)
 
         blocks = (steps - 1) // _BLOCK + 1
-        return lax.fori_loop(0, blocks, add_block, (jnp.zeros(()), jnp.zeros(())))[0] * (1 + 1e-5)
+        zero = jnp.zeros(())
+        total, _ = lax.fori_loop(0, blocks, add_block, (zero, zero))
+        return total * (1 + 1e-5)
 
 
 class OfProblem(Schedule):
@@ -135,7 +138,7 @@ class Constant(Schedule):
         return f"{self.size:g}" if isinstance(self.size, float) else repr(self.size)
 
 
-class Power(Schedule):
+class PowerLaw(Schedule):
     scale: Any
     exponent: Any
     shift: Any
@@ -150,7 +153,7 @@ class Power(Schedule):
         return f"power({self.scale}, exponent={self.exponent}, shift={self.shift})"
 
 
-class Table(Schedule):
+class Tabulated(Schedule):
     sizes: Any
 
     def __call__(self, t: Array) -> Any:
@@ -193,7 +196,8 @@ class _ByDistanceAndSlope(OfProblem):
     def _unit_and_length(self, problem: Problem, horizon: Any) -> tuple[Array, Array]:
         distance, slope = problem.distance, problem.lipschitz
         # With B = 0 or rho = 0 there is nowhere to go, and any step will do.
-        unit = jnp.where((distance == 0) | (slope == 0), 1, _or_nan(distance / slope))
+        is_stuck = (distance == 0) | (slope == 0)
+        unit = jnp.where(is_stuck, 1, _or_nan(distance / slope))
         return unit, jnp.asarray(horizon if self.horizon is None else self.horizon, float)
 
 
@@ -276,7 +280,7 @@ class StronglyConvex(OfProblem):
         need(problem.strong_convexity, "strong convexity (l2= or strong_convexity=)", zero=False)
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
-        return Power(_or_nan(2 / jnp.asarray(problem.strong_convexity)), 1.0, 1.0)
+        return PowerLaw(_or_nan(2 / jnp.asarray(problem.strong_convexity)), 1.0, 1.0)
 
     def __repr__(self) -> str:
         return "strongly_convex()"
@@ -368,7 +372,7 @@ def power(scale: Any, exponent: Any = 0.5, shift: Any = 0.0) -> Schedule:
     >>> float(jc.schedules.power(1.0)(jnp.array(4)))
     0.5
     """
-    return Power(
+    return PowerLaw(
         scale=arguments.positive("scale", scale),
         exponent=arguments.positive("exponent", exponent, or_zero=True),
         shift=arguments.positive("shift", shift, or_zero=True),
@@ -390,7 +394,7 @@ def as_schedule(step: Any, default: Schedule) -> Schedule:
         raise ValueError(f"step sizes must be a list of numbers, got shape {np.shape(sizes)}")
     if not arguments.is_traced(sizes) and np.min(sizes) < 0:
         raise ValueError(f"step sizes must be at least 0, got {np.min(sizes):g}")
-    return Table(sizes)
+    return Tabulated(sizes)
 
 
 def need(constant: Any, what: str, *, zero: bool = True) -> None:

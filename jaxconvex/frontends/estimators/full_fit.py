@@ -13,7 +13,7 @@ from jaxconvex.certificates.duality import Accelerated
 from jaxconvex.certificates.intercept import FreeIntercept
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.precision import float64
-from jaxconvex.frontends.estimators.objective import Batch, Objective
+from jaxconvex.frontends.estimators.objective import Batch, PenalisedRisk
 from jaxconvex.frontends.estimators.ridge_sgd import ridge_sgd
 from jaxconvex.methods import schedules
 from jaxconvex.methods.accelerated import fista
@@ -52,7 +52,7 @@ class Fit(NamedTuple):
 class Solver(NamedTuple):
     """An objective, and an estimator's checked choices of how to minimise it."""
 
-    objective: Objective
+    objective: PenalisedRisk
     method: str
     tol: float | None
     max_iter: int | None
@@ -68,11 +68,12 @@ class Solver(NamedTuple):
         places = np.append(used, columns) if self.objective.fit_intercept else used
 
         def widened(fit: Fit) -> Fit:
-            w = np.zeros(columns + self.objective.fit_intercept)
+            w = np.zeros(self.objective.size(columns))
             w[places] = fit.w
             return fit._replace(w=w)
 
-        return list(map(widened, self._fit(batch._replace(x=batch.x[:, used]))))
+        narrow = batch._replace(x=batch.x[:, used])
+        return [widened(fit) for fit in self._fit(narrow)]
 
     def _fit(self, batch: Batch) -> list[Fit]:
         padded = batch.padded() if self.method == "auto" else batch

@@ -58,7 +58,7 @@ def link_of(loss: Loss) -> Link:
     return Link.of(loss, jax.dtypes.canonicalize_dtype(float))
 
 
-class Objective(NamedTuple):
+class PenalisedRisk(NamedTuple):
     """The weighted mean of link(<w, x> + b, y), plus l1 * sum of abs(w_j) + l2 / 2 * norm(w)^2.
 
     Attributes:
@@ -85,6 +85,10 @@ class Objective(NamedTuple):
     def is_free_ridge(self) -> bool:
         """Whether that penalty is l2 alone, as `ridge_sgd` needs."""
         return self.spares_intercept and self.l1 == 0
+
+    def size(self, columns: int) -> int:
+        """The number of weights in a model of this many columns, any intercept included."""
+        return columns + 1 if self.fit_intercept else columns
 
     def problems(
         self, batch: Batch, *, weighted: bool = True, derive: bool = True
