@@ -10,7 +10,7 @@ from pathlib import Path
 from sphinx.ext.napoleon import GoogleDocstring
 
 import jaxconvex as jc
-from jaxconvex.core.internal import is_internal
+from jaxconvex.core.internal import internal_names
 
 project = "jaxconvex"
 release = importlib.metadata.version(project)
@@ -54,7 +54,10 @@ def entry(name, value):
     if isinstance(value, enum.EnumType):
         return f".. autoclass:: jaxconvex::{name}()\n   :members:\n   :undoc-members:\n"
     if inspect.isclass(value):
-        return f".. autoclass:: jaxconvex::{name}\n   :members:\n   :inherited-members: tuple\n"
+        options = [":members:", ":inherited-members: tuple"]
+        if hidden := internal_names(value):
+            options.append(f":exclude-members: {', '.join(hidden)}")
+        return f".. autoclass:: jaxconvex::{name}\n" + "".join(f"   {line}\n" for line in options)
     if inspect.isroutine(value):
         return f".. autofunction:: jaxconvex::{name}\n"
     # For a value, such as a bound, autodoc would show the repr and the docstring of its class.
@@ -94,9 +97,9 @@ def write_reference():
 
 
 def skip_member(app, what, name, member, skip, options):
-    """Leave out what is internal or comes from scikit-learn, and a bound's default quantity."""
+    """Leave out what an estimator inherits from scikit-learn, and a bound's default quantity."""
     is_foreign = str(getattr(member, "__module__", "")).startswith("sklearn")
-    return skip or is_internal(member) or is_foreign or isinstance(member, jc.Quantity)
+    return skip or is_foreign or isinstance(member, jc.Quantity)
 
 
 def hide_colon(app, what, name, member, options, lines):

@@ -80,6 +80,26 @@ def test_no_files_import_each_other_in_a_cycle():
         pytest.fail(" is imported by ".join(map(str, error.args[1])))
 
 
+HOOKS = {"_project", "_support", "_farthest", "_value", "_prox"}
+"""What the manual tells users to override."""
+
+NOT_PRIVATE = {"_replace", "_set", "_fields", "_getframe"}
+
+
+def test_no_file_uses_a_private_name_of_another():
+    borrowed = []
+    for path in SOURCES:
+        nodes = list(ast.walk(ast.parse((ROOT / path).read_text())))
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        used |= {name.rpartition(".")[2] for name in imported(path)}
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        stored = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
+        own |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stored}
+        private = {name for name in used if re.fullmatch(r"_[a-zA-Z]\w*", name)}
+        borrowed += [f"{path}: {name}" for name in private - own - HOOKS - NOT_PRIVATE]
+    assert not borrowed
+
+
 def test_no_two_classes_share_a_name():
     homes = collections.defaultdict(list)
     for path in SOURCES:

@@ -54,7 +54,7 @@ def _whole(_: sets.Whole, size: int) -> Region:
 
 
 def _ball(ball: sets.Ball, size: int) -> Region:
-    center = np.asarray(ball._placed(jax.device_put(np.zeros(size))))
+    center = np.asarray(ball.radius_and_centre(jax.device_put(np.zeros(size))))
     radius = float(ball.radius)
 
     def support(rows: csr_array) -> Vector:
@@ -64,7 +64,7 @@ def _ball(ball: sets.Ball, size: int) -> Region:
 
 
 def _box(box: sets.Box, size: int) -> Region:
-    limits = jax.jit(sets.Box._limits)(box, np.zeros(size))
+    limits = jax.jit(sets.Box.flat_limits)(box, np.zeros(size))
     low, high = map(np.asarray, limits)
 
     def support(rows: csr_array) -> Vector:

@@ -195,7 +195,7 @@ def _mean_of_sides(
 
     signs = jnp.array([1, -1], x.dtype)
     jumps, grads, nearby, near_grads = lax.map(on_side, signs)
-    can_go_outward = domain._is_whole or domain.contains(x - _BACKWARDS * inward)
+    can_go_outward = domain.is_whole_space or domain.contains(x - _BACKWARDS * inward)
     is_inside = jnp.array([True, can_go_outward])
     is_answer = jnp.isinf(grads).any(1)  # That says that there is no subgradient.
     is_answer |= ~jnp.isnan(grads).any(1)

@@ -28,7 +28,7 @@ def risk_curvatures(problem: Problem) -> Curvatures:
     """In closed form for a linear model, and from the Hessian where that is proved constant."""
     known = Curvatures(float(problem.strong_convexity), float(problem.smoothness))
     with float64():
-        wide = problem._widened()
+        wide = problem.widened()
         if linear := wide.source.linear:
             if linear.loss.smoothness == math.inf:
                 return known

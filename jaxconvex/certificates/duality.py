@@ -166,7 +166,7 @@ class Accelerated(Certifier):
         if problem.survey.has_loose_ties:
             witness = off_ties(problem, x, oracle.t)
             tangent = model_at(problem, witness, smoothing)
-        elif linear and linear.loss._proved:
+        elif linear and linear.loss.is_built_in:
             witness, tangent = fista.ahead, here
         else:
             witness, tangent = x, there

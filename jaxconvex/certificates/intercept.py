@@ -108,5 +108,5 @@ def _lower_bound(problem: Problem, level: Lines, w: Array, *, cap: Array) -> Arr
     assert linear is not None and isinstance(penalty, ExceptIntercept)
     grad = linear.rows.combine(linear.shares * level.slopes)[:-1]
     at_zero = level.height - grad @ w[:-1]
-    lower = at_zero + penalty.net._least_tilted(grad, cap)
+    lower = at_zero + penalty.net.floor_with_slope(grad, cap)
     return rounded_down(lower, height=level.height, slope=grad, x=w[:-1])

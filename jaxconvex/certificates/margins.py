@@ -133,7 +133,7 @@ def _worst_violation(w: Array, rows: Rows, y: Array) -> Array:
 
 def for_perceptron(problem: Problem) -> Problem:
     """The problem's rows alone, from w = 0."""
-    source = problem._linear._replace(l2=None).reweighted(None)
+    source = problem.linear_source._replace(l2=None).reweighted(None)
     return build(source, _zero(problem), derive=False)
 
 
@@ -146,7 +146,7 @@ def for_subgradient(problem: Problem, least: tuple[float, float] | None = None) 
     """Separation as the least worst violation on the unit ball, which is minus the margin."""
     source = Objective.of(_worst_violation, _zero(problem), problem.data)
     posed = build(source, _zero(problem), domain=sets.Ball(1.0), derive=False)
-    return posed._assuming(optimum=least)
+    return posed.with_constants(optimum=least)
 
 
 def _zero(problem: Problem) -> Array:

@@ -92,7 +92,7 @@ def lower_bound(
     at_zero = height - slope @ x
     bounds = [at_zero - domain.support(-slope)]
 
-    if penalty is None or penalty._commutes_with(domain):  # Then `u` is exactly the minimiser.
+    if penalty is None or penalty.commutes_with(domain):  # Then `u` is exactly the minimiser.
         shrunk = oracle.prox(x - slope / mu, 1 / jnp.asarray(mu))
         u = oracle.project(shrunk)
         move = u - x
@@ -107,7 +107,7 @@ def lower_bound(
         both_at_zero = at_zero + penalty(u) - subgradient @ u
         bounds.append(both_at_zero - domain.support(-slope - subgradient))
         largest_penalty = cap - problem.loss_range[0]
-        bounds.append(at_zero + penalty._least_tilted(slope, largest_penalty))
+        bounds.append(at_zero + penalty.floor_with_slope(slope, largest_penalty))
 
     best = jnp.nanmax(jnp.array(bounds))
     return rounded_down(best, height=height, slope=slope, x=x)

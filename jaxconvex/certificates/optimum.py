@@ -92,21 +92,21 @@ def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> 
         raise ValueError("the least risk of a sampler needs risk= or optimum= in its Problem")
     if problem.minimiser is not None:
         with float64():
-            least, error = map(float, _at_minimiser(problem._widened()))
+            least, error = map(float, _at_minimiser(problem.widened()))
         return Optimum(least - error, least + error, problem.minimiser, "declared")
 
     key = jax.random.key(0)
     convex = evidence.convex(problem, key)
     if not evidence.declared(problem, "strong_convexity", key).met:
-        problem = problem._assuming(strong_convexity=0.0)
+        problem = problem.with_constants(strong_convexity=0.0)
     if not evidence.declared(problem, "loss_range", key).met:
-        problem = problem._assuming(loss_range=(-math.inf, math.inf))
+        problem = problem.with_constants(loss_range=(-math.inf, math.inf))
     slopes = evidence.slopes(problem)
     is_certified = convex.met and slopes.met
     bounded = math.isfinite(problem.radius)
     mu = 0.0 if bounded else risk_curvatures(problem).least
     with float64():
-        solver = _Solver(problem._widened(), key, tol=tol, steps=steps)
+        solver = _Solver(problem.widened(), key, tol=tol, steps=steps)
         solver.solve(convex=is_certified, bounded=bounded, mu=mu)
     upper, w = solver.best
     lower = float(problem.loss_range[0])

@@ -18,9 +18,9 @@ def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
     """Limits on the value that a trial reports, if its answer lies in `region`."""
     penalty = problem.penalty
     if region is not problem.domain:
-        problem = problem._rebuilt(domain=region, penalty=None)
+        problem = problem.rebuilt(domain=region, penalty=None)
         if "loss_range" in problem.evidence.declared:
-            problem = problem._assuming(loss_range=(-math.inf, math.inf))
+            problem = problem.with_constants(loss_range=(-math.inf, math.inf))
     low, high = map(float, problem.loss_range)
     if not problem.estimates_risk and math.isfinite(problem.radius):
         floor, *ceilings = map(float, _around_start(problem))

@@ -117,12 +117,12 @@ def least_zero_one(
 def _members_along(domain: ConvexSet, u: Array) -> tuple[Array, Array]:
     """Members of the domain near the ray through `u`, and a rounding allowance for each entry."""
     # A domain that surrounds the origin holds a multiple of u, which classifies as u does.
-    origin_is_interior = domain._violation(jnp.zeros_like(u)) < 0
+    origin_is_interior = domain.violation_at(jnp.zeros_like(u)) < 0
     surrounds = isinstance(domain, Whole) | origin_is_interior
 
     def member(scale: Array) -> tuple[Array, Array]:
         w = jnp.where(surrounds, u, domain.project(scale * u))
-        size = jnp.where(surrounds, jnp.abs(w), 16 * l2_norm(domain._sizes(w)))
+        size = jnp.where(surrounds, jnp.abs(w), 16 * l2_norm(domain.rounded_magnitudes(w)))
         return w, u.size * jnp.finfo(u.dtype).eps * size
 
     return jax.vmap(member)(10.0 ** jnp.arange(-6, 7))

@@ -11,6 +11,7 @@ from jaxconvex.claims.hypotheses import Hypothesis
 from jaxconvex.claims.quantities import Quantity, excess_risk
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import from_host
+from jaxconvex.core.internal import internal
 from jaxconvex.core.struct import documented
 from jaxconvex.counterexamples.evidence import Support
 from jaxconvex.methods.base import Method
@@ -73,12 +74,12 @@ class Bound:
 
     def at(self, problem: Problem, steps: int) -> float:
         """The value after `steps` steps. Raises if a hypothesis is unmet."""
-        return float(self.value(self._constants(problem), arguments.count("steps", steps)))
+        return float(self.value(self.constants_of(problem), arguments.count("steps", steps)))
 
     def method_for(self, problem: Problem, steps: int) -> Method:
         """The prescribed method."""
-        c = self._constants(problem)
-        return self._prescribed(c, arguments.count("steps", steps), draws=problem.source.is_random)
+        c = self.constants_of(problem)
+        return self.prescribed(c, arguments.count("steps", steps), draws=problem.source.is_random)
 
     def step_size(self, problem: Problem, steps: int) -> float:
         """The prescribed size of the first step."""
@@ -92,7 +93,7 @@ class Bound:
 
         A bound on a method that stops takes no accuracy, and gives the steps until it has.
         """
-        c = self._constants(problem)
+        c = self.constants_of(problem)
         if self.budget is not None:
             return math.floor(self.budget(c)) + 1
         goal = arguments.positive("accuracy", accuracy) * (1 + 1e-12)
@@ -113,7 +114,8 @@ class Bound:
         name = f"{factor:g} x {self.name}"
         return dataclasses.replace(self, name=name, value=lambda c, T: factor * value(c, T))
 
-    def _supports(self, c: Constants) -> dict[str, Support]:
+    @internal
+    def supports(self, c: Constants) -> dict[str, Support]:
         """Each hypothesis up to the first unmet one, on which later ones may depend."""
         found = {}
         for hypothesis in self.hypotheses:
@@ -123,22 +125,25 @@ class Bound:
         return found
 
     @from_host()
-    def _constants(self, problem: Problem) -> Constants:
+    @internal
+    def constants_of(self, problem: Problem) -> Constants:
         c = Constants(problem)
-        for name, support in self._supports(c).items():
+        for name, support in self.supports(c).items():
             if not support.met:
                 raise ValueError(f"{self.name} assumes '{name}', but {support.detail}")
         return c
 
-    def _rule(self, instead: Any = None) -> Any:
+    @internal
+    def method_rule(self, instead: Any = None) -> Any:
         """Its method or the function that gives it, unless there is one to use instead."""
         method = self.method if instead is None else instead
         if method is None:
             raise ValueError(f"{self.name} prescribes no method: pass method=")
         return method
 
-    def _prescribed(self, c: Any, steps: int, instead: Any = None, *, draws: bool) -> Method:
-        method = self._rule(instead)
+    @internal
+    def prescribed(self, c: Any, steps: int, instead: Any = None, *, draws: bool) -> Method:
+        method = self.method_rule(instead)
         is_rule = callable(method) and arguments.takes(method, 2)
         return as_method(method(c, steps) if is_rule else method, draws=draws)
 

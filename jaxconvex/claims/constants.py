@@ -123,7 +123,7 @@ class Constants:
         if (found := self._minimiser) is None:
             return known
         with float64():
-            measured = math.sqrt(_variance(self.problem._widened(), found.w))
+            measured = math.sqrt(_variance(self.problem.widened(), found.w))
         # Between there and the minimiser, smooth convex gradients differ by at most this.
         difference = math.sqrt(2 * self.beta * found.gap)
         return min(known, measured * (1 + 1e-12) + difference)
@@ -137,7 +137,7 @@ class Constants:
         if self.n == 1 or not problem.source.is_random:
             return 0.0
         if (linear := problem.source.linear) and linear.l2 is not None:  # That term has no noise.
-            return float(problem._rebuilt(source=linear._replace(l2=None)).lipschitz)
+            return float(problem.rebuilt(source=linear._replace(l2=None)).lipschitz)
         return self.rho
 
     @_lazy
@@ -186,7 +186,7 @@ class Constants:
             return None
         found = self._tight
         if found.w is None:  # Only its value was declared.
-            found = optimum_in_float64(problem._assuming(optimum=None), tol=self._tolerance)
+            found = optimum_in_float64(problem.with_constants(optimum=None), tol=self._tolerance)
         allowed = 1e-8 * (self.start_risk - found.upper)
         allowed += max(self._tolerance, 1e-12 * abs(found.upper))
         return Minimiser(found.w, found.gap) if found.gap <= allowed else None
@@ -235,7 +235,7 @@ def _squares(problem: Problem) -> Array:
 
 @compiled
 def _inner_radius(problem: Problem) -> Array:
-    return problem.domain._inner_radius(flat(problem.w0))
+    return problem.domain.inner_radius_bound(flat(problem.w0))
 
 
 @compiled

@@ -204,11 +204,11 @@ def perceptron_cyclic(c: Constants, T: int) -> float:
 def _comparators(c: Constants) -> list[tuple[float, np.ndarray]]:
     """R norm(u) and each row's hinge loss, for the best u in balls of several sizes."""
     rows = margins.for_perceptron(c.linear)
-    hinge = rows._linear._replace(link=Link.of(losses.hinge, rows.w0.dtype))
+    hinge = rows.linear_source._replace(link=Link.of(losses.hinge, rows.w0.dtype))
     x, y = hinge.rows.to_host(), np.asarray(hinge.y, float)
     found = []
     for size in (1.0, 4.0, 16.0, 64.0):
-        within = rows._rebuilt(source=hinge, domain=sets.Ball(size / (c.R or 1)))
+        within = rows.rebuilt(source=hinge, domain=sets.Ball(size / (c.R or 1)))
         u = np.asarray(optimum(within, tol=1e-3).w, float)
         found.append((c.R * float(np.linalg.norm(u)), np.maximum(1 - y * (x @ u), 0)))
     return found

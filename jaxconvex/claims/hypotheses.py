@@ -169,7 +169,7 @@ def bounded(c: Constants) -> Support:
     """The domain lies within `c.B` of the start."""
     radius = float(c.problem.radius)
     otherwise = "the domain is unbounded"
-    if c.problem.domain._is_own:
+    if c.problem.domain.is_users_own:
         otherwise += ", or needs a _farthest method to show that it is not"
     return proved_if(math.isfinite(radius), f"B = {radius:.6g}", otherwise)
 
@@ -185,7 +185,7 @@ def has_minimiser(c: Constants) -> Support:
 @_hypothesis("unconstrained", "unconstrained", in_example=False)
 def unconstrained(c: Constants) -> Support:
     """The domain is the whole space."""
-    return proved_if(c.problem.domain._is_whole, "", "the problem has a domain")
+    return proved_if(c.problem.domain.is_whole_space, "", "the problem has a domain")
 
 
 @_hypothesis("no penalty", "no penalty")
@@ -246,7 +246,7 @@ def equal_rows(c: Constants) -> Support:
 @_hypothesis("simplex, from its centre", in_example=False)
 def simplex_from_centre(c: Constants) -> Support:
     """The domain is the unit simplex, and the first iterate is its centre."""
-    if c.problem.domain._simplex_total != 1:
+    if c.problem.domain.simplex_total != 1:
         return Support("unmet", "the domain is not Simplex()")
     start = host_flat(c.problem.start)
     centred = np.ptp(start) <= 4 * epsilon(c.problem.w0) * start.max()

@@ -103,7 +103,7 @@ class Metric(abc.ABC):
     @functools.cached_property
     def _wide(self) -> Problem:
         with float64():
-            return self.c.problem._widened()
+            return self.c.problem.widened()
 
     def _each_answer(self, f: Callable[[Problem, PyTree], Array], runs: Solution) -> np.ndarray:
         """`f` at each answer in float64, in blocks of one shape. In float32, terms can cancel."""
@@ -175,7 +175,7 @@ class Excess(Metric):
         low, high = -math.inf, math.inf
         if tight:
             low, high = risk_range(problem, method.reach(problem, steps))
-        if (method.feasible or problem.domain._is_whole) and not problem.estimates_risk:
+        if (method.feasible or problem.domain.is_whole_space) and not problem.estimates_risk:
             least, _ = self._bracket
             low = max(low, least)
         return low - self.origin, high - self.origin
@@ -308,7 +308,7 @@ class Regret(Metric):
         seen = problem._replace(source=problem.source.reweighted(shares))
         total = float(shares.sum())
         best = optimum(
-            seen._assuming(optimum=None, minimiser=None), tol=max(self.tol / total, 1e-9)
+            seen.with_constants(optimum=None, minimiser=None), tol=max(self.tol / total, 1e-9)
         )
         rounding = 4 * epsilon(seen.weights) * abs(best.upper)  # Of the shares.
         return total * (best.lower - rounding), total * (best.upper + rounding)

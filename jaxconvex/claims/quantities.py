@@ -13,6 +13,7 @@ from jax import Array
 from jaxconvex.claims import metrics
 from jaxconvex.claims.constants import Constants
 from jaxconvex.core.compiling import on_host
+from jaxconvex.core.internal import internal
 from jaxconvex.core.struct import documented
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Status
@@ -58,7 +59,8 @@ class Quantity:
         if len(self.limits) != 2 or not self.limits[0] <= self.limits[1]:
             raise ValueError(f"limits must be a pair (low, high) in order, got {self.limits}")
 
-    def _gauge(self, c: Constants, tol: float) -> metrics.Metric:
+    @internal
+    def metric(self, c: Constants, tol: float) -> metrics.Metric:
         return metric_of(self, c, tol).with_optimum()
 
 

@@ -14,8 +14,11 @@ def internal(function: T) -> T:
     return function
 
 
-def is_internal(member: object) -> bool:
-    """Whether a member of a class was marked with `internal`."""
-    for wrapped in ("fget", "func", "__func__"):
-        member = getattr(member, wrapped, member)
-    return getattr(member, "is_internal", False) is True
+def internal_names(cls: type) -> list[str]:
+    """The members that this class, or one of its bases, has marked."""
+
+    def is_marked(member: object) -> bool:
+        return getattr(getattr(member, "fget", member), "is_internal", False) is True
+
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return sorted({name for name, member in members if is_marked(member)})

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 
+from jaxconvex.core.internal import internal
 from jaxconvex.core.precision import as_written, finish_opening, keep_precision, open_in_float64
 
 T = TypeVar("T")
@@ -23,12 +24,17 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def _is_users_own(cls: type) -> bool:
+    return not cls.__module__.startswith("jaxconvex.")
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Struct(abc.ABC):  # noqa: B024
     """A frozen dataclass whose fields are pytree children unless declared `static`.
 
     `__post_init__` runs when a user builds the value, not when JAX rebuilds it from leaves, so it
-    is the place to check arguments.
+    is the place to check arguments. As in a named tuple, `_replace` and `_set` are for any file:
+    their underscore only keeps them clear of a subclass's fields.
     """
 
     _hooks: ClassVar[tuple[str, ...]] = ()
@@ -36,9 +42,6 @@ class Struct(abc.ABC):  # noqa: B024
 
     _as_hook: ClassVar[Any] = staticmethod(as_written)
     """What each of those is wrapped in."""
-
-    _is_own: ClassVar[bool] = False
-    """Whether the class is a user's own, not the library's."""
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
@@ -63,10 +66,15 @@ class Struct(abc.ABC):  # noqa: B024
         # `register_dataclass` would rebuild a value through `__init__`, and so run its checks.
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
-        cls._is_own = not cls.__module__.startswith("jaxconvex.")
-        if cls._is_own:
+        if _is_users_own(cls):
             for name in set(cls._hooks) & set(vars(cls)):
                 setattr(cls, name, cls._as_hook(vars(cls)[name]))
+
+    @property
+    @internal
+    def is_users_own(self) -> bool:
+        """Whether its class is a user's own, not the library's."""
+        return _is_users_own(type(self))
 
     def _set(self, **values: Any) -> None:
         vars(self).update(values)

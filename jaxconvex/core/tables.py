@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from jaxconvex.core.internal import internal
+
 
 class TextTable(NamedTuple):
     """All text, none of which is read as markup. The first `left` columns are aligned left."""
@@ -56,17 +58,18 @@ class Shown(abc.ABC):
     """A result that shows itself as a `TextTable` wherever it is printed."""
 
     @abc.abstractmethod
-    def _table(self) -> TextTable:
+    @internal
+    def as_table(self) -> TextTable:
         """What to show."""
 
     def __rich__(self) -> Any:
-        return self._table().__rich__()
+        return self.as_table().__rich__()
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return self.as_table().text()
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return self.as_table().html()
 
 
 def figure(value: float | None) -> str:

@@ -18,26 +18,26 @@ from jax.extend import core
 
 
 @dataclasses.dataclass(frozen=True, order=True)
-class Units:
+class PhysicalUnits:
     """The powers of length and of value."""
 
     length: Fraction = Fraction(0)
     value: Fraction = Fraction(0)
 
-    def __mul__(self, other: "Units") -> "Units":
-        return Units(self.length + other.length, self.value + other.value)
+    def __mul__(self, other: "PhysicalUnits") -> "PhysicalUnits":
+        return PhysicalUnits(self.length + other.length, self.value + other.value)
 
-    def __truediv__(self, other: "Units") -> "Units":
-        return Units(self.length - other.length, self.value - other.value)
+    def __truediv__(self, other: "PhysicalUnits") -> "PhysicalUnits":
+        return PhysicalUnits(self.length - other.length, self.value - other.value)
 
-    def __pow__(self, exponent: float) -> "Units":
+    def __pow__(self, exponent: float) -> "PhysicalUnits":
         power = Fraction(float(exponent)).limit_denominator(10**9)
-        return Units(self.length * power, self.value * power)
+        return PhysicalUnits(self.length * power, self.value * power)
 
 
-PURE = Units()
-LENGTH = Units(length=Fraction(1))
-VALUE = Units(value=Fraction(1))
+PURE = PhysicalUnits()
+LENGTH = PhysicalUnits(length=Fraction(1))
+VALUE = PhysicalUnits(value=Fraction(1))
 SLOPE = VALUE / LENGTH
 CURVATURE = SLOPE / LENGTH
 
@@ -52,9 +52,9 @@ class Ledger:
     """The units of everything that was treated as a pure number. None stands for any units."""
 
     def __init__(self) -> None:
-        self.dropped: set[Units] = set()
+        self.dropped: set[PhysicalUnits] = set()
 
-    def drop(self, units: Units | None) -> None:
+    def drop(self, units: PhysicalUnits | None) -> None:
         """Note that a number with these units was used as a pure one."""
         if units is not None and units != PURE:
             self.dropped.add(units)
@@ -63,14 +63,14 @@ class Ledger:
         """Note that the units could not be followed."""
         self.dropped |= {LENGTH, VALUE}
 
-    def common(self, *terms: Units | None) -> Units | None:
+    def common(self, *terms: PhysicalUnits | None) -> PhysicalUnits | None:
         """The units of a sum or a comparison of these terms, which should all be alike."""
         known = [units for units in terms if units is not None]
         for units in known[1:]:
             self.drop(units / known[0])
         return known[0] if known else None
 
-    def ratios(self) -> tuple[Units, ...]:
+    def ratios(self) -> tuple[PhysicalUnits, ...]:
         """At most two units, of which all that were dropped are products of powers."""
         if not self.dropped:
             return ()
@@ -79,7 +79,7 @@ class Ledger:
         if not are_powers:
             return LENGTH, VALUE
         scale = first.value or first.length
-        return (Units(first.length / scale, first.value / scale),)
+        return (PhysicalUnits(first.length / scale, first.value / scale),)
 
 
 def _of_like_terms(operation: Callable[[Any, Any], Any], *, is_pure: bool = False) -> Any:
@@ -112,7 +112,7 @@ class Dimensioned:
     """A number or an array with units. Whatever turns it into a plain one is noted in `ledger`."""
 
     magnitude: Any
-    units: Units
+    units: PhysicalUnits
     ledger: Ledger
 
     __add__ = __radd__ = _of_like_terms(operator.add)
@@ -173,7 +173,7 @@ _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def dimensioned(magnitude: Any, units: Units | None, ledger: Ledger) -> Any:
+def dimensioned(magnitude: Any, units: PhysicalUnits | None, ledger: Ledger) -> Any:
     """A `Dimensioned`, or the plain magnitude if no rescaling changes it."""
     if units is None or units == PURE or fits_any_units(magnitude):
         return magnitude
@@ -185,7 +185,7 @@ def magnitude_of(number: Any) -> Any:
     return number.magnitude if isinstance(number, Dimensioned) else number
 
 
-def units_of(number: Any) -> Units | None:
+def units_of(number: Any) -> PhysicalUnits | None:
     """Those of a plain or a dimensioned number. None stands for any."""
     if fits_any_units(magnitude_of(number)):
         return None

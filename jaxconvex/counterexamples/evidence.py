@@ -38,7 +38,7 @@ def proved_if(true: Any, detail: str, otherwise: str) -> Support:
 
 def on_all_of_space(problem: Problem) -> Problem:
     """The problem without its domain."""
-    return problem if problem.domain._is_whole else problem.on(sets.Whole())
+    return problem if problem.domain.is_whole_space else problem.on(sets.Whole())
 
 
 def convex(problem: Problem, key: Array) -> Support:

@@ -1,13 +1,14 @@
 """What a convex set must supply, and what can be found for any set from its projection."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxconvex.core.compiling import compiled
+from jaxconvex.core.internal import internal
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree, flat, generic, ravel
 from jaxconvex.maths.kinks import l2_norm
@@ -33,12 +34,6 @@ class ConvexSet(Struct):
 
     _hooks = ("_project", "_support", "_farthest")
 
-    _is_whole: ClassVar[bool] = False
-    """Whether it is the whole space."""
-
-    _is_product: ClassVar[bool] = False
-    """Whether it limits each entry on its own."""
-
     @compiled
     def project(self, w: PyTree) -> PyTree:
         """The nearest member."""
@@ -50,7 +45,7 @@ class ConvexSet(Struct):
         """Whether `w` is within `tol` of the set. The default allows for rounding."""
         x = flat(w)
         eps = jnp.finfo(x.dtype).eps
-        slack = l2_norm(16 * eps * self._sizes(x)) if tol is None else tol
+        slack = l2_norm(16 * eps * self.rounded_magnitudes(x)) if tol is None else tol
         distance = l2_norm(x - self._project(x))
         return jnp.isfinite(x).all() & (distance <= slack)
 
@@ -76,7 +71,7 @@ class ConvexSet(Struct):
 
     def _farthest(self, x: Array) -> Array:
         """This default is an upper bound: the distance to a corner of a box that holds the set."""
-        if not self._knows_support or x.size > _MOST_AXES:
+        if not self.has_support_function or x.size > _MOST_AXES:
             return jnp.array(jnp.inf, x.dtype)
         axes = jnp.eye(x.size, dtype=x.dtype)
         above = jax.vmap(self._support)(axes) - x
@@ -84,25 +79,41 @@ class ConvexSet(Struct):
         return l2_norm(jnp.maximum(above, below))
 
     @property
-    def _knows_support(self) -> bool:
+    @internal
+    def is_whole_space(self) -> bool:
+        return False
+
+    @property
+    @internal
+    def is_product_of_intervals(self) -> bool:
+        """Whether it limits each entry on its own."""
+        return False
+
+    @property
+    @internal
+    def has_support_function(self) -> bool:
         """Whether `_support` is exact, so that its subgradients are the members that attain it."""
         return type(self)._support is not ConvexSet._support
 
     @property
-    def _round_radius(self) -> Any:
+    @internal
+    def centred_ball_radius(self) -> Any:
         """The radius if it is a ball about the origin, else None."""
         return None
 
     @property
-    def _simplex_total(self) -> Any:
+    @internal
+    def simplex_total(self) -> Any:
         """The sum of a member's entries if it is a simplex, else None."""
         return None
 
-    def _diameter(self, x: Array) -> Array:
+    @internal
+    def diameter_bound(self, x: Array) -> Array:
         """A bound on the distance between two members, for vectors like `x`."""
         return 2 * self._farthest(self._project(x))
 
-    def _inner_radius(self, x: Array) -> Array:
+    @internal
+    def inner_radius_bound(self, x: Array) -> Array:
         """The radius of a ball inside the set, for vectors like `x`; 0 if none is found.
 
         This default fits one between the points where the axes through a central member leave.
@@ -125,6 +136,7 @@ class ConvexSet(Struct):
         rounding = 64 * jnp.finfo(x.dtype).eps * l2_norm(center)
         return jnp.where(radius > rounding, radius, 0)
 
+    @internal
     def inward(self, x: Array, seed: Any = 0) -> Array:
         """The step from a flat vector to a member in general position, off the boundary.
 
@@ -138,11 +150,13 @@ class ConvexSet(Struct):
         shares = 2 + generic(members[:, 0], seed)
         return shares @ (members - x) / shares.sum()
 
-    def _sizes(self, x: Array) -> Array:
+    @internal
+    def rounded_magnitudes(self, x: Array) -> Array:
         """The magnitudes that projecting `x` rounds, entry by entry."""
         return x
 
-    def _violation(self, x: Array) -> Array:
+    @internal
+    def violation_at(self, x: Array) -> Array:
         """A convex function that is positive exactly off the set, up to rounding.
 
         Its subgradients are the ellipsoid's cuts. This default, the distance, loses its direction
@@ -150,11 +164,13 @@ class ConvexSet(Struct):
         """
         return l2_norm(x - lax.stop_gradient(self._project(x)))
 
-    def _onto_hull(self, x: Array) -> Array:
+    @internal
+    def onto_affine_hull(self, x: Array) -> Array:
         """The projection on the affine hull: the identity unless the set has no interior."""
         return x
 
     @property
-    def _flat(self) -> bool:
+    @internal
+    def may_lack_interior(self) -> bool:
         """Whether it may have no interior."""
         return False

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
+from jaxconvex.core.internal import internal
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.core.trees import PyTree, flat, ravel
 from jaxconvex.maths import sets
@@ -52,7 +53,9 @@ class Penalty(Struct):
 
     def prox(self, w: PyTree, step: Any) -> PyTree:
         """The proximal step: the minimiser over u of step h(u) + norm(u - w)^2 / 2."""
-        return self._before(sets.Whole(), w, arguments.positive("step", step, or_zero=True))
+        return self.prox_before_projection(
+            sets.Whole(), w, arguments.positive("step", step, or_zero=True)
+        )
 
     @abc.abstractmethod
     def _value(self, x: Array) -> Array:
@@ -63,23 +66,27 @@ class Penalty(Struct):
         """The proximal step from a flat vector."""
 
     @property
-    def _region(self) -> sets.ConvexSet | None:
+    @internal
+    def indicated_set(self) -> sets.ConvexSet | None:
         """The set, if this is an indicator."""
         return None
 
-    def _least_tilted(self, v: Array, cap: Array) -> Array:
+    @internal
+    def floor_with_slope(self, v: Array, cap: Array) -> Array:
         """A lower bound on <v, u> + h(u) over the u with h(u) <= cap, for certificates."""
         return jnp.array(-jnp.inf, v.dtype)
 
-    def _commutes_with(self, domain: sets.ConvexSet) -> bool:
+    @internal
+    def commutes_with(self, domain: sets.ConvexSet) -> bool:
         """Whether projecting after the proximal step is known to solve the joint problem."""
-        return domain._is_whole
+        return domain.is_whole_space
 
     @compiled
-    def _before(self, domain: sets.ConvexSet, w: PyTree, step: Any) -> PyTree:
+    @internal
+    def prox_before_projection(self, domain: sets.ConvexSet, w: PyTree, step: Any) -> PyTree:
         """A point whose projection on the domain is the proximal step within that domain."""
         x, restore = ravel(w)
-        if self._commutes_with(domain):
+        if self.commutes_with(domain):
             return restore(self._prox(x, step).astype(x.dtype))
         return restore(self._by_dykstra(domain, x, step))
 
@@ -140,15 +147,15 @@ class ElasticNet(Penalty):
         thresholded = x - jnp.clip(x, -step * self.l1, step * self.l1)
         return thresholded / (1 + step * self.l2)
 
-    def _least_tilted(self, v: Array, cap: Array) -> Array:
+    def floor_with_slope(self, v: Array, cap: Array) -> Array:
         over = jnp.maximum(jnp.abs(v) - self.l1, 0)
         most = maximum(over)
         by_l2 = _ratio(jnp.sum(over**2), 2 * self.l2)
         by_l1 = _ratio(cap * most, self.l1)
         return jnp.where(most == 0, 0, -jnp.minimum(by_l2, by_l1))
 
-    def _commutes_with(self, domain: sets.ConvexSet) -> bool:
-        return domain._is_product or domain._round_radius is not None
+    def commutes_with(self, domain: sets.ConvexSet) -> bool:
+        return domain.is_product_of_intervals or domain.centred_ball_radius is not None
 
 
 def L1(strength: Any) -> ElasticNet:
@@ -205,12 +212,12 @@ class GroupLasso(Penalty):
         keep = shrunk / jnp.where(norms == 0, 1, norms)
         return x * keep[np.array(self.groups)]
 
-    def _least_tilted(self, v: Array, cap: Array) -> Array:
+    def floor_with_slope(self, v: Array, cap: Array) -> Array:
         over = maximum(self._norms(v)) - self.strength
         return jnp.where(over <= 0, 0, -_ratio(cap * over, self.strength))
 
-    def _commutes_with(self, domain: sets.ConvexSet) -> bool:
-        return domain._is_whole or domain._round_radius is not None
+    def commutes_with(self, domain: sets.ConvexSet) -> bool:
+        return domain.is_whole_space or domain.centred_ball_radius is not None
 
 
 class Indicator(Penalty):
@@ -236,7 +243,7 @@ class Indicator(Penalty):
         return self.region.project(x)
 
     @property
-    def _region(self) -> sets.ConvexSet:
+    def indicated_set(self) -> sets.ConvexSet:
         return self.region
 
 

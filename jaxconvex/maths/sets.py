@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxconvex.core import arguments
 from jaxconvex.core.control import branch, rarely
 from jaxconvex.core.devices import target
+from jaxconvex.core.internal import internal
 from jaxconvex.core.trees import PyTree, flat, generic, total
 from jaxconvex.maths.convex_set import ConvexSet
 from jaxconvex.maths.kinks import absolute, direction, l1_norm, l2_norm, max_norm, maximum
@@ -25,8 +26,8 @@ class Whole(ConvexSet):
     inf
     """
 
-    _is_whole = True
-    _is_product = True
+    is_whole_space = True
+    is_product_of_intervals = True
 
     def project(self, w: PyTree) -> PyTree:
         """`w` itself."""
@@ -89,7 +90,7 @@ class Ball(ConvexSet):
 
         def moved() -> Array:
             inside, unit, shrink = rarely(~in_range, rescaled, plain)
-            return jnp.where(inside, x, self._placed(offset * unit * shrink))
+            return jnp.where(inside, x, self.radius_and_centre(offset * unit * shrink))
 
         if target().in_lanes:
             return moved()
@@ -97,33 +98,34 @@ class Ball(ConvexSet):
         return branch(in_range & (squared <= radius**2), lambda: x, moved)
 
     @property
-    def _round_radius(self) -> Any:
+    def centred_ball_radius(self) -> Any:
         return self.radius if self.center is None else None
 
-    def _diameter(self, x: Array) -> Array:
+    def diameter_bound(self, x: Array) -> Array:
         return 2 * _or_nan(self.radius, x)
 
-    def _inner_radius(self, x: Array) -> Array:
+    def inner_radius_bound(self, x: Array) -> Array:
         return _or_nan(self.radius, x)
 
     def inward(self, x: Array, seed: Any = 0) -> Array:
         from_center = _or_nan(self.radius, x) * generic(x, seed) / x.size**0.5
         return from_center - self._offset(x)
 
-    def _placed(self, offset: Array) -> Array:
+    @internal
+    def radius_and_centre(self, offset: Array) -> Array:
         return offset if self.center is None else offset + _like("center", self.center, offset)
 
     def _support(self, v: Array) -> Array:
-        center = self._placed(jnp.zeros_like(v))
+        center = self.radius_and_centre(jnp.zeros_like(v))
         return _or_nan(self.radius, v) * l2_norm(v) + jnp.sum(v * center)
 
     def _farthest(self, x: Array) -> Array:
         return _or_nan(self.radius, x) + l2_norm(self._offset(x))
 
-    def _sizes(self, x: Array) -> Array:
+    def rounded_magnitudes(self, x: Array) -> Array:
         return jnp.maximum(jnp.abs(x), jnp.abs(self._offset(x)))
 
-    def _violation(self, x: Array) -> Array:
+    def violation_at(self, x: Array) -> Array:
         return l2_norm(self._offset(x)) - _or_nan(self.radius, x)
 
 
@@ -140,7 +142,7 @@ class Box(ConvexSet):
 
     lower: PyTree
     upper: PyTree
-    _is_product = True
+    is_product_of_intervals = True
 
     def __post_init__(self) -> None:
         self._set(lower=arguments.parameter("lower", self.lower, or_infinite=True))
@@ -154,34 +156,35 @@ class Box(ConvexSet):
         if not np.all((lower <= upper) & (lower < np.inf) & (upper > -np.inf)):
             raise ValueError("a box needs lower <= upper in every entry, with a number between")
 
-    def _limits(self, x: Array) -> tuple[Array, Array]:
+    @internal
+    def flat_limits(self, x: Array) -> tuple[Array, Array]:
         lower = _like("lower", self.lower, x)
         upper = _like("upper", self.upper, x)
         is_valid = lower <= upper
         return jnp.where(is_valid, lower, jnp.nan), jnp.where(is_valid, upper, jnp.nan)
 
     def _project(self, x: Array) -> Array:
-        return optax.projections.projection_box(x, *self._limits(x))
+        return optax.projections.projection_box(x, *self.flat_limits(x))
 
     def _support(self, v: Array) -> Array:
-        lower, upper = self._limits(v)
+        lower, upper = self.flat_limits(v)
         corner = jnp.where(v > 0, upper, jnp.where(v < 0, lower, 0))
         return jnp.sum(v * corner)
 
     def _farthest(self, x: Array) -> Array:
-        lower, upper = self._limits(x)
+        lower, upper = self.flat_limits(x)
         return l2_norm(jnp.maximum(x - lower, upper - x))
 
-    def _diameter(self, x: Array) -> Array:
-        lower, upper = self._limits(x)
+    def diameter_bound(self, x: Array) -> Array:
+        lower, upper = self.flat_limits(x)
         return l2_norm(upper - lower)
 
-    def _inner_radius(self, x: Array) -> Array:
-        lower, upper = self._limits(x)
+    def inner_radius_bound(self, x: Array) -> Array:
+        lower, upper = self.flat_limits(x)
         return jnp.min(upper - lower) / 2
 
     def inward(self, x: Array, seed: Any = 0) -> Array:
-        lower, upper = self._limits(x)
+        lower, upper = self.flat_limits(x)
         member = self._project(x)
         room = 1 + jnp.abs(member)
         low = jnp.maximum(lower, member - room)
@@ -189,16 +192,16 @@ class Box(ConvexSet):
         to_middle = (low + high) / 2 - x
         return to_middle + (high - low) / 4 * generic(x, seed)
 
-    def _violation(self, x: Array) -> Array:
-        lower, upper = self._limits(x)
+    def violation_at(self, x: Array) -> Array:
+        lower, upper = self.flat_limits(x)
         return maximum(jnp.concatenate([lower - x, x - upper]))
 
-    def _onto_hull(self, x: Array) -> Array:
-        lower, upper = self._limits(x)
+    def onto_affine_hull(self, x: Array) -> Array:
+        lower, upper = self.flat_limits(x)
         return jnp.where(lower == upper, lower, x)
 
     @property
-    def _flat(self) -> bool:
+    def may_lack_interior(self) -> bool:
         if arguments.is_traced(self):
             return True
         return bool(np.any(_entries("lower", self.lower) == _entries("upper", self.upper)))
@@ -243,7 +246,7 @@ class Halfspace(ConvexSet):
     def _farthest(self, x: Array) -> Array:
         return jnp.array(jnp.inf, x.dtype)
 
-    def _violation(self, x: Array) -> Array:
+    def violation_at(self, x: Array) -> Array:
         return jnp.sum(_like("normal", self.normal, x) * x) - self.offset
 
 
@@ -274,13 +277,13 @@ class L1Ball(ConvexSet):
         i = jnp.argmax(jnp.abs(x))
         return l2_norm(jnp.abs(x).at[i].add(_or_nan(self.radius, x)))
 
-    def _violation(self, x: Array) -> Array:
+    def violation_at(self, x: Array) -> Array:
         return l1_norm(x) - _or_nan(self.radius, x)
 
-    def _diameter(self, x: Array) -> Array:
+    def diameter_bound(self, x: Array) -> Array:
         return 2 * _or_nan(self.radius, x)
 
-    def _inner_radius(self, x: Array) -> Array:
+    def inner_radius_bound(self, x: Array) -> Array:
         return _or_nan(self.radius, x) / x.size**0.5
 
     def inward(self, x: Array, seed: Any = 0) -> Array:
@@ -314,33 +317,33 @@ class Simplex(ConvexSet):
         return l2_norm(from_vertex)
 
     @property
-    def _simplex_total(self) -> Any:
+    def simplex_total(self) -> Any:
         return self.total
 
-    def _diameter(self, x: Array) -> Array:
+    def diameter_bound(self, x: Array) -> Array:
         return _or_nan(self.total, x) * (2**0.5 if x.size > 1 else 0)
 
-    def _inner_radius(self, x: Array) -> Array:
+    def inner_radius_bound(self, x: Array) -> Array:
         return jnp.zeros((), x.dtype)
 
     def inward(self, x: Array, seed: Any = 0) -> Array:
         shares = 2 + generic(x, seed)
         return _or_nan(self.total, x) * shares / shares.sum() - x
 
-    def _violation(self, x: Array) -> Array:
+    def violation_at(self, x: Array) -> Array:
         size = _or_nan(self.total, x)
         terms = lax.stop_gradient(l1_norm(x) + size)
         slack = 2 * x.size * jnp.finfo(x.dtype).eps * terms
         off_total = absolute(jnp.sum(x) - size) - slack
         return maximum(jnp.append(-x, off_total))
 
-    def _onto_hull(self, x: Array) -> Array:
+    def onto_affine_hull(self, x: Array) -> Array:
         for _ in range(2):  # From far away, one step misses by the rounding error of the start.
             x += (_or_nan(self.total, x) - jnp.sum(x)) / x.size
         return x
 
     @property
-    def _flat(self) -> bool:
+    def may_lack_interior(self) -> bool:
         return True
 
 

@@ -80,7 +80,7 @@ class Ogm(Stepped):
         return state.ahead
 
     def check(self, problem: Problem) -> None:
-        if not problem.domain._is_whole or problem.penalty is not None:
+        if not problem.domain.is_whole_space or problem.penalty is not None:
             raise ValueError("ogm has no projection or proximal step: use fista on this problem")
         super().check(problem)
 

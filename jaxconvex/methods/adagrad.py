@@ -54,7 +54,7 @@ class AdagradNorm(Stepped):
 class ByDiameter(schedules.OfProblem):
     """D / sqrt 2."""
 
-    _is_constant = True
+    is_constant = True
 
     def check(self, problem: Problem) -> None:
         schedules.need(problem.diameter, "a bounded domain")

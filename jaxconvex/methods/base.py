@@ -123,7 +123,7 @@ class Method(Struct):
     @property
     def has_own_code(self) -> bool:
         """Whether it runs a function of the user's, whose meaning must be read from its trace."""
-        return self._is_own
+        return self.is_users_own
 
     @property
     def feasible(self) -> bool:
@@ -190,7 +190,7 @@ class Stepped(Method):
 
     @property
     def has_own_code(self) -> bool:
-        return self._is_own or self.schedule._has_own_code
+        return self.is_users_own or self.schedule.has_own_code
 
     def with_step(self, size: float) -> Self:
         return self._replace(schedule=Constant(size))

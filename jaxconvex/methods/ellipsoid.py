@@ -111,7 +111,7 @@ class Ellipsoid(Stopping):
         asked = state.center
         if problem.survey.has_loose_ties:
             asked += state.factor @ generic(asked, oracle.t) / (8 * d**1.5)
-        x = problem.domain._onto_hull(asked)
+        x = problem.domain.onto_affine_hull(asked)
         feasible, normal, height = self._separate(problem, asked, restore(x))
         broken = ~jnp.isfinite(height) | ~jnp.isfinite(total(0 * normal))
         if not seeks_any_point:
@@ -181,10 +181,10 @@ class Ellipsoid(Stopping):
         """
         offset = center - flat(problem.w0)
         distance = jnp.sqrt(total((offset / self.radius) ** 2)) * self.radius
-        domain = () if problem.domain._is_whole else (SetConstraint(problem.domain),)
+        domain = () if problem.domain.is_whole_space else (SetConstraint(problem.domain),)
 
         def through_hull(cut: Cut) -> Cut:
-            _, pull_back = jax.vjp(problem.domain._onto_hull, center)
+            _, pull_back = jax.vjp(problem.domain.onto_affine_hull, center)
             (normal,) = pull_back(cut.normal.astype(center.dtype))
             return Cut(cut.inside, normal, cut.depth.astype(center.dtype))
 
@@ -259,7 +259,7 @@ class Ellipsoid(Stopping):
     def _under_best_tangent(self, state: EllipsoidState, problem: Problem) -> Array:
         """The least value in the ellipsoid of the tangent at the best point."""
         _, slope = risk_tangent(problem, ravel(problem.w0)[1](state.best))
-        _, pull_back = jax.vjp(problem.domain._onto_hull, state.center)
+        _, pull_back = jax.vjp(problem.domain.onto_affine_hull, state.center)
         (slope,) = pull_back(slope.astype(state.center.dtype))
         fall = l2_norm(slope @ state.factor) - slope @ (state.center - state.best)
         largest_entries = jnp.abs(state.center) + state.extent

@@ -105,7 +105,7 @@ class Descent(Method):
 
     @property
     def has_own_code(self) -> bool:
-        return self.schedule is None or self.schedule._has_own_code
+        return self.schedule is None or self.schedule.has_own_code
 
     @property
     def feasible(self) -> bool:

@@ -37,14 +37,14 @@ class MirrorDescent(Stepped):
         grad, restore = ravel(oracle.grad(state.w))
         stepped = state.logs - self.schedule(oracle.t) * grad
         logs = jax.nn.log_softmax(stepped).astype(grad.dtype)
-        w = restore(oracle.problem.domain._simplex_total * jnp.exp(logs))
+        w = restore(oracle.problem.domain.simplex_total * jnp.exp(logs))
         return MirrorState(w, logs, state.mean.including(state.w, oracle.t))
 
     def answer(self, state: MirrorState, oracle: Oracle) -> PyTree:
         return state.mean.value
 
     def check(self, problem: Problem) -> None:
-        if problem.domain._simplex_total is None or problem.penalty is not None:
+        if problem.domain.simplex_total is None or problem.penalty is not None:
             raise ValueError("mirror descent needs domain=sets.Simplex() and no penalty")
         super().check(problem)
 
@@ -59,7 +59,7 @@ class MirrorDescent(Stepped):
 class Entropic(schedules.OfProblem):
     """sqrt(2 ln d / T) / G."""
 
-    _is_constant = True
+    is_constant = True
 
     def check(self, problem: Problem) -> None:
         schedules.need(problem.largest_entry, "a finite Lipschitz constant (lipschitz=)")

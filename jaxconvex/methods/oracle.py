@@ -99,7 +99,7 @@ class Oracle(Struct):
     def project(self, w: PyTree) -> PyTree:
         """The nearest point of the domain, or NaN from infinity, which clipping would hide."""
         domain = self.problem.domain
-        if domain._is_whole:
+        if domain.is_whole_space:
             return w
         nan_if_infinite = jax.tree.map(lambda x: x + 0 * x, w)
         return domain.project(nan_if_infinite)
@@ -107,7 +107,9 @@ class Oracle(Struct):
     def prox(self, w: PyTree, step: Any) -> PyTree:
         """The proximal step of the penalty, if there is one. Follow it with `project`."""
         penalty = self.problem.penalty
-        return w if penalty is None else penalty._before(self.problem.domain, w, step)
+        return (
+            w if penalty is None else penalty.prox_before_projection(self.problem.domain, w, step)
+        )
 
     def penalised(self, value: Array, w: PyTree) -> Array:
         """`value` plus the penalty at `w`."""
@@ -116,7 +118,7 @@ class Oracle(Struct):
     def lmo(self, g: PyTree) -> PyTree:
         """A point of the domain that minimises <g, .>, or NaN if none does."""
         domain = self.problem.domain
-        if not domain._knows_support:
+        if not domain.has_support_function:
             raise ValueError(f"lmo needs {type(domain).__name__} to have a _support method")
         slope, restore = ravel(g)
         # The subgradients of a support function are the members that attain it.

@@ -139,7 +139,7 @@ class Perceptron(Stopping):
         if not (linear and linear.loss.margin):
             raise ValueError("a perceptron needs a linear_problem with a loss for labels -1 and +1")
         extras = (linear.l2, problem.penalty, linear.weights)
-        if not problem.domain._is_whole or any(extra is not None for extra in extras):
+        if not problem.domain.is_whole_space or any(extra is not None for extra in extras):
             raise ValueError("a perceptron takes no domain, l2 term, penalty or weights")
 
     @property

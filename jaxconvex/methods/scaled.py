@@ -71,8 +71,8 @@ def scaled_sgd(
     sampling = method.sampling
     if not (on_cpu() and linear and sampling and method.step_sizes) or problem.penalty:
         return None
-    is_projected = method.feasible and not domain._is_whole
-    radius = domain._round_radius if is_projected else None
+    is_projected = method.feasible and not domain.is_whole_space
+    radius = domain.centred_ball_radius if is_projected else None
     if is_projected and radius is None:
         return None
     if sampling.batch > 1 and not linear.rows.is_sparse:

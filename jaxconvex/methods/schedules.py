@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
+from jaxconvex.core.internal import internal
 from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import Struct, static
 from jaxconvex.problems.problem import Problem
@@ -68,20 +69,24 @@ class Schedule(Struct):
         """The size of step t."""
 
     @property
-    def _has_own_code(self) -> bool:
-        return self._is_own
+    @internal
+    def has_own_code(self) -> bool:
+        return self.is_users_own
 
     @property
-    def _is_constant(self) -> bool:
+    @internal
+    def is_constant(self) -> bool:
         return False
 
     @property
-    def _needs_horizon(self) -> bool:
+    @internal
+    def needs_horizon(self) -> bool:
         """Whether it must know the length of the run."""
         return False
 
     @property
-    def _length(self) -> float:
+    @internal
+    def most_steps(self) -> float:
         """The most steps that it has sizes for."""
         return math.inf
 
@@ -123,7 +128,7 @@ def total_size(schedule: Schedule, problem: Problem, steps: int) -> Array:
 
 class Constant(Schedule):
     size: Any
-    _is_constant = True
+    is_constant = True
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
         return Constant(_or_nan(self.size))
@@ -161,7 +166,7 @@ class Tabulated(Schedule):
         return jnp.where(size >= 0, size, jnp.nan)
 
     @property
-    def _length(self) -> float:
+    def most_steps(self) -> float:
         return len(self.sizes)
 
     def __repr__(self) -> str:
@@ -170,7 +175,7 @@ class Tabulated(Schedule):
 
 class FromOptax(Schedule):
     rule: Callable[[Array], Any] = static()
-    _has_own_code = True
+    has_own_code = True
 
     def __call__(self, t: Array) -> Any:
         size = as_stepped(self.rule)(t - 1)
@@ -190,7 +195,7 @@ class _ByDistanceAndSlope(OfProblem):
         need(problem.lipschitz, "a finite Lipschitz constant (lipschitz=)")
 
     @property
-    def _needs_horizon(self) -> bool:
+    def needs_horizon(self) -> bool:
         return self.horizon is None
 
     def _unit_and_length(self, problem: Problem, horizon: Any) -> tuple[Array, Array]:
@@ -202,7 +207,7 @@ class _ByDistanceAndSlope(OfProblem):
 
 
 class Theory(_ByDistanceAndSlope):
-    _is_constant = True
+    is_constant = True
 
     def bind(self, problem: Problem, horizon: Any) -> Schedule:
         unit, length = self._unit_and_length(problem, horizon)
@@ -218,7 +223,7 @@ class LinearDecay(_ByDistanceAndSlope):
         return Ramp(slope=unit / (length + 1) ** 1.5, end=length + 1)
 
     @property
-    def _length(self) -> float:
+    def most_steps(self) -> float:
         return self.horizon or math.inf
 
     def __repr__(self) -> str:
@@ -235,7 +240,7 @@ class Ramp(Schedule):
 
 class InverseSmoothness(OfProblem):
     fraction: Any
-    _is_constant = True
+    is_constant = True
 
     def check(self, problem: Problem) -> None:
         need(problem.smoothness, "a finite, positive smoothness (smoothness=)", zero=False)

@@ -106,7 +106,7 @@ class SetConstraint(Constraint):
     region: ConvexSet
 
     def cut(self, w: PyTree, args: tuple[Any, ...]) -> Cut:
-        depth, normal = jax.value_and_grad(self.region._violation)(flat(w))
+        depth, normal = jax.value_and_grad(self.region.violation_at)(flat(w))
         return Cut(depth <= 0, normal, depth)
 
     @property

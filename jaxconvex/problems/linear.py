@@ -35,7 +35,7 @@ class Link(Struct):
     @classmethod
     def of(cls, loss: losses.Loss, dtype: Any) -> Self:
         number = jax.ShapeDtypeStruct((), dtype)
-        return cls(loss, None if loss._proved else trace(loss.formula, number, number))
+        return cls(loss, None if loss.is_built_in else trace(loss.formula, number, number))
 
     def __call__(self, score: Array, y: Array) -> Array:
         if self.own is None:
@@ -206,8 +206,8 @@ class Linear(Finite):
             "loss_range": True,
         }
         evidence = Evidence(
-            convex=loss.convex and loss._proved,
-            declared=frozenset(name for name in stated if stated[name] and not loss._proved),
+            convex=loss.convex and loss.is_built_in,
+            declared=frozenset(name for name in stated if stated[name] and not loss.is_built_in),
             obstacle=None if loss.convex else f"the {loss.name} loss is not convex",
         )
         return self._closed_forms(domain)._replace(evidence=evidence)

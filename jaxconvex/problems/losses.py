@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from jaxconvex.analysis import subgradient
 from jaxconvex.core import arguments
 from jaxconvex.core.control import standard_modes
+from jaxconvex.core.internal import internal
 from jaxconvex.core.struct import documented
 from jaxconvex.core.trees import floating
 from jaxconvex.maths import kinks
@@ -82,16 +83,17 @@ class Loss:
         """The library's losses are pickled and copied by name, since their formulas cannot be."""
         if self in _HUBERS:
             return huber_with, (self.lipschitz,)
-        return self.name if self._proved else super().__reduce_ex__(protocol)
+        return self.name if self.is_built_in else super().__reduce_ex__(protocol)
 
     @property
-    def _proved(self) -> bool:
+    @internal
+    def is_built_in(self) -> bool:
         """Whether its constants are the library's own, not a user's declarations."""
         return self in _HUBERS or self == BY_NAME.get(self.name)
 
     def slope(self, score: Array, y: Array) -> Array:
         """The subgradient in the score, elementwise."""
-        derivative = jax.grad if self._proved else subgradient
+        derivative = jax.grad if self.is_built_in else subgradient
         return derivative(lambda s: jnp.sum(self.formula(s, y)))(score)
 
     def check_labels(self, y: ArrayLike) -> None:

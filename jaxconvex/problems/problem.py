@@ -14,6 +14,7 @@ from jaxconvex.analysis.survey import Survey, survey_of
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.control import standard_modes
+from jaxconvex.core.internal import internal
 from jaxconvex.core.precision import holds_float64, widen
 from jaxconvex.core.struct import Stored
 from jaxconvex.core.traced import trace
@@ -101,14 +102,15 @@ class Problem(Stored, views.Views):
 
     def on(self, domain: sets.ConvexSet) -> "Problem":
         """The same problem on another domain, with its derived constants derived again."""
-        return self._rebuilt(domain=domain)
+        return self.rebuilt(domain=domain)
 
     @standard_modes()
     def with_data(self, data: Any) -> "Problem":
         """The same problem on other rows, of equal weight, with its constants derived again."""
-        return self._rebuilt(source=self.source.with_rows(data, self.w0))
+        return self.rebuilt(source=self.source.with_rows(data, self.w0))
 
-    def _rebuilt(self, **changes: Any) -> "Problem":
+    @internal
+    def rebuilt(self, **changes: Any) -> "Problem":
         """With some of the arguments of `build` changed. The optimum is then no longer known."""
         declarations = {} if self.source.linear else self.constants.declarations()
         for name in ("optimum", "minimiser", "noise_at_minimiser"):
@@ -117,11 +119,13 @@ class Problem(Stored, views.Views):
         parts["declarations"] = declarations
         return build(**(parts | changes))
 
-    def _assuming(self, **constants: Any) -> Self:
+    @internal
+    def with_constants(self, **constants: Any) -> Self:
         """With other constants, which are not checked."""
         return self._replace(constants=self.constants._replace(**constants))
 
-    def _widened(self) -> Self:
+    @internal
+    def widened(self) -> Self:
         """In float64. Call it, and use the result, inside `precision.float64`."""
         return widen(self._replace(source=None))._replace(source=self.source.widened())
 
@@ -168,7 +172,7 @@ class Problem(Stored, views.Views):
     def survey(self) -> Survey:
         """How far the slopes of its risk and its constraints can be believed."""
         parts = [self.source.survey(), *(constraint.survey for constraint in self.constraints)]
-        if self.penalty is not None and self.penalty._is_own:
+        if self.penalty is not None and self.penalty.is_users_own:
             parts.append(survey_of(trace(self.penalty, self.w0)))
         return functools.reduce(Survey.joined, parts)
 
@@ -190,7 +194,7 @@ class Problem(Stored, views.Views):
         if not isinstance(self.source, Source):  # JAX builds values with other leaves.
             return object.__repr__(self)
         parts = [self.source.describe(), f"d={entries(self.w0)}"]
-        if not self.domain._is_whole:
+        if not self.domain.is_whole_space:
             parts.append(f"domain={_brief(self.domain)}")
         if self.penalty is not None:
             parts.append(f"penalty={_brief(self.penalty)}")
@@ -208,7 +212,7 @@ class Problem(Stored, views.Views):
                 state = state | source_of_format_1(state)
             self._set(**{name: state[name] for name in self.__dataclass_fields__})  # type: ignore[attr-defined]
             declarations = {} if self.source.linear else self.constants.declarations()
-            self._set(**vars(self._rebuilt(declarations=declarations)))
+            self._set(**vars(self.rebuilt(declarations=declarations)))
 
 
 @standard_modes()
@@ -300,10 +304,10 @@ def _checked_limits(domain: Any, penalty: Any) -> tuple[sets.ConvexSet, Penalty 
         return domain, None
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must come from jaxconvex.penalties, got {penalty!r}")
-    if penalty._region is not None and domain._is_whole:
-        return penalty._region, None
+    if penalty.indicated_set is not None and domain.is_whole_space:
+        return penalty.indicated_set, None
     # Nothing is known of a user's set or penalty, so their joint step is found by iterating.
-    if not (penalty._commutes_with(domain) or penalty._is_own or domain._is_own):
+    if not (penalty.commutes_with(domain) or penalty.is_users_own or domain.is_users_own):
         raise ValueError(
             f"the penalty {type(penalty).__name__} has no exact proximal step on this "
             f"{type(domain).__name__}"
@@ -315,11 +319,13 @@ def _with_flat_domain(
     domain: sets.ConvexSet, constraints: tuple[Constraint, ...]
 ) -> tuple[sets.ConvexSet, tuple[Constraint, ...]]:
     """The ellipsoid moves within the domain's affine hull, so a flat set takes that place."""
-    flat_sets = [region for one in constraints for region in one.regions if region._flat]
-    if not flat_sets or domain._simplex_total is not None:
+    flat_sets = [
+        region for one in constraints for region in one.regions if region.may_lack_interior
+    ]
+    if not flat_sets or domain.simplex_total is not None:
         return domain, constraints
-    simplex_first = max(flat_sets, key=lambda region: region._simplex_total is not None)
-    if domain._is_whole:
+    simplex_first = max(flat_sets, key=lambda region: region.simplex_total is not None)
+    if domain.is_whole_space:
         return simplex_first, constraints
     return simplex_first, (SetConstraint(domain), *constraints)
 
@@ -330,7 +336,7 @@ def _member(name: str, w: PyTree, w0: PyTree, domain: sets.ConvexSet) -> PyTree:
     wanted = jax.tree.map(jnp.shape, w0)
     if found != wanted:
         raise ValueError(f"{name} must be shaped like w0, {wanted}, got {found}")
-    inside = domain._is_whole or domain.contains(w)
+    inside = domain.is_whole_space or domain.contains(w)
     if not arguments.is_traced(inside) and not inside:
         raise ValueError(f"{name} lies outside the domain")
     return w
@@ -343,7 +349,7 @@ def _radius(domain: sets.ConvexSet, w0: PyTree) -> Array:
 
 @compiled
 def _diameter(domain: sets.ConvexSet, w0: PyTree) -> Array:
-    return domain._diameter(flat(w0))
+    return domain.diameter_bound(flat(w0))
 
 
 @compiled

@@ -28,7 +28,7 @@ def loss_constants(
     with on_host():
         found = analysis.analyze(loss, w0, domain=domain, **examples)
         # The closer bound on a gradient's entries matters to mirror descent alone.
-        if domain._simplex_total is not None:
+        if domain.simplex_total is not None:
             largest_entry = _largest_entry(loss, w0, domain, examples)
     convex = found.curvature in ("constant", "affine", "convex")
     return LossConstants(

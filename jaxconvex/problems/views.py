@@ -4,6 +4,7 @@ from typing import Any
 
 from jax import Array
 
+from jaxconvex.core.internal import internal
 from jaxconvex.core.trees import PyTree
 from jaxconvex.problems.constants import LossConstants
 from jaxconvex.problems.draws import Drawn, Sampling
@@ -20,7 +21,7 @@ def _part(name: str, doc: str, absent: Any = None) -> Any:
 
 
 def _of_linear(read: Any, doc: str) -> Any:
-    return property(lambda self: read(self._linear), doc=doc)
+    return property(lambda self: read(self.linear_source), doc=doc)
 
 
 class Views:
@@ -57,7 +58,8 @@ class Views:
         return self.rows if self.rows.is_sparse else self.rows.values
 
     @property
-    def _linear(self) -> Linear:
+    @internal
+    def linear_source(self) -> Linear:
         if self.source.linear is None:
             raise AttributeError("only a problem from linear_problem has features and labels")
         return self.source.linear

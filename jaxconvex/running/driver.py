@@ -100,7 +100,7 @@ class Run(Struct):
             intact = ~_has_broken(state.method, first.method, found.w)
             value = jnp.where(intact | ~jnp.isfinite(value), value, jnp.nan)
             tame = jnp.isfinite(value)
-            if problem.domain._is_whole and not self.method.stopping:
+            if problem.domain.is_whole_space and not self.method.stopping:
                 at_start = problem.risk(problem.w0, self.seed)
                 has_exploded = value > _EXPLOSION * (1 + jnp.abs(at_start))
                 tame &= ~has_exploded

@@ -100,7 +100,7 @@ def check_code(
 
 
 def _check_length(method: Method, steps: int) -> None:
-    if method.step_sizes and steps > (length := method.step_sizes._length):
+    if method.step_sizes and steps > (length := method.step_sizes.most_steps):
         raise ValueError(f"the schedule has sizes for {length:,} steps, but {steps:,} are needed")
 
 

@@ -53,7 +53,7 @@ def learn_stream(
     """
     method = as_method(method, draws=problem.source.is_random).in_order()
     key = None if key is None else arguments.key(key)
-    needs_horizon = bool(method.step_sizes and method.step_sizes._needs_horizon)
+    needs_horizon = bool(method.step_sizes and method.step_sizes.needs_horizon)
     is_planned = horizon is not None or state is not None
     needs_horizon |= method.has_own_code and counts_down(problem, method, key)
     if needs_horizon and not is_planned:

@@ -99,7 +99,7 @@ def decompose(problem: Problem, w: Any, *, seconds: float = 5.0) -> Decompositio
     weights = weights / weights.sum()
     low, high = least_zero_one(z, weights, problem.domain, [w, np.asarray(best.w, float)], seconds)
     with float64():
-        risk = float(problem._widened().risk(w))
+        risk = float(problem.widened().risk(w))
     least = Bracket(max(float(best.lower), 0), min(float(best.upper), risk))
     return Decomposition(
         zero_one=float(weights[z @ w <= 0].sum()),

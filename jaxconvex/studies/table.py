@@ -67,7 +67,7 @@ class TheoremTable(Shown):
             f"'worst' is proved {scope}: {', '.join(names)}." for scope, names in claims.items()
         ]
 
-    def _table(self) -> TextTable:
+    def as_table(self) -> TextTable:
         header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst", "verdict"]
         lines = [
             "A ratio of 1 means that the bound is attained.",

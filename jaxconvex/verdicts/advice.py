@@ -37,7 +37,7 @@ def no_range(experiment: Experiment) -> str:
     metric, problem = experiment.metric, experiment.problem
     if not metric.is_ours:
         remedy = "Give the Quantity its limits="
-    elif not math.isfinite(problem.radius) and problem.domain._is_own:
+    elif not math.isfinite(problem.radius) and problem.domain.is_users_own:
         remedy = f"If {type(problem.domain).__name__} is bounded, give it a _farthest method"
     elif not math.isfinite(problem.radius):
         remedy = "Bound the domain"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from jaxconvex.claims.bound import Bound
-from jaxconvex.core.units import LENGTH, VALUE, Units
+from jaxconvex.core.units import LENGTH, VALUE, PhysicalUnits
 from jaxconvex.verdicts import sweep
 from jaxconvex.verdicts.report import Verdict
 from jaxconvex.verdicts.sweep import Point, Regime
@@ -34,7 +34,7 @@ class Usage(NamedTuple):
     """The constants that a claim has read, and the units that it has treated as pure."""
 
     read: frozenset[str] = frozenset()
-    dropped: tuple[Units, ...] = ()
+    dropped: tuple[PhysicalUnits, ...] = ()
 
 
 class Place(NamedTuple):

@@ -237,7 +237,7 @@ class Comparison(Shown):
         """A problem holds code, which may not pickle."""
         return vars(self) | {"problem": None}
 
-    def _table(self) -> TextTable:
+    def as_table(self) -> TextTable:
         header = ["method", "steps", "gradients", "trials", "mean", "std. error"]
         header += ["10%", "median", "90%"]
         rows = [_last_row(name, curve) for name, curve in self.curves.items()]

@@ -110,7 +110,7 @@ class Experiment:
     def widened(self) -> "Experiment":
         """The same trials in float64."""
         with float64():
-            problem = self.problem._widened()
+            problem = self.problem.widened()
             method = widen(self.method)
         return dataclasses.replace(self, problem=problem, method=method, in_float64=True)
 

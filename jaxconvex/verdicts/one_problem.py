@@ -34,7 +34,7 @@ def on_problem(request: Request, problem: Problem) -> Report:
 
     # The constants, which give the hypotheses, the bound's values and the methods.
     c = Constants(problem, request.key)
-    supports = bound._supports(c)
+    supports = bound.supports(c)
     if not _all_met(supports):
         return _not_run(request, supports, record)
 
@@ -46,7 +46,7 @@ def on_problem(request: Request, problem: Problem) -> Report:
     draws = problem.source.is_random
     methods = [request.chosen(c, steps, size, draws=draws) for steps, size in request.cases]
     record["methods"] = list(map(repr, methods))
-    record["steps vary"] = any(m.step_sizes and not m.step_sizes._is_constant for m in methods)
+    record["steps vary"] = any(m.step_sizes and not m.step_sizes.is_constant for m in methods)
     if bound.pose is None:
         supports |= _declarations(c, supports, request, methods)
     if not _all_met(supports):
@@ -127,7 +127,7 @@ def _judge_of(request: Request, experiment: Experiment, limit: float) -> Judge:
         range_advice=advice.no_range(experiment) if lacks_range else "",
         is_excess=metric.best is not None,
         is_estimated=problem.estimates_risk,
-        is_feasible=method.feasible or problem.domain._is_whole,
+        is_feasible=method.feasible or problem.domain.is_whole_space,
         eps=epsilon(problem.w0),
     )
 

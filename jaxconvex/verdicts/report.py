@@ -153,7 +153,7 @@ class Report(Shown):
             }
         )
 
-    def _table(self) -> TextTable:
+    def as_table(self) -> TextTable:
         checks, of_class = self.checks, "class" in self.record
         step = "first step" if self.record.get("steps vary") else "step size"
         columns = {

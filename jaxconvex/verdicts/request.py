@@ -44,7 +44,7 @@ class Request:
 
     def chosen(self, c: Any, steps: int, size: float | None, *, draws: bool) -> Method:
         """The method to run in one check."""
-        method = self.bound._prescribed(c, steps, self.method, draws=draws)
+        method = self.bound.prescribed(c, steps, self.method, draws=draws)
         return method if size is None else method.with_step(size)
 
     def report(

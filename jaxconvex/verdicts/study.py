@@ -231,7 +231,7 @@ class Study:
     def _measure(self, instance: Instance) -> _Measured:
         """In float64. At kinks, the run must do as badly in the problem's own precision too."""
         problem = instance.problem()
-        metric = self.quantity._gauge(Constants(problem, self.key), 1e-12)
+        metric = self.quantity.metric(Constants(problem, self.key), 1e-12)
         own = Experiment(metric, problem, self.method, self.steps, self.key)
         if noise := own.uncontrolled_noise():
             raise UncontrolledNoise(noise)

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from jaxconvex.core.units import CURVATURE, LENGTH, SLOPE, Units
+from jaxconvex.core.units import CURVATURE, LENGTH, SLOPE, PhysicalUnits
 
 UNITS = {
     "B": LENGTH,
@@ -72,7 +72,7 @@ class Regime:
     absent: tuple[str, ...]
     shown: tuple[tuple[str, str], ...]
     looser: tuple[tuple[str, bool], ...]
-    dropped: tuple[Units, ...]
+    dropped: tuple[PhysicalUnits, ...]
 
     @property
     def _leading(self) -> str:

@@ -46,7 +46,7 @@ def on_class(request: Request, family: ProblemClass | None) -> Report:
     bound = request.bound
     for steps in request.horizons:
         checked_horizon(steps)
-    refuse_stopping(bound._rule(request.method))
+    refuse_stopping(bound.method_rule(request.method))
 
     def judge_all(explorer: Explorer) -> tuple[Classes, list[_Finding]]:
         return explorer.classes, [_judge(explorer, *case) for case in request.cases]

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from jaxconvex.core.compiling import on_host
+from jaxconvex.core.internal import internal
 from jaxconvex.core.tables import Shown, TextTable
 from jaxconvex.problems.problem import Problem
 from jaxconvex.worstcase.classes.family import ProblemClass
@@ -52,6 +53,12 @@ class WorstCase(Shown):
         with on_host():
             return self._instance.problem()
 
+    @property
+    @internal
+    def instance(self) -> Instance:
+        """The numbers that define `problem`."""
+        return self._instance
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data, which `from_dict` turns back."""
         names = ("lower", "upper", "reason", "steps", "quantity", "method", "trials")
@@ -75,7 +82,7 @@ class WorstCase(Shown):
             raise ValueError(f"the bracket [{data['lower']}, {data['upper']}] is not in order")
         return cls(**fields, family=family, proof=proof, _instance=instance)
 
-    def _table(self) -> TextTable:
+    def as_table(self) -> TextTable:
         d = len(self._instance.start)
         sampled = f" (a confidence limit from {self.trials:,} runs)" if self.trials > 1 else ""
         steps = "1 step" if self.steps == 1 else f"{self.steps:,} steps"

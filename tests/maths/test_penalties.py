@@ -22,7 +22,7 @@ DOMAINS = [
 
 @jax.jit
 def answers(penalty, x):
-    return penalty(x), penalty.prox(x, 0.7), penalty._least_tilted(x, 2.0)
+    return penalty(x), penalty.prox(x, 0.7), penalty.floor_with_slope(x, 2.0)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -38,7 +38,7 @@ def test_agrees_with_cvxpy(name, x64):
     cp.Problem(proximal).solve(cp.CLARABEL)
     np.testing.assert_allclose(step, u.value, atol=2e-4)
     for domain, constraints in DOMAINS:
-        if penalty._commutes_with(domain):
+        if penalty.commutes_with(domain):
             cp.Problem(proximal, constraints(u)).solve(cp.CLARABEL)
             np.testing.assert_allclose(
                 jax.jit(type(domain).project)(domain, step), u.value, atol=2e-4

@@ -169,8 +169,8 @@ def member(setting, shape, rng):
 
 def excess(claim, problem, steps, key):
     """Of the mean of some runs."""
-    method = claim._prescribed(jc.Constants(problem), steps, draws=True)
-    keys = jax.random.split(key, 32 if method.sampling else 1)
+    method = claim.method(jc.Constants(problem), steps)
+    keys = jax.random.split(key, 32 if getattr(method, "sampling", True) else 1)
     values = [jc.learn(problem, method, steps=steps, key=key).value for key in keys]
     return float(np.mean(values) - problem.risk(problem.minimiser))
 

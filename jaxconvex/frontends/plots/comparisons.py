@@ -129,7 +129,7 @@ def _bound_values(
             "a stored comparison has no problem to take the bound's constants from: pass a "
             "function, such as bound=lambda T: claim.at(problem, T)"
         )
-    constants = bound._constants(result.problem)
+    constants = bound.constants_of(result.problem)
     return np.array([bound.value(constants, T) for T in steps.tolist()], float)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxconvex.core import arguments
 from jaxconvex.core.internal import internal
-from jaxconvex.core.units import Units
+from jaxconvex.core.units import PhysicalUnits
 from jaxconvex.worstcase.classes import functions, noise, sets, starts
 from jaxconvex.worstcase.classes.points import Part
 from jaxconvex.worstcase.combinations import POINT
@@ -164,7 +164,7 @@ class ProblemClass:
         return min(self.rho, self.beta * self.length)
 
     @internal
-    def unit(self, units: Units) -> float:
+    def unit(self, units: PhysicalUnits) -> float:
         """The natural size of something with these units."""
         return self.length ** (units.length + units.value) * self.slope**units.value
 

@@ -3,7 +3,7 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-from jaxconvex.core.units import LENGTH, SLOPE, VALUE, Units
+from jaxconvex.core.units import LENGTH, SLOPE, VALUE, PhysicalUnits
 from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR, Feasible, Points, Triple
 from jaxconvex.worstcase.classes.sets import Composite
 from jaxconvex.worstcase.sdp.forms import Row, row, square
@@ -17,7 +17,7 @@ class PerformanceMetric(abc.ABC):
     """
 
     name: ClassVar[str]
-    units: ClassVar[Units]
+    units: ClassVar[PhysicalUnits]
 
     @staticmethod
     @abc.abstractmethod

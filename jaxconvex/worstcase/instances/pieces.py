@@ -149,7 +149,7 @@ class Hull(ConvexSet):
     def _farthest(self, x: Array) -> Array:
         return jnp.max(jax.vmap(l2_norm)(self.corners - x))
 
-    def _sizes(self, x: Array) -> Array:
+    def rounded_magnitudes(self, x: Array) -> Array:
         return len(self.corners) * jnp.abs(self.corners).max(0)
 
     def __repr__(self) -> str:
@@ -167,8 +167,8 @@ class Cylinder(ConvexSet):
     def _support(self, v: Array) -> Array:
         return jnp.where(v[-1] == 0, self.base._support(v[:-1]), jnp.inf)
 
-    def _sizes(self, x: Array) -> Array:
-        return jnp.append(self.base._sizes(x[:-1]), jnp.abs(x[-1]))
+    def rounded_magnitudes(self, x: Array) -> Array:
+        return jnp.append(self.base.rounded_magnitudes(x[:-1]), jnp.abs(x[-1]))
 
     def __repr__(self) -> str:
         return "Cylinder(...)"
@@ -187,8 +187,8 @@ class Faceted(Penalty):
         slopes = self.planes.slopes
         return x - step * best_mixture(jnp.sqrt(step) * slopes, self.planes.heights(x)) @ slopes
 
-    def _commutes_with(self, domain: ConvexSet) -> bool:
-        return domain._is_whole or self.planes.centre.size == 1
+    def commutes_with(self, domain: ConvexSet) -> bool:
+        return domain.is_whole_space or self.planes.centre.size == 1
 
     def __repr__(self) -> str:
         return "Faceted(...)"

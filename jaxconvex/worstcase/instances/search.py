@@ -64,7 +64,7 @@ def search(
         found = inspect(problem, method, key)
         with float64():
             job = tables.SearchTask(
-                problem=problem._widened()._replace(source=symbols.AnyLoss(one_row=True)),
+                problem=problem.widened()._replace(source=symbols.AnyLoss(one_row=True)),
                 method=found.keyed(widen(method)),
                 key=key,
                 steps=Static(steps),

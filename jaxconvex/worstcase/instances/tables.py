@@ -107,11 +107,11 @@ def _terms(job: SearchTask, table: OracleTable, samples: Samples, slack: Array) 
 
     # With no domain, a method reads B as the distance to the minimiser, which must then be B.
     nearness = 1 - jnp.sum((table.centre - table.start) ** 2) / job.length**2
-    equation = nearness if problem.domain._is_whole else 0.0
+    equation = nearness if problem.domain.is_whole_space else 0.0
     answer, star = (Triple(x[i], g[i], f[i]) for i in (-1, 0))
     value = METRICS[job.quantity.value].of(answer, star) / job.unit
     limits = [above.ravel(), lipschitz]
-    if not problem.domain._is_whole:
+    if not problem.domain.is_whole_space:
         limits.append(nearness[None])
     return jnp.concatenate([jnp.stack([value, equation]), *limits])
 
@@ -121,8 +121,10 @@ def queries(job: SearchTask, table: OracleTable | None = None) -> Array:
     problem, steps = job.problem, job.steps.value
     if table is not None:
         domain = problem.domain
-        domain = domain if domain._is_whole else domain._replace(center=table.start)
-        problem = problem._replace(w0=table.start, domain=domain)._assuming(minimiser=table.centre)
+        domain = domain if domain.is_whole_space else domain._replace(center=table.start)
+        problem = problem._replace(w0=table.start, domain=domain).with_constants(
+            minimiser=table.centre
+        )
     run = Run.of(problem, job.method.value, steps, job.key)
 
     def step(carry: tuple[Any, Array], t: Array) -> tuple[tuple[Any, Array], Array]:

@@ -91,7 +91,7 @@ class Proof(Shown):
     def _statement(self, notation: Notation) -> Statement:
         return Statement(self._theorem, self.family, self.quantity, self._short, notation)
 
-    def _table(self) -> TextTable:
+    def as_table(self) -> TextTable:
         statement = self._statement(PLAIN)
         rows = [
             (statement.formula(row), str(weight))

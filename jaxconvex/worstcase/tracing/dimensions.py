@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.extend import core
 
-from jaxconvex.core.units import PURE, Ledger, Units
+from jaxconvex.core.units import PURE, Ledger, PhysicalUnits
 from jaxconvex.worstcase.tracing.primitives import KNOWN
 
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -15,8 +15,8 @@ _OF_LIKE_TERMS = {"abs", "max", "min", "clamp", "reduce_max", "reduce_min", "cum
 
 
 def units_after(
-    eqn: core.JaxprEqn, inputs: Sequence[Units | None], exponent: Any, ledger: Ledger
-) -> Units | None:
+    eqn: core.JaxprEqn, inputs: Sequence[PhysicalUnits | None], exponent: Any, ledger: Ledger
+) -> PhysicalUnits | None:
     """An operation that has no rule here takes its inputs for pure numbers.
 
     Args:

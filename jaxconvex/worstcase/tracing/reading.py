@@ -18,7 +18,7 @@ from jax.extend import core
 from jaxconvex.core import units as unit_names
 from jaxconvex.core.jaxprs import CALLS, Term, carried, source_line, walk
 from jaxconvex.core.retyping import ROUNDINGS, Widening
-from jaxconvex.core.units import LENGTH, PURE, SLOPE, Ledger, Units, fits_any_units
+from jaxconvex.core.units import LENGTH, PURE, SLOPE, Ledger, PhysicalUnits, fits_any_units
 from jaxconvex.worstcase.combinations import Combinations, Obstacle, are_alike
 from jaxconvex.worstcase.tracing import arithmetic, primitives, symbols
 from jaxconvex.worstcase.tracing.coordinates import Coordinates
@@ -57,8 +57,8 @@ class Fixed:
 
     as_run: np.ndarray
     precise: np.ndarray
-    units: Units | None = PURE
-    sources: frozenset[Units] = frozenset()
+    units: PhysicalUnits | None = PURE
+    sources: frozenset[PhysicalUnits] = frozenset()
     is_literal: bool = False
 
 
@@ -67,7 +67,7 @@ class Combined:
     """An array whose last axis holds coefficients on the unknowns, and then a constant term."""
 
     precise: np.ndarray
-    units: Units | None
+    units: PhysicalUnits | None
 
 
 Value = Fixed | Combined | Obstacle
@@ -123,7 +123,7 @@ class _Reader:
         terms = [Term(value, aval) for value, aval in zip(values, avals, strict=True)]
         return list(map(self._value, walk(program, terms, self._outputs, INLINED)))
 
-    def leaves(self, coefficients: np.ndarray, units: Units) -> list[Value]:
+    def leaves(self, coefficients: np.ndarray, units: PhysicalUnits) -> list[Value]:
         """A combination of the unknowns, in the shape of the weights."""
         terms = np.append(coefficients, 0.0)
         shapes = self.coordinates.shapes
@@ -297,7 +297,11 @@ class _Reader:
             raise _at(eqn, "mixes coordinates, or tells them apart")
 
     def _combined(
-        self, eqn: core.JaxprEqn, params: dict[str, Any], values: list[Any], units: Units | None
+        self,
+        eqn: core.JaxprEqn,
+        params: dict[str, Any],
+        values: list[Any],
+        units: PhysicalUnits | None,
     ) -> list[Value]:
         places = {i for i, value in enumerate(values) if isinstance(value, Combined)}
         is_floating = jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
@@ -310,7 +314,11 @@ class _Reader:
         return [Combined(result, units if result.any() else None) for result in results]
 
     def _calculated(
-        self, eqn: core.JaxprEqn, params: dict[str, Any], values: list[Fixed], units: Units | None
+        self,
+        eqn: core.JaxprEqn,
+        params: dict[str, Any],
+        values: list[Fixed],
+        units: PhysicalUnits | None,
     ) -> list[Value]:
         name = eqn.primitive.name
         sources = frozenset().union(*(value.sources for value in values))

@@ -134,7 +134,7 @@ def _member(
     )
     penalty = penalties.L1(family.slope / (16 * flatness)) if family.penalty else None
     problem = build(source, arguments.owned(w0), domain=domain, penalty=penalty, derive=False)
-    return problem._assuming(
+    return problem.with_constants(
         lipschitz=told["rho"],
         smoothness=told["beta"],
         risk_smoothness=told["risk_beta"],
@@ -165,7 +165,7 @@ def _followed(
 ) -> np.ndarray:
     """The unknown vectors, by rows, when each point is off by a relative `error`."""
     run, domain = reading.run, problem.domain
-    low, high = (-np.inf, np.inf) if domain._is_whole else (domain.lower, domain.upper)
+    low, high = (-np.inf, np.inf) if domain.is_whole_space else (domain.lower, domain.upper)
     vectors = np.zeros((len(run.kinds), len(_WIDTHS)))
     vectors[0] = np.clip(np.asarray(problem.w0), low, high)
     for (_, index), noise in zip(run.noises, noises, strict=True):

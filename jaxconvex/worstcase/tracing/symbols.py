@@ -155,7 +155,7 @@ class AnyPenalty(Penalty):
     def _prox(self, x: PyTree, step: Any) -> PyTree:
         return _on_leaves(prox_p, x, jnp.asarray(step))
 
-    def _before(self, domain: sets.ConvexSet, w: PyTree, step: Any) -> PyTree:
+    def prox_before_projection(self, domain: sets.ConvexSet, w: PyTree, step: Any) -> PyTree:
         return self._prox(w, step)
 
 
