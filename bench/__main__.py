@@ -21,6 +21,7 @@ SECTIONS = {
     "verify": processes.verify,
     "theorems": processes.theorems,
     "worstcase": worstcase.descent,
+    "exact": worstcase.exact_check,
     "files": frontends.files,
     "estimators": frontends.estimators,
     "scaling": scaling.growth,

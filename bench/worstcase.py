@@ -1,12 +1,15 @@
 """The worst case of gradient descent on smooth functions, beside PEPit with the same solver."""
 
 import argparse
+import dataclasses
 import functools
 
 import jax
 
 import jaxconvex as jc
 from bench.timing import agree, installed, race
+from jaxconvex.worstcase.classes.estimation import Estimation
+from jaxconvex.worstcase.sdp.solver import solve
 
 
 def _ours(steps: int) -> tuple[float, float]:
@@ -28,6 +31,22 @@ def _pepit(steps: int) -> float:
         w = w - f.gradient(w)
     pep.set_performance_metric(f(w) - f(best))
     return pep.solve(verbose=0, wrapper="cvxpy", solver="CLARABEL")
+
+
+def exact_check(options: argparse.Namespace) -> None:
+    """the exact check of a proof of 50 steps, beside the solve that proposed it"""
+    family, key = jc.ProblemClass(B=1.0, beta=1.0), jax.random.key(0)
+    for method in (jc.gd(1.0, output="last"), jc.fista()):
+        proof = jc.worst_case(method, family, steps=50, key=key).proof
+        program = Estimation.of(proof.run, family, proof.quantity).program(family)
+        runs = {
+            "check": lambda proof=proof: dataclasses.replace(proof).check(),
+            "solve": lambda program=program: solve(program, margin=1e-8).value,
+        }
+        check, solved = race(runs, 2).values()
+        agree("bound", check.result, solved.result, 1e-4 * solved.result)
+        share = check.seconds / solved.seconds
+        print(f"  {method!r}: {check.seconds:.2f} s, {share:.2f} of the solve's time", flush=True)
 
 
 def descent(options: argparse.Namespace) -> None:

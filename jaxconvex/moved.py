@@ -1,7 +1,6 @@
 """Where the classes and functions went that a stored pickle may name.
 
-A class whose fields have changed reads the old ones with `problems/stored.py` or
-`frontends/estimators/stored.py`.
+A class whose fields have changed reads the old ones with the `stored.py` of its own folder.
 """
 
 import importlib

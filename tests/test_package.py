@@ -159,17 +159,29 @@ PAGES_WITH_CODE = [
 ]
 
 
+NUMBER = re.compile(r"(?<![\w.])-?\d[\d,]*\.?\d*(?:e-?\d+)?(?<!,)")
+
+
+def words_and_figures(text):
+    """The width of a table's columns is left out."""
+    text = re.sub(r"allow \S+ for rounding", "", text)  # That has one digit, and varies with XLA.
+    figures = [float(figure.replace(",", "")) for figure in NUMBER.findall(text)]
+    return NUMBER.sub("#", text).replace("─", "").split(), figures
+
+
 @pytest.mark.parametrize("page", PAGES_WITH_CODE)
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
-    """Where a page shows a block's output, its verdicts must be those printed."""
+    """Where a page shows a block's output, that is what it prints, to the last digit or so."""
     monkeypatch.chdir(tmp_path)
     namespace = {}
     blocks = r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?"
-    verdicts = re.compile(rf"\b(?:{'|'.join(jc.Verdict)})$", re.MULTILINE)
     for block, shown in re.findall(blocks, page.read_text(), re.DOTALL):
         exec(compile(block, page.name, "exec"), namespace)
-        printed = capsys.readouterr().out
-        assert not shown or verdicts.findall(printed) == verdicts.findall(shown)
+        words, figures = words_and_figures(capsys.readouterr().out)
+        if shown:
+            shown_words, shown_figures = words_and_figures(shown)
+            assert words == shown_words
+            assert figures == pytest.approx(shown_figures, rel=0.01)
 
 
 def test_every_public_name_is_in_the_docs():

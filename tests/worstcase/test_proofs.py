@@ -1,6 +1,5 @@
 """A proof as a researcher gets it: printed, exported, saved and opened again."""
 
-import dataclasses
 import functools
 import json
 import pickle
@@ -105,7 +104,7 @@ def test_altered_weights_never_prove_too_much():
     for size in 10.0 ** rng.uniform(-11, 0, 100):
         weights = proof.weights * (1 + size * rng.normal(size=len(proof.weights)))
         try:
-            assert Fraction(dataclasses.replace(proof, weights=weights).check()) >= Fraction(1, 14)
+            assert jc.Proof(proof.family, proof.quantity, proof.run, weights).check() >= 1 / 14
         except ValueError:
             refused += 1
     assert 0 < refused < 100

@@ -35,7 +35,8 @@ class Proof(Shown):
         quantity: The name of what is bounded.
         run: The method's points, as combinations of the start and the oracle's answers.
         weights: One for each of `inequalities`, as the solver found them.
-        keys: What each of those says in short, such as "smooth_convex(x1, x2)".
+        keys: What each of those says in short, such as "smooth_convex(x1, x2)". By default they
+            are all the class's.
 
     >>> family, key = jc.ProblemClass(B=1.0, beta=1.0), jax.random.key(0)
     >>> proof = jc.worst_case(jc.gd(1.0, output="last"), family, steps=2, key=key).proof
@@ -47,7 +48,12 @@ class Proof(Shown):
     quantity: str
     run: Combinations
     weights: np.ndarray
-    keys: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.keys:
+            program = Estimation.of(self.run, self.family, self.quantity).program(self.family)
+            object.__setattr__(self, "keys", tuple(program.keys))
 
     @property
     def inequalities(self) -> list[str]:
