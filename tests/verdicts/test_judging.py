@@ -59,3 +59,29 @@ def test_only_limits_that_stay_valid_are_looked_at_early():
     assert stopping.looks(JUDGE, 60, stop_early=False) == [60]
     normal = dataclasses.replace(JUDGE, ceiling=math.inf, may_approximate=True)
     assert stopping.looks(normal, 60, stop_early=True) == [60]
+
+
+ONE_RUN = dataclasses.replace(JUDGE, is_random=False)
+
+
+@pytest.mark.parametrize(
+    ("trials", "allowance", "verdict"),
+    [
+        (sample(0.6, n=1), 0.0, "violated"),
+        (sample(0.6, n=1)._replace(below=np.array([0.2])), 0.0, "inconclusive"),
+        (sample(0.4, n=1, above=0.2), 0.0, "inconclusive"),
+        (sample(0.6, n=1), 0.2, "inconclusive"),
+        (sample(0.5001, n=1), 2e-4, "holds"),
+        (sample(0.45, n=1), 0.1, "inconclusive"),
+        (sample(0.1, n=1)._replace(unfinished=np.array([True])), 0.0, "inconclusive"),
+        (sample(0.6, n=1)._replace(imprecise=np.array([True])), 0.0, "inconclusive"),
+    ],
+)
+def test_each_doubt_about_one_run_counts_against_a_verdict(trials, allowance, verdict):
+    assert ONE_RUN.check(trials, allowance).verdict == verdict
+
+
+def test_only_the_range_can_show_that_every_run_keeps_a_bound():
+    always = dataclasses.replace(JUDGE, bound=dataclasses.replace(JUDGE.bound, kind="always"))
+    assert always.check(sample(0.1), 0.0).verdict == "inconclusive"
+    assert dataclasses.replace(always, ceiling=0.4).check(sample(0.1), 0.0).verdict == "holds"

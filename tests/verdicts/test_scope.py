@@ -11,6 +11,7 @@ import pytest
 import jaxconvex as jc
 from jaxconvex import hypotheses as h
 from jaxconvex.core.units import CURVATURE, LENGTH, VALUE, Ledger, dimensioned
+from jaxconvex.verdicts.classes import Usage, classes_of
 from jaxconvex.verdicts.whole_class import proved_ratio
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -185,3 +186,29 @@ def test_a_coin_that_tracing_would_freeze_gets_no_verdict(key):
 def test_a_constant_that_no_class_gives_is_named(key):
     report = jc.verify(jc.bounds.saga, steps=2, key=key)
     assert report.verdict == "inconclusive" and "c.n, which the class leaves open" in str(report)
+
+
+EVERYWHERE = [h.convex_everywhere, h.smooth_everywhere]
+
+
+@pytest.mark.parametrize(
+    ("assumes", "read", "shape"),
+    [
+        ([*EVERYWHERE, h.has_minimiser], "beta", (True, False, True)),
+        ([*EVERYWHERE, h.bounded], "beta", (True, True, True)),
+        ([*EVERYWHERE, h.bounded], "risk_beta", (True, True, False)),
+        ([h.convex, h.smooth_everywhere], "beta", (True, False, False)),
+        ([h.convex_everywhere, h.smooth], "beta", (True, False, False)),
+        ([*EVERYWHERE, h.strongly_convex], "beta", (True, False, False)),
+        (SMOOTH, "beta", (False, False, True)),
+    ],
+)
+def test_the_shape_of_the_class_assumes_no_more_than_the_hypotheses(assumes, read, shape):
+    classes = classes_of(claim(assumes=assumes), None, Usage(frozenset({read})))
+    family = classes.places(lambda constants: True)[0].family
+    assert (family.constrained, family.bounded, family.everywhere) == shape
+
+
+def test_a_proof_that_an_instance_withdraws_gives_no_verdict(key, monkeypatch):
+    monkeypatch.setattr(jc.Proof, "check", lambda proof: 0.01)
+    assert jc.verify(claim(), steps=2, key=key).verdict == "inconclusive"

@@ -161,3 +161,33 @@ def test_unknowns_that_no_row_joins_are_blocks_of_their_own():
     program = Program.of(value + b @ d, rows, basis, np.ones(4), 1.0)
     assert [block.tolist() for block in program.blocks] == [[0, 2], [1, 3]]
     assert solve(program).value == pytest.approx(2 * 1 + 3 * 5)
+
+
+def test_forms_add_and_scale_term_by_term():
+    form = 3 * (square(Vector({"a": 2})) + Form([], {"f": 5}) + 7) / F(2)
+    assert form == Form([(F(3, 2), {"a": 2}, {"a": 2})], {"f": F(15, 2)}, F(21, 2))
+
+
+def test_on_a_domain_the_minimiser_may_have_a_gradient():
+    rows = theorem(descent(KINKED), KINKED, "excess risk")
+    assert rows.unknowns[-1] == "g*"
+    assert rows.slack(rows.rows["optimal_on_set(p1, x*)"])[0].products == [
+        (-1, {"g*": 1}, {"p1": 1})
+    ]
+
+
+def test_the_penalty_of_a_mean_is_at_most_the_mean_of_the_penalties():
+    family = jc.ProblemClass(B=1.0, rho=1.0, penalty=True)
+    recorder = Recorder(family, noisy=False, inside=False, batch=1)
+    first = recorder.prox(unit(0), 1.0)
+    run = recorder.finished(first / 4 + 3 * recorder.prox(first, 1.0) / 4)
+    values = theorem(run, family, "excess risk").goal().values
+    assert values == {"f1": 1, "h1": F(1, 4), "h2": F(3, 4)}
+
+
+@pytest.mark.parametrize(("family", "gradients"), [(KINKED, 2), (SMOOTH, 1)])
+def test_at_a_kink_the_mean_of_a_draw_may_be_another_subgradient(family, gradients):
+    recorder = Recorder(family, noisy=True, inside=False, batch=1)
+    recorder.query(unit(0), drawn=True)
+    recorder.query(unit(0), drawn=False)
+    assert len(recorder.run.queries) == gradients
