@@ -44,7 +44,7 @@ CURVATURE = SLOPE / LENGTH
 
 def fits_any_units(magnitude: Any) -> bool:
     """Whether no rescaling changes it, since every entry is zero or not finite."""
-    magnitude = np.asarray(magnitude, float)
+    magnitude = np.asarray(magnitude)
     return not np.any(np.isfinite(magnitude) & (magnitude != 0))
 
 
@@ -178,6 +178,16 @@ def dimensioned(magnitude: Any, units: PhysicalUnits | None, ledger: Ledger) -> 
     if units is None or units == PURE or fits_any_units(magnitude):
         return magnitude
     return Dimensioned(magnitude, units, ledger)
+
+
+def stacked(items: Any) -> Any:
+    """A flat sequence that holds dimensioned numbers as one array of them. Anything else stays."""
+    is_sequence = isinstance(items, list) or getattr(items, "dtype", None) == np.dtype(object)
+    first = next((x for x in items if isinstance(x, Dimensioned)), None) if is_sequence else None
+    if first is None:
+        return items
+    units = first.ledger.common(*map(units_of, items))
+    return dimensioned(np.array(list(map(magnitude_of, items)), float), units, first.ledger)
 
 
 def magnitude_of(number: Any) -> Any:

@@ -10,6 +10,7 @@ from jaxconvex.core import arguments
 from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import PyTree
+from jaxconvex.core.units import stacked
 from jaxconvex.methods.base import Method, call_text
 from jaxconvex.methods.gradient import gd, sgd
 from jaxconvex.methods.optimisers import as_optimiser
@@ -108,7 +109,7 @@ def method(
         advance=step,
         output=output,
         rows=None if batch is None else Sampling(order, batch),
-        params=jax.tree.map(own_copy, params, is_leaf=arguments.is_list_of_numbers),
+        params=jax.tree.map(own_copy, stacked(params), is_leaf=arguments.is_list_of_numbers),
     )
 
 

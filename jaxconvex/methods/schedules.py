@@ -15,6 +15,7 @@ from jaxconvex.core.compiling import compiled
 from jaxconvex.core.internal import internal
 from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import Struct, static
+from jaxconvex.core.units import Dimensioned, stacked
 from jaxconvex.problems.problem import Problem
 
 __all__ = [
@@ -392,6 +393,9 @@ def as_schedule(step: Any, default: Schedule) -> Schedule:
         return step
     if callable(step):
         return FromOptax(step)
+    step = stacked(step)
+    if isinstance(step, Dimensioned) and np.ndim(step.magnitude):
+        return Tabulated(step)
     if not (isinstance(step, list | tuple | np.ndarray | jax.Array) and np.ndim(step)):
         return Constant(arguments.positive("step size", step))
     sizes = arguments.parameter("the step sizes", list(step) if isinstance(step, tuple) else step)

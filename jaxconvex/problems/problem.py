@@ -31,6 +31,9 @@ from jaxconvex.problems.losses import Loss
 from jaxconvex.problems.sources import RISK_DRAWS, Source, source_of
 from jaxconvex.problems.stored import source_of_format_1
 
+READS_DISTANCE = "jaxconvex_distance"
+"""The name of the scope that shows, in a jaxpr, that `Problem.distance` was read."""
+
 
 class Problem(Stored, views.Views):
     """Minimise the risk, E loss(w, z) + penalty(w), over a domain.
@@ -142,7 +145,8 @@ class Problem(Stored, views.Views):
     @property
     def distance(self) -> Array:
         """B: the `radius` if that is finite, else the distance to the declared minimiser."""
-        return _distance(self.domain, self.w0, self.minimiser)
+        with jax.named_scope(READS_DISTANCE):
+            return _distance(self.domain, self.w0, self.minimiser)
 
     @property
     def risk_smoothness(self) -> Any:

@@ -23,7 +23,7 @@ from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import entries
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.draws import Drawn
-from jaxconvex.problems.problem import Problem
+from jaxconvex.problems.problem import READS_DISTANCE, Problem
 from jaxconvex.running import counters
 from jaxconvex.running.counters import Counter
 from jaxconvex.running.driver import Run
@@ -66,6 +66,12 @@ class Inspection:
     def counts_down(self) -> bool:
         """Whether its steps depend on how many are left."""
         return counts_down(*self.like)
+
+    @property
+    def reads_distance(self) -> bool:
+        """Whether a user's code reads `problem.distance`."""
+        made = (eqn for hook in self.hooks for eqn in equations(hook))
+        return any(READS_DISTANCE in str(eqn.source_info.name_stack) for eqn in made)
 
     def keyed(self, method: Method) -> Keyed:
         """The method as an argument of a compiled program."""

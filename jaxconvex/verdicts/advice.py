@@ -18,6 +18,11 @@ TWO_RUNS = (
 
 NO_SUBGRADIENT = "No finite subgradient was found at the start: see jaxconvex.subgradient there."
 
+NO_DISTANCE = (
+    "The step reads oracle.problem.distance, which is infinite here: give the Problem its "
+    "minimiser=, or pass c.B in params."
+)
+
 WIDE_BRACKET = (
     "The bracket on the optimum is too wide: give the Problem its optimum= or minimiser=."
 )

@@ -57,9 +57,13 @@ class Case:
     def is_unresolved(self) -> bool:
         """Whether the solver has too few digits to tell the worst case from the bound."""
         unit = self.place.family.unit(METRICS[self.study.quantity.name].units)
-        if isinstance(self.study.obstacle, Unsolved):
-            return self.limit >= unit / _RESOLUTION**0.5
-        return not self.is_proved and self.study.upper - self.limit <= _RESOLUTION * unit
+        is_unsolved = isinstance(self.study.obstacle, Unsolved)
+        if self.is_proved or not (self.study.proof or is_unsolved):
+            return False
+        if is_unsolved and self.limit >= unit / _RESOLUTION**0.5:
+            return True
+        seeming = min(self.study.upper, self.study.linear.solved_value())
+        return seeming - self.limit <= _RESOLUTION * unit
 
 
 class _LeftOpen(Exception):
@@ -94,7 +98,7 @@ class Claim:
         self.left_open: set[str] = set()
         self._read: set[str] = set()
         self._ledger = Ledger()
-        self._vouched: dict[Hashable, bool] = {}
+        self._replayed: set[Hashable] = set()
         self._cases: dict[Hashable, Case] = {}
 
     @property
@@ -110,13 +114,13 @@ class Claim:
 
         for hypothesis in (one for one in self.bound.hypotheses if not one.traits):
             try:
-                support = hypothesis(self._constants(constants, refuse))
+                is_met = hypothesis(self._constants(constants, refuse)).met
             except _LeftOpen:
                 continue
-            except (ZeroDivisionError, OverflowError):
-                return False
-            self._with_units(hypothesis, constants, refuse, support)
-            if not support.met:
+            except (ArithmeticError, ValueError):
+                is_met = False
+            self._with_units(hypothesis, constants, refuse, None)
+            if not is_met:
                 return False
         return True
 
@@ -126,11 +130,11 @@ class Claim:
         try:
             limit = self.request.limit(self._constants(place.constants, member), steps)
         except ValueError:  # Such as the logarithm of a constant that is 0 here.
-            return math.nan
+            limit = math.nan
+        value = self._with_units(
+            lambda c: self.bound.value(c, steps), place.constants, member, limit
+        )
         if math.isfinite(limit):
-            value = self._with_units(
-                lambda c: self.bound.value(c, steps), place.constants, member, limit
-            )
             self._ledger.common(METRICS[self.bound.quantity.name].units, units_of(value))
             if not math.isclose(magnitude_of(value), limit, rel_tol=1e-9):
                 self._ledger.drop_all()
@@ -169,7 +173,7 @@ class Claim:
             with_units=self._with_units(chosen, place.constants, member, method),
             constant=functools.partial(self._constant, place.constants, with_units=True),
             ledger=self._ledger,
-            vouched=self._vouched,
+            replayed=self._replayed,
         )
         try:
             study = Study(subject, family, self.bound.quantity, request.key, gap)
@@ -218,8 +222,9 @@ class Claim:
         """`f` of constants with units. If it cannot take them, nothing is known of its own."""
         try:
             return f(self._constants(constants, otherwise, with_units=True))
-        except Exception:
-            self._ledger.drop_all()
+        except Exception as error:
+            if not _fails_alike(f, self._constants(constants, otherwise), error):
+                self._ledger.drop_all()
             return plain
 
     def _member(self, place: Place) -> Callable[[str], Any]:
@@ -234,6 +239,15 @@ class Claim:
             return getattr(constants(), name)
 
         return of_member
+
+
+def _fails_alike(f: Callable[[Any], Any], c: Any, error: Exception) -> bool:
+    """Whether plain constants raise such an error too, so that the units were not its cause."""
+    try:
+        f(c)
+    except Exception as other:
+        return type(other) is type(error)
+    return False
 
 
 def _does_not_run(place: Place, refusal: Exception) -> NoClass:

@@ -140,7 +140,7 @@ class Assumed(Classes):
     def of(cls, bound: Bound, usage: Usage) -> "Assumed":
         known = traits(bound)
         assumed = {name for name, trait in _TRAITS.items() if trait in known}
-        optional = {name.removeprefix("risk_") for name in usage.read} - assumed - {"B"}
+        optional = set(map(sweep.of_class, usage.read)) - assumed - {"B"}
         if not (assumed | optional) & {"rho", "beta"}:
             optional.add("rho")  # A narrower class can still refute the claim.
         regimes = []
@@ -156,7 +156,7 @@ class Assumed(Classes):
             regimes.append(Regime(frozenset(present), absent, *_pairs(bound, usage), usage.dropped))
         if not regimes:
             raise NoClass("no function is both Lipschitz and strongly convex on all of space")
-        return cls(bound, tuple(regimes), "risk_beta" in usage.read)
+        return cls(bound, tuple(regimes), bool({"risk_beta", "risk_smoothness"} & usage.read))
 
     def at(self, point: Point) -> Place:
         known, constants = traits(self.bound), point.constants
@@ -236,13 +236,18 @@ def _pairs(bound: Bound, usage: Usage) -> tuple[Any, Any]:
     """
     of_losses = [one.traits for one in bound.hypotheses if "of the risk" not in one.traits]
     shown, looser = [], []
-    for name in ("beta", "mu"):
+    for name, of_risk in (("beta", ["risk_beta", "risk_smoothness"]), ("mu", ["risk_mu"])):
         is_assumed = any(name in one for one in of_losses)
-        is_of_risk_only = name in traits(bound) and not is_assumed
-        if f"risk_{name}" in usage.read or is_of_risk_only:
-            shown.append((name, f"risk_{name}"))
-            if name in usage.read:
-                looser.append((name, is_assumed))
+        sharper = [constant for constant in of_risk if constant in usage.read]
+        if name in traits(bound) and not is_assumed:
+            sharper = sharper or of_risk[:1]
+        if sharper:
+            shown.append((name, sharper[0]))
+        if len(sharper) > 1:
+            looser.append(sweep.looseness(sharper[1], " / ".join(sharper[::-1]), is_assumed=True))
+        if sharper and name in usage.read:
+            ratio = f"beta / {sharper[-1]}" if name == "beta" else "risk_mu / mu"
+            looser.append(sweep.looseness(name, ratio, is_assumed=is_assumed))
     return tuple(shown), tuple(looser)
 
 

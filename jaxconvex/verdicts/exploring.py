@@ -122,7 +122,7 @@ class Explorer:
         """Why no proof at these places would be one of the claim, if none would."""
         if self.classes.gap or self.family or traits(self.claim.bound) & {"rho", "beta"}:
             return self.classes.gap
-        unbounded = dict.fromkeys(["rho", "beta", "risk_beta"], math.inf)
+        unbounded = dict.fromkeys(["rho", "beta", "risk_beta", "risk_smoothness"], math.inf)
         for place in places:
             bare = place._replace(constants=place.constants | unbounded)
             if self.claim.is_met(bare.constants) and math.isfinite(self.claim.limit(bare, steps)):

@@ -61,6 +61,10 @@ def on_problem(request: Request, problem: Problem) -> Report:
     for (steps, size), method in zip(request.cases, methods, strict=True):
         experiment = Experiment(metric, posed.problem, method, steps, request.key)
         check = _check(request, experiment, limits[steps])
+        if check.verdict == Verdict.VIOLATED and _lacks_distance(experiment, posed):
+            check = dataclasses.replace(
+                check, verdict=Verdict.INAPPLICABLE, note=advice.NO_DISTANCE
+            )
         if size is None and method.step_sizes:
             size = float(first_size(method.step_sizes, posed.problem, steps))
         checks.append(dataclasses.replace(check, step_size=size))
@@ -130,6 +134,13 @@ def _judge_of(request: Request, experiment: Experiment, limit: float) -> Judge:
         is_feasible=method.feasible or problem.domain.is_whole_space,
         eps=epsilon(problem.w0),
     )
+
+
+def _lacks_distance(experiment: Experiment, c: Constants) -> bool:
+    """Whether the step asked for B and got infinity, though the formula's B is finite."""
+    if not experiment.runner.found.reads_distance:
+        return False
+    return math.isinf(experiment.problem.distance) and math.isfinite(c.B)
 
 
 def _unless_stuck_at_start(check: Check, problem: Problem) -> Check:

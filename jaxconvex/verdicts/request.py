@@ -38,9 +38,10 @@ class Request:
     def limit(self, c: Any, steps: int) -> float:
         """The bound's value at these constants."""
         try:
-            return float(self.bound.value(c, steps))
+            value = self.bound.value(c, steps)
         except (ZeroDivisionError, OverflowError):
             return math.inf
+        return math.nan if isinstance(value, complex) else float(value)
 
     def chosen(self, c: Any, steps: int, size: float | None, *, draws: bool) -> Method:
         """The method to run in one check."""

@@ -238,7 +238,9 @@ class Study:
         if epsilon(problem.w0) < 1e-10:
             return _Measured(*_lower_limit(own), instance)
         value, trials = _lower_limit(own.widened())
-        if not self.family.is_smooth:
+        # A float counter in the user's state may take another branch once it is widened.
+        is_suspect = self.proof is None or value > self.upper + _ROUNDING * abs(self.upper)
+        if not self.family.is_smooth or (self.method.has_own_code and is_suspect):
             narrow, _ = _lower_limit(own)
             value = narrow if narrow < value - CLOSE * abs(value) else value
         return _Measured(value, trials, instance)

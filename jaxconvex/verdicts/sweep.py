@@ -19,11 +19,12 @@ UNITS = {
     "rho": SLOPE,
     "beta": CURVATURE,
     "risk_beta": CURVATURE,
+    "risk_smoothness": CURVATURE,
     "mu": CURVATURE,
     "risk_mu": CURVATURE,
     "uniform_sigma": SLOPE,
 }
-"""The constants that a class can give."""
+"""The constants that a class can give. A step's `risk_smoothness` lies between the two betas."""
 
 ABSENT = {"rho": math.inf, "beta": math.inf, "mu": 0.0, "uniform_sigma": math.inf}
 """The value of each on a problem that lacks it."""
@@ -55,6 +56,16 @@ class Ratio(NamedTuple):
     first: int = 6
 
 
+def of_class(name: str) -> str:
+    """Which constant of the class bounds the one with this name."""
+    return {"risk_beta": "beta", "risk_smoothness": "beta", "risk_mu": "mu"}.get(name, name)
+
+
+def looseness(loose: str, name: str, *, is_assumed: bool) -> Ratio:
+    """How many times looser a constant is than its kin. If not assumed, it may be absent."""
+    return Ratio(name, f"loose {loose}", (*_LOOSENESS, 1e6 if is_assumed else math.inf), first=0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Regime:
     """The problems that have certain constants, and lack the others.
@@ -63,15 +74,14 @@ class Regime:
         present: Those that they have, of "B" and of `ABSENT`.
         absent: Those that they lack, and that the claim reads.
         shown: For beta and mu, the name of the constant that the class's own stands for.
-        looser: For each of those that is the risk's, whether the losses must have it too. It is
-            left out unless the claim reads the losses' own as well.
+        looser: The constants that the claim tells from those, and that may be far looser.
         dropped: The units that the claim treats as pure, from `Ledger.ratios`.
     """
 
     present: frozenset[str]
     absent: tuple[str, ...]
     shown: tuple[tuple[str, str], ...]
-    looser: tuple[tuple[str, bool], ...]
+    looser: tuple[Ratio, ...]
     dropped: tuple[PhysicalUnits, ...]
 
     @property
@@ -85,7 +95,7 @@ class Regime:
     @functools.cached_property
     def ratios(self) -> tuple[Ratio, ...]:
         """All that the claim can depend on."""
-        return (*self._of_scale(), *self._of_class(), *self._of_losses())
+        return (*self._of_scale(), *self._of_class(), *self._of_looser())
 
     def _of_scale(self) -> Iterator[Ratio]:
         for units in self.dropped:
@@ -109,12 +119,12 @@ class Regime:
         elif "uniform_sigma" in has:
             yield Ratio(f"uniform_sigma / ({beta} B)", "noise", _NOISE_OVER_SLOPE)
 
-    def _of_losses(self) -> Iterator[Ratio]:
-        names = {"beta": "beta / risk_beta", "mu": "risk_mu / mu"}
-        for constant, is_assumed in self.looser:
-            if constant in self.present:
-                values = (*_LOOSENESS, 1e6 if is_assumed else math.inf)
-                yield Ratio(names[constant], f"loose {constant}", values, first=0)
+    def _of_looser(self) -> Iterator[Ratio]:
+        return (
+            ratio
+            for ratio in self.looser
+            if of_class(ratio.fixes.removeprefix("loose ")) in self.present
+        )
 
     def constants(self, values: Iterable[float]) -> dict[str, float]:
         """Each of `UNITS`, where the ratios have these values."""
@@ -134,10 +144,12 @@ class Regime:
                 mu = beta / given["condition"]
         if "uniform_sigma" in has:
             noise = given["noise"] * slope
+        in_step = beta * given.get("loose risk_smoothness", 1.0)
         return {
             "B": length if "B" in has else math.inf,
             "rho": rho,
-            "beta": beta * given.get("loose beta", 1.0),
+            "beta": in_step * given.get("loose beta", 1.0),
+            "risk_smoothness": in_step,
             "risk_beta": beta,
             "mu": mu / given.get("loose mu", 1.0),
             "risk_mu": mu,

@@ -28,7 +28,9 @@ from jaxconvex.worstcase.classes.family import ProblemClass
 _MOST_ATTEMPTS = 4
 """At how many sets of constants an instance is built, to refute the claim at one horizon."""
 
-_PROVED = "Proved for the whole class, in any dimension."
+_PROVED = "Proved for the whole class within the scope stated, in any dimension."
+
+_LEFT_OUT = "It leaves out constants at which the solver cannot tell the worst case from the bound."
 
 _PENALTY = "The hypotheses allow a penalty: if you mean none, add jc.hypotheses.no_penalty."
 
@@ -121,14 +123,15 @@ def _judge(explorer: Explorer, steps: int, size: float | None) -> _Finding:
         if is_clearly_over and not refuter.tried and (found := refuter.first([case])):
             return found
 
-    resolved = [case for case in cases if not case.is_unresolved] or cases
+    resolved = [case for case in cases if not case.is_unresolved] or list(cases)
     proved = [case.place for case in resolved]
     resolved += explorer.refined(resolved, steps, size)
     # Of cases that tie, the first has the most ordinary constants.
     closest = sorted(resolved, key=lambda case: -round(min(case.excess, 1e9), 5))
     unproved = [case for case in closest if not case.is_proved]
     if not unproved and closest[0].study.worst.proof:
-        check = _figures(explorer.claim.request, closest[0], Verdict.HOLDS, _PROVED)
+        note = _PROVED if len(proved) == len(cases) else f"{_PROVED} {_LEFT_OUT}"
+        check = _figures(explorer.claim.request, closest[0], Verdict.HOLDS, note)
         return _Finding(check, closest[0], proved)
     with_proof_first = sorted(unproved or closest[:1], key=lambda case: case.study.proof is None)
     return refuter.first(with_proof_first) or refuter.undecided()

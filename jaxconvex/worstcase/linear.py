@@ -80,6 +80,12 @@ class LinearStudy:
                 return proof
         raise Unsolved("the solver found no weights that pass the check")
 
+    def solved_value(self) -> float:
+        """The worst case as the solver sees it, which proves nothing. The program must be posed."""
+        setting = Setting(self.family, noisy=self.is_noisy)
+        solved = self._solved(setting, _margins(self._posed(setting)[1])[0], 0.0)
+        return solved.value if solved else math.inf
+
     def _proposals(self, setting: Setting) -> Iterator[Solved]:
         """Weights that look right in floats, with ever wider margins."""
         _, program = self._posed(setting)

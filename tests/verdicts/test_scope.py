@@ -64,6 +64,12 @@ SCOPES = {
     "a root by NumPy": (claim(lambda c, T: np.sqrt(tight(c, T) ** 2)), EVERY),
     "optax": (claim(method=lambda c, T: jc.gd(optax.sgd(1 / c.beta), output="last")), EVERY),
     "a constant in the step": (claim(method=in_the_step(lambda p: 1 / p.smoothness)), EVERY),
+    "a list": (claim(method=lambda c, T: jc.gd([1 / c.beta] * T, output="last")), EVERY),
+    "an array": (claim(method=lambda c, T: jc.gd(np.ones(T) / c.beta, output="last")), EVERY),
+    "a cast": (
+        claim(method=in_the_step(lambda p: (1 + (p.smoothness / 1e7).astype(int)) / p.smoothness)),
+        SWEPT,
+    ),
     "a floor": (claim(method=lambda c, T: jc.gd(1 / max(c.beta, 1e-8), output="last")), SWEPT),
     "a floor in the step": (
         claim(method=in_the_step(lambda p: 1 / jnp.maximum(p.smoothness, 1e-8))),
@@ -212,3 +218,52 @@ def test_the_shape_of_the_class_assumes_no_more_than_the_hypotheses(assumes, rea
 def test_a_proof_that_an_instance_withdraws_gives_no_verdict(key, monkeypatch):
     monkeypatch.setattr(jc.Proof, "check", lambda proof: 0.01)
     assert jc.verify(claim(), steps=2, key=key).verdict == "inconclusive"
+
+
+def test_a_step_may_be_told_a_looser_smoothness_than_the_formula(key):
+    told = jc.gd(jc.schedules.inverse_risk_smoothness(), output="last")
+    found = proved_ratio(claim(lambda c, T: c.risk_beta * c.B**2 / (4 * T + 2), told), 2, key)
+    assert "risk_smoothness / risk_beta from 1 to 1e6" in found.scope
+    assert found.ratio == pytest.approx(5, rel=1e-4)
+
+
+def test_a_step_that_is_told_no_distance_refutes_nothing(key):
+    reading = claim(lambda c, T: c.B, in_the_step(lambda problem: problem.distance), [])
+    problem = jc.linear_problem(jc.losses.squared, np.ones((1, 1)), np.ones(1))
+    (check,) = jc.verify(reading, problem, steps=2, key=key).checks
+    assert check.verdict == "inapplicable" and "minimiser=" in check.note
+
+
+def test_other_shapes_are_read_at_every_set_of_constants(key):
+    def step(w, oracle):
+        size = 1 / oracle.problem.smoothness if w.ndim < 2 else 1.0
+        return w - size * oracle.grad(w)
+
+    assert proved_ratio(claim(method=jc.method(lambda w: w, step, batch=None)), 1, key) is None
+
+
+def test_where_a_formula_or_a_hypothesis_has_no_value_the_claim_says_nothing(key):
+    small = claim(lambda c, T: tight(c, T) if 2 * c.beta <= 1 else math.inf)
+    assert proved_ratio(small, 1, key).scope.endswith("6 values of beta from 1e-6 to 0.1")
+    rooted = claim(lambda c, T: tight(c, T) * (1 + (1 - c.beta / 5) ** 0.5))
+    assert proved_ratio(rooted, 1, key).scope.endswith("7 values of beta from 1e-6 to 1")
+    logarithm = h.Hypothesis("ill", lambda c: math.log(c.mu / c.beta) < -12)
+    assert "to 1e6" in proved_ratio(claim(assumes=[*SMOOTH, logarithm]), 1, key).scope
+
+
+def test_nesterovs_rate_survives_the_ratios_at_which_it_is_tiny(key):
+    def nesterov(c, T):
+        root = (c.mu / c.beta) ** 0.5
+
+        def step(state, oracle):
+            size, momentum = oracle.params
+            w = state[1] - size * oracle.grad(state[1])
+            return w, w + momentum * (w - state[0])
+
+        params = 1 / c.beta, (1 - root) / (1 + root)
+        return jc.method(lambda w: (w, w), step, lambda s: s[0], batch=None, params=params)
+
+    def rate(c, T):
+        return (c.beta + c.mu) / 2 * c.B**2 * (1 - (c.mu / c.beta) ** 0.5) ** T
+
+    assert proved_ratio(claim(rate, nesterov, STRONG), 8, key).ratio <= 1

@@ -72,6 +72,16 @@ def test_the_script_refuses_a_negative_weight_and_a_drift_to_the_origin():
     assert "origin" in run(spoilt(script, "^x2 = x1", "x2 = x1 / 2")).stderr
 
 
+def test_a_theorem_on_a_domain_says_where_the_start_is(key):
+    on_domain = jc.ProblemClass(B=1.0, beta=1.0, constrained=True, everywhere=False)
+    kinked = jc.ProblemClass(B=1.0, rho=1.0, constrained=True)
+    for family, project in ((on_domain, True), (kinked, False)):
+        subject = Subject.on(family, jc.gd(0.5, output="last", project=project), 2)
+        proof = Study(subject, family, jc.quantities.squared_distance, key).proof
+        assert "domain, which holds the start" in str(proof)
+        assert run(proof.to_script()).returncode == 0
+
+
 def test_three_steps_of_descent_get_the_proof_of_drori_and_teboulle():
     proof = proof_of("descent")
     assert proof.exact() == Fraction(1, 14)

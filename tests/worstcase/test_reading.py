@@ -129,6 +129,27 @@ def test_w0_is_the_start_only_where_there_is_no_domain():
         read(anchored, family=INSIDE)
 
 
+def test_a_proximal_step_that_is_kept_unprojected_is_not_its_projection():
+    family = jc.ProblemClass(B=1.0, beta=1.0, constrained=True, penalty=True)
+    lazy = exact(lambda z, oracle: oracle.prox(z - oracle.grad(oracle.project(z)), 1.0))
+    with pytest.raises(Obstacle, match="may only be projected"):
+        read(lazy, family=family)
+    eager = exact(lambda w, oracle: oracle.project(oracle.prox(w - oracle.grad(w), 1.0)))
+    assert len(vouched(eager, family=family).proximal_steps) == 2
+
+
+@pytest.mark.slow
+def test_a_float_counter_is_measured_as_it_runs(key):
+    def step(state, oracle):
+        w, progress = state
+        progress += 0.1
+        return w - jnp.where(progress > 0.5, 0.1, 1.0) * oracle.grad(w), progress
+
+    method = jc.method(lambda w: (w, 0.0), step, lambda state: state[0], batch=None)
+    worst = jc.worst_case(method, SMOOTH, steps=5, key=key)
+    assert [worst.lower, worst.upper] == pytest.approx([1 / 22] * 2, rel=1e-4)
+
+
 def test_a_method_for_vectors_only_says_so():
     assert vouched(by_gradient(lambda g, _: jnp.ones(2) @ pair(g) / 4)).for_vectors
 

@@ -230,4 +230,4 @@ def test_a_misread_claim_is_false_and_the_report_names_the_cause(cause, key):
 def test_the_looser_constant_may_bound_a_method_that_uses_the_sharper(key):
     claim = jc.Bound("loose", jc.bounds.gd_smooth.value, jc.ogm(), SMOOTH)
     found = proved_ratio(claim, 2, key)
-    assert found.ratio < 1 and "13 values of beta / risk_beta from 1 to 1e6" in found.scope
+    assert found.ratio < 1 and "13 values of beta / risk_smoothness from 1 to 1e6" in found.scope

@@ -177,7 +177,7 @@ class ProblemClass:
     def told(self) -> dict[str, float]:
         """Its constants, by the names that a formula reads. It has one value for each pair."""
         told = {name: getattr(self, name) for name in ("B", "rho", "beta", "mu")}
-        told |= {"risk_beta": self.beta, "risk_mu": self.mu}
+        told |= {"risk_beta": self.beta, "risk_smoothness": self.beta, "risk_mu": self.mu}
         if self.sigma < math.inf:
             told |= {"sigma": self.sigma, "uniform_sigma": self.sigma}
         return told

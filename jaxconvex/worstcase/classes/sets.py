@@ -78,10 +78,7 @@ class Domain(Composite):
 
 
 class Penalised(Composite):
-    assumption = (
-        "The risk is {f} plus a convex function {h}, which is infinite off any domain, and it is "
-        "least at {x*}."
-    )
+    assumption = "The risk is {f} plus a convex function {h}, and is least at {x*}."
     is_level = False
 
     def known(self, points: Points) -> list[Feasible]:

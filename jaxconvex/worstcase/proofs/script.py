@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from jaxconvex.worstcase.classes.sets import SmoothComposite
 from jaxconvex.worstcase.combinations import POINT
 from jaxconvex.worstcase.proofs.notation import PLAIN, Expression, Notation, exact_text
 from jaxconvex.worstcase.proofs.statement import Statement
@@ -89,7 +90,7 @@ $rows
 # The origin may be put at the minimiser, since a shift of the problem shifts each point alike.
 for point in [$points]:
     require(sum(point.get(name, 0) for name in $point_names) == 1, "a point singles out the origin")
-
+$matching_sizes
 # The weighted sum reads OBJECTIVE + remainder <= BOUND.
 remainder = Sum() + BOUND - OBJECTIVE
 for weight, (slack, kind) in PROOF:
@@ -107,6 +108,12 @@ while S:
 
 print("Proved: $subject is at most", BOUND)
 ''')
+
+_MATCHING_SIZES = """
+# The slope at the minimiser may be moved into h, since each proximal step moves it back.
+for point, size in [{pairs}]:
+    require(sum(point.get(name, 0) for name in {gradients}) == -size, "the sizes do not match")
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +157,21 @@ def script(statement: Statement) -> str:
         rows="\n".join(f"    ({weight}, {_call(row)})," for weight, row in rows),
         points=", ".join(definitions),
         point_names=_names([name for name, kind in pairs if kind == POINT]),
+        matching_sizes=_matching_sizes(statement),
         subject=statement.subject,
+    )
+
+
+def _matching_sizes(statement: Statement) -> str:
+    """The lines that check what `SmoothComposite` rests on, if that is in use."""
+    composite, points = statement.theorem.composite, statement.theorem.points
+    if not isinstance(composite, SmoothComposite):
+        return ""
+    sizes = {triple.x: 0 for triple in points.triples}
+    sizes |= {step.y: step.size for step in composite.steps(points)}
+    return _MATCHING_SIZES.format(
+        pairs=", ".join(f"({name}, {PYTHON.number(size)})" for name, size in sizes.items()),
+        gradients=_names([triple.g for triple in points.triples]),
     )
 
 
@@ -187,7 +208,7 @@ def _symbols(statement: Statement) -> Iterator[str]:
     theorem, points = statement.theorem, statement.theorem.points
     yield f"[{', '.join(map(PYTHON.name, theorem.unknowns))}] = map(unknown, UNKNOWNS)"
     values = [triple.f for triple in points.triples]
-    if points.steps:
+    if statement.family.constrained or statement.family.penalty:
         values += [points.start.h, *(step.h for step in points.steps)]
     yield f"[{', '.join(values)}] = map(unknown, {_names(values)})"
     yield f"{' = '.join(map(PYTHON.name, theorem.zeros))} = Sum()"

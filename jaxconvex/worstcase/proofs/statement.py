@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.classes.points import FEASIBLE_STAR
+from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR
 from jaxconvex.worstcase.proofs.certificates import Certificate
 from jaxconvex.worstcase.proofs.notation import Expression, Notation
 from jaxconvex.worstcase.sdp.forms import Row, square
@@ -47,7 +47,13 @@ class Statement:
     def setting(self) -> str:
         """The assumptions."""
         *others, composite = (part.assumption for part in self.theorem.parts)
-        sentences = ["The mean loss is {f}, in any dimension.", composite, *others]
+        sentences = ["The mean loss is {f}, in any dimension.", composite]
+        if self._has_penalty_values and self.family.constrained:
+            term = "infinite off" if self.family.penalty else "the indicator of"
+            sentences.append(
+                f"That function is {term} a closed convex domain, which holds the start."
+            )
+        sentences += others
         if not self.family.holds_off_domain:
             sentences.append("What is said of {f} need hold on the domain only.")
         values = [self._inline(self._equation(*item)) for item in self.constants.items()]
@@ -58,7 +64,7 @@ class Statement:
         points = self.theorem.points
         sentences = [
             f"The method starts at {{{points.start.x}}}, and returns {{{points.answer.x}}}.",
-            "At {xi}, {f} has the value {fi} and the subgradient {gi}.",
+            "At {xi}, {f} has the value {fi} and the subgradient {gi}, and likewise at {x*}.",
         ]
         if points.draws:
             sentences.append("A draw returns such a subgradient plus its noise {ei}.")
@@ -66,8 +72,8 @@ class Statement:
             sentences.append("The proximal step of {h} from {yi} is {pi}, where {h} is {hi}.")
         elif points.steps:
             sentences.append("The projection of {yi} on the domain is {pi}.")
-        if points.steps and self._has_penalty_values and not self.family.penalty:
-            sentences.append("Here {h} is the indicator of the domain, and {hi} its value at {pi}.")
+        if self._has_penalty_values and not self.family.penalty:
+            sentences.append("There, {h} has the value {hi}.")
         if points.run.for_vectors:
             sentences.append("It was read for weights that are vectors.")
         return self.notation.prose(" ".join(sentences))
@@ -96,12 +102,19 @@ class Statement:
 
     def reduction(self) -> str:
         """What is taken without loss of generality."""
-        zeros = [name for name in self.theorem.zeros if name != FEASIBLE_STAR.h]
-        if self._has_penalty_values:
-            zeros.append(FEASIBLE_STAR.h)
+        zeros = [STAR.x, STAR.f, FEASIBLE_STAR.h] if self._has_penalty_values else [STAR.x, STAR.f]
         equations = ", ".join(self._inline(self._equation(name, 0)) for name in zeros)
-        choice = f"The method commutes with translation, so we may take {equations}."
-        return f"{self.notation.prose(self.theorem.composite.reduction)} {choice}".strip()
+        sentences = [
+            self.notation.prose(self.theorem.composite.reduction),
+            f"Shifting the problem shifts the whole run alike, so we may take {equations}.",
+        ]
+        if self.theorem.composite.is_level:
+            sentences.append(f"At the minimiser, {self._inline(self._equation(STAR.g, 0))}.")
+        objective = self._inline(self.objective)
+        is_mean = len(self.theorem.goal().values) > 2
+        how = "at most {}, by Jensen's inequality" if is_mean else "{}"
+        sentences.append(f"The {self.quantity} is {how.format(objective)}.")
+        return " ".join(sentences).strip()
 
     def groups(self) -> Iterator[tuple[Callable[..., Any], list[tuple[Expression, Row]]]]:
         """Each condition in use, with its rows and their weights."""

@@ -17,7 +17,8 @@ HOW_READ = (
     "The coefficients and constants were given as floating-point numbers. Each is read as the "
     "nearest fraction with a denominator of at most 10,000 if that is within a relative 1e-14, and "
     "otherwise to 15 significant digits. Where some must have a certain sum, such as 1, and miss "
-    "it by a relative 1e-12 or less, the largest is adjusted."
+    "it by a relative 1e-12 or less, the largest is adjusted. What rounding leaves of a "
+    "coefficient that cancels, under 1e-15 in the units of the class, is dropped."
 )
 
 

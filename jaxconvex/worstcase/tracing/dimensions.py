@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 from jax.extend import core
 
 from jaxconvex.core.units import PURE, Ledger, PhysicalUnits
@@ -37,6 +38,9 @@ def units_after(
         return plain[0] ** exponent
     if name in COMPARISONS:
         ledger.common(*inputs)
+        return PURE
+    if name == "convert_element_type" and not jnp.issubdtype(eqn.params["new_dtype"], jnp.floating):
+        ledger.drop(inputs[0])
         return PURE
     if name in ("sign", "is_finite"):
         return PURE

@@ -18,8 +18,12 @@ from jaxconvex.worstcase.combinations import (
 MOST_UNKNOWNS = 132
 """What 64 projected steps need. The solver's memory grows like the fourth power of this."""
 
-_ROOM = 512
-"""The length of a vector of coefficients while a method is read."""
+_ROOM = 256
+"""How many unknowns a vector has room for while a method is read.
+
+It has as many places again. With a domain, a proximal step returns a point of which only the
+projection is known, and that point has the place `_ROOM` past the unknown for its projection.
+"""
 
 _TRACE = 1e-15
 """In natural units, what a compensated sum leaves of an unknown that has cancelled."""
@@ -27,7 +31,7 @@ _TRACE = 1e-15
 
 def unit(index: int) -> np.ndarray:
     """The coefficients of one unknown."""
-    return np.eye(1, _ROOM, index)[0]
+    return np.eye(1, 2 * _ROOM, index)[0]
 
 
 class NotTranslatable(Obstacle):
@@ -62,7 +66,6 @@ class Recorder:
         self._steps = 0
         self._gradients: dict[tuple[bytes, bool], int] = {}
         self._draw: tuple[bytes, np.ndarray] | None = None
-        self._unprojected: int | None = None
 
     def next_step(self) -> None:
         self._steps += 1
@@ -94,9 +97,9 @@ class Recorder:
         return self._draw[1]
 
     def project(self, point: np.ndarray) -> np.ndarray:
-        if self._unprojected is not None and np.array_equal(point, unit(self._unprojected)):
-            self._unprojected = None  # The pair is one proximal step within the domain.
-            return point
+        last = np.flatnonzero(point)[-1] if point.any() else 0
+        if last >= _ROOM and np.array_equal(point, unit(last)):
+            return unit(last - _ROOM)  # The pair is one proximal step within the domain.
         point = self._checked(point)
         if self.inside:
             self.run.kept_inside.append(point)
@@ -110,9 +113,7 @@ class Recorder:
         if not size > 0:
             raise Obstacle(f"a proximal step has size {size:g}")
         result = self._stepped(self._checked(point), size)
-        if self.family.constrained:
-            self._unprojected = len(self.run.kinds) - 1
-        return result
+        return np.roll(result, _ROOM) if self.family.constrained else result
 
     def finished(self, answer: np.ndarray) -> Combinations:
         """The run that ends at this point. The quantity needs one more gradient, taken there."""
@@ -133,10 +134,10 @@ class Recorder:
 
     def _checked(self, point: np.ndarray) -> np.ndarray:
         """A vector that is used as a point, less what is only rounding."""
-        if self._unprojected is not None:
-            raise Obstacle("with a domain, a proximal step must be followed by a projection")
         if not np.isfinite(point).all():
             raise Obstacle("the method's coefficients are not finite")
+        if point[_ROOM:].any():
+            raise Obstacle("with a domain, the result of a proximal step may only be projected")
         if not self.run.adds_up_to(1, POINT, point):
             raise NotTranslatable(
                 "the method does not commute with translation, as weight decay does not, so its "

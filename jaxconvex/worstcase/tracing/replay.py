@@ -29,6 +29,9 @@ from jaxconvex.worstcase.tracing.reading import Reading
 _WIDTHS = np.array([0.0, 0.5, 0.5, 0.5, 0.5])
 """The sides of a box whose diagonal is 1. One is flat, so that every projection does something."""
 
+_MIRROR = np.eye(len(_WIDTHS)) - 2 / len(_WIDTHS)
+"""A reflection that ties each entry of a gradient to every entry of the point."""
+
 _FLATNESS = (1, 8, 64)
 """How many times flatter than the class allows each problem is. On a flat one, late steps show."""
 
@@ -72,7 +75,7 @@ def replay(
 
 
 class Bowls(Finite):
-    """A Huber function of each entry, plus mu / 2 * norm(w)^2, tilted by a row of `data`."""
+    """A Huber function along each of some axes, plus mu / 2 * norm(w)^2 and a row's slope."""
 
     curvatures: Array
     knees: Array
@@ -83,8 +86,10 @@ class Bowls(Finite):
         return self.pointwise
 
     def pointwise(self, w: Array, z: Array) -> Array:
-        inner = lax.stop_gradient(jnp.clip(w, -self.knees, self.knees))
-        return jnp.sum(self.curvatures * inner * (w - inner / 2) + self.mu / 2 * w**2 + z * w)
+        mirrored = jnp.asarray(_MIRROR.copy()) @ w
+        inner = lax.stop_gradient(jnp.clip(mirrored, -self.knees, self.knees))
+        huber = self.curvatures * inner * (mirrored - inner / 2)
+        return jnp.sum(huber + self.mu / 2 * w**2 + z * w)
 
     def example(self, item: Array) -> Array:
         return take(self.data, item)
@@ -97,8 +102,9 @@ class Bowls(Finite):
 
     def slope(self, w: np.ndarray) -> np.ndarray:
         """The gradient of the mean loss, by NumPy."""
-        inner = np.clip(w, -np.asarray(self.knees), np.asarray(self.knees))
-        return np.asarray(self.curvatures) * inner + self.mu * w + np.asarray(self.data).mean(0)
+        inner = np.clip(_MIRROR @ w, -np.asarray(self.knees), np.asarray(self.knees))
+        of_huber = _MIRROR @ (np.asarray(self.curvatures) * inner)
+        return of_huber + self.mu * w + np.asarray(self.data).mean(0)
 
 
 def _member(
@@ -137,7 +143,7 @@ def _member(
     return problem.with_constants(
         lipschitz=told["rho"],
         smoothness=told["beta"],
-        risk_smoothness=told["risk_beta"],
+        risk_smoothness=told["risk_smoothness"],
         strong_convexity=told["mu"],
         minimiser=arguments.owned(np.zeros(d)),
     )

@@ -32,8 +32,8 @@ class Subject:
         with_units: The same method, with units on its numbers.
         constant: The same constants, with their units.
         ledger: Is told wherever the method treats a number with units as a pure one.
-        vouched: For each path that has passed the checks, whether it did so for vectors only. The
-            subjects of one claim share it, so that other constants on the same path cost no more.
+        replayed: The paths on which a real run has borne the reading out. The subjects of one claim
+            share them, so that other constants on the same path compile nothing.
     """
 
     method: Method
@@ -42,7 +42,7 @@ class Subject:
     with_units: Method
     constant: symbols.Constant
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
-    vouched: dict[Hashable, bool] = dataclasses.field(default_factory=dict)
+    replayed: set[Hashable] = dataclasses.field(default_factory=set)
 
     @classmethod
     def on(cls, family: ProblemClass, method: Method, steps: int) -> "Subject":
@@ -68,12 +68,12 @@ class Subject:
 
     def vouch(self, family: ProblemClass, reading: Reading, *, noisy: bool) -> Combinations:
         """The run that was read. Raises `Obstacle` if it may not stand for every real run."""
+        for_vectors = not self._holds_for_other_shapes(family, reading.run, noisy)
         path = reading.path, family.describe_shape(), noisy
-        if path not in self.vouched:
-            for_vectors = not self._holds_for_other_shapes(family, reading.run, noisy)
+        if path not in self.replayed:
             replay(self.method, family, self.told, self.steps, reading)
-            self.vouched[path] = for_vectors
-        return dataclasses.replace(reading.run, for_vectors=self.vouched[path])
+            self.replayed.add(path)
+        return dataclasses.replace(reading.run, for_vectors=for_vectors)
 
     def _trace(self, family: ProblemClass, shape: Shape) -> Programs:
         try:

@@ -193,7 +193,7 @@ class StandIn(Guarded, Problem):
 
     lipschitz = _constant("rho")
     smoothness = _constant("beta")
-    risk_smoothness = _constant("risk_beta")
+    risk_smoothness = _constant("risk_smoothness")
     strong_convexity = _constant("mu")
 
     @property
