@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxconvex.analysis.survey import Survey, survey_of
 from jaxconvex.core import arguments
@@ -32,7 +33,7 @@ from jaxconvex.problems.sources import RISK_DRAWS, Source, source_of
 from jaxconvex.problems.stored import source_of_format_1
 
 READS_DISTANCE = "jaxconvex_distance"
-"""The name of the scope that shows, in a jaxpr, that `Problem.distance` was read."""
+"""The name that shows, in a jaxpr, that `Problem.distance` was read."""
 
 
 class Problem(Stored, views.Views):
@@ -145,8 +146,7 @@ class Problem(Stored, views.Views):
     @property
     def distance(self) -> Array:
         """B: the `radius` if that is finite, else the distance to the declared minimiser."""
-        with jax.named_scope(READS_DISTANCE):
-            return _distance(self.domain, self.w0, self.minimiser)
+        return checkpoint_name(_distance(self.domain, self.w0, self.minimiser), READS_DISTANCE)
 
     @property
     def risk_smoothness(self) -> Any:

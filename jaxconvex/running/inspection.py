@@ -71,7 +71,7 @@ class Inspection:
     def reads_distance(self) -> bool:
         """Whether a user's code reads `problem.distance`."""
         made = (eqn for hook in self.hooks for eqn in equations(hook))
-        return any(READS_DISTANCE in str(eqn.source_info.name_stack) for eqn in made)
+        return any(eqn.params.get("name") == READS_DISTANCE for eqn in made)
 
     def keyed(self, method: Method) -> Keyed:
         """The method as an argument of a compiled program."""

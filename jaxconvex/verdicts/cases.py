@@ -29,6 +29,9 @@ NEAR_MISS = 1e-3
 _RESOLUTION = 1e-7
 """The least part of a quantity's natural unit, such as B rho, that the solver tells from 0."""
 
+_STALLED = 1e-5
+"""The same for a worst case near 0, where the program is degenerate and the solver stalls."""
+
 
 @dataclasses.dataclass(eq=False)
 class Case:
@@ -63,7 +66,7 @@ class Case:
         if is_unsolved and self.limit >= unit / _RESOLUTION**0.5:
             return True
         seeming = min(self.study.upper, self.study.linear.solved_value())
-        return seeming - self.limit <= _RESOLUTION * unit
+        return seeming - self.limit <= _RESOLUTION * unit or seeming <= _STALLED * unit
 
 
 class _LeftOpen(Exception):
