@@ -165,7 +165,7 @@ class Report(Shown):
             "worst found" if of_class else "measured": [figure(c.estimate) for c in checks],
             "worst case" if of_class else "interval": list(map(_interval, checks)),
             "ratio": [figure(c.ratio) for c in checks],
-            "verdict": [c.verdict + " (approximate)" * c.approximate for c in checks],
+            "verdict": list(map(_verdict, checks)),
         }
         if all(c.step_size is None for c in checks):
             del columns[step]
@@ -188,9 +188,12 @@ class Report(Shown):
         methods = list(dict.fromkeys(self.record.get("methods", ())))
         lines = []
         if methods:
-            others = f", and {len(methods) - 1} more like it" * (len(methods) > 1)
-            instead = ", in place of the bound's own" * bool(self.record.get("method replaced"))
-            lines.append(f"Method: {methods[0]}{others}{instead}.")
+            clauses = methods[:1]
+            if len(methods) > 1:
+                clauses.append(f"and {len(methods) - 1} more like it")
+            if self.record.get("method replaced"):
+                clauses.append("in place of the bound's own")
+            lines.append(f"Method: {', '.join(clauses)}.")
         if "class" in self.record:
             return [*lines, f"Class: {self.record['class']}."]
         for name, support in self.hypotheses.items():
@@ -208,12 +211,15 @@ class Report(Shown):
         if self.rate is not None:
             lines.append(f"The measured value goes like steps^{self.rate:.2f}.")
         is_guaranteed = self.kind != "always" and not any(c.approximate for c in self.checks)
-        chance = f"The chance of any wrong verdict here is at most {self.error:g}. " * is_guaranteed
         allowance = max(c.allowance or 0 for c in self.checks)
-        return [
-            *lines,
-            f"{chance}Ratio is measured / bound. Comparisons allow {allowance:.1g} for rounding.",
-        ]
+        line = f"Ratio is measured / bound. Comparisons allow {allowance:.1g} for rounding."
+        if is_guaranteed:
+            line = f"The chance of any wrong verdict here is at most {self.error:g}. {line}"
+        return [*lines, line]
+
+
+def _verdict(check: Check) -> str:
+    return f"{check.verdict} (approximate)" if check.approximate else check.verdict
 
 
 def _interval(check: Check) -> str:

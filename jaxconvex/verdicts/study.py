@@ -36,7 +36,7 @@ QUANTITIES = (quantities.excess_risk, quantities.squared_distance, quantities.sq
 _TRIALS, _ERROR = 4096, 1e-4
 """For a random run: how many are made on an instance, and the chance that its limit is wrong."""
 
-_ROUNDING = 1e-5
+_OVERSHOOT = 1e-5
 """The part by which a measurement may exceed the proof, since an instance is stored rounded."""
 
 
@@ -173,7 +173,7 @@ class Study:
         upper, proof = self.upper, self.proof
         found = self._best(self._measurements())
         lower, reason = found.value, self.reason
-        if lower > upper + _ROUNDING * abs(upper):
+        if lower > upper + _OVERSHOOT * abs(upper):
             upper, proof = math.inf, None
             reason = "as it really runs, the method does worse than the one read from its step"
         return WorstCase(
@@ -239,7 +239,7 @@ class Study:
             return _Measured(*_lower_limit(own), instance)
         value, trials = _lower_limit(own.widened())
         # A float counter in the user's state may take another branch once it is widened.
-        is_suspect = self.proof is None or value > self.upper + _ROUNDING * abs(self.upper)
+        is_suspect = self.proof is None or value > self.upper + _OVERSHOOT * abs(self.upper)
         if not self.family.is_smooth or (self.method.has_own_code and is_suspect):
             narrow, _ = _lower_limit(own)
             value = narrow if narrow < value - CLOSE * abs(value) else value

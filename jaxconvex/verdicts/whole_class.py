@@ -1,6 +1,7 @@
 """Verifying a bound on every problem of a class."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jax import Array
@@ -148,7 +149,7 @@ class _Refuter:
         self.request = request
         self.tried: dict[Case, str] = {}
 
-    def first(self, cases: Any) -> _Finding | None:
+    def first(self, cases: Iterable[Case]) -> _Finding | None:
         """The first of these cases that an instance violates."""
         for case in cases:
             if len(self.tried) == _MOST_ATTEMPTS:
@@ -160,7 +161,10 @@ class _Refuter:
     def undecided(self) -> _Finding:
         """With the figures of the case whose instance came closest."""
         case = max(self.tried, key=lambda case: case.share(case.study.worst.lower))
-        return _Finding(self._shown(case, Verdict.INCONCLUSIVE, self.tried[case]), case, [])
+        note, point = self.tried[case], case.place.point
+        if point and point.values:
+            note = f"{note} That is at {listed(point.named)}."
+        return _Finding(self._shown(case, Verdict.INCONCLUSIVE, note), case, [])
 
     def _attempt(self, case: Case) -> Check | None:
         worst = case.study.worst
@@ -179,8 +183,6 @@ class _Refuter:
         if exceeds:
             why = plain.note or "It lies within that check's allowance for rounding."
             note = f"An instance exceeds the bound, but verify on it does not agree. {why}"
-        if case.place.point and case.place.point.values:
-            note = f"{note} That is at {listed(case.place.point.named)}."
         self.tried[case] = note
         return None
 

@@ -19,8 +19,8 @@ def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) 
 
     The band is one standard error each way, and the whiskers are the limits that decided the
     verdict. The horizontal axis is the horizon, or the step size for a sweep. For a class of
-    problems the line is the worst case. If several constants were tried, all is shown as a multiple
-    of the bound.
+    problems the line is the worst case. Unless the class was given, all is shown as a multiple of
+    the bound.
 
     Args:
         report: From `verify`.

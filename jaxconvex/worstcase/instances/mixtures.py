@@ -3,6 +3,8 @@
 It evaluates a smoothed maximum of planes, and projects on a convex hull.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,32 +15,55 @@ _ROUNDS_PER_VECTOR = 8
 @jax.custom_jvp
 def best_mixture(vectors: Array, gains: Array) -> Array:
     """The weights a >= 0 with sum 1 that maximise a @ gains - norm(a @ vectors)^2 / 2."""
-    count, eps = len(gains), jnp.finfo(gains.dtype).eps
+    most_rounds = _ROUNDS_PER_VECTOR * len(gains)
 
-    def slopes(weights: Array) -> Array:
-        return gains - vectors @ (weights @ vectors)
-
-    def improvable(carry: tuple[Array, int]) -> Array:
+    def goes_on(carry: tuple[Array, int]) -> Array:
         weights, rounds = carry
-        slope = slopes(weights)
-        rounding = eps * (jnp.abs(gains) + jnp.abs(vectors) @ (weights @ jnp.abs(vectors)))
-        least_used = jnp.min(jnp.where(weights > 0, slope + rounding, jnp.inf))
-        return (jnp.max(slope - rounding) > least_used) & (rounds < _ROUNDS_PER_VECTOR * count)
+        return _is_improvable(vectors, gains, weights) & (rounds < most_rounds)
 
-    def improve(carry: tuple[Array, int]) -> tuple[Array, int]:
+    def one_round(carry: tuple[Array, int]) -> tuple[Array, int]:
         weights, rounds = carry
-        slope = slopes(weights)
-        best, used = _one_hot(jnp.argmax(slope), weights), weights > 0
-        worst = _one_hot(jnp.argmin(jnp.where(used, slope, jnp.inf)), weights)
-        faces = jnp.stack([used | (best > 0), used])
-        newton = jax.vmap(_newton, (None, None, 0, None))(vectors, weights, faces, slope)
-        # A swap of weight always gains something, where Newton's step may be blocked at once.
-        directions = jnp.vstack([newton, best - worst])
-        moved, gained = jax.vmap(_along, (None, None, None, 0))(vectors, weights, slope, directions)
-        return moved[jnp.argmax(gained)], rounds + 1
+        return _improved(vectors, gains, weights), rounds + 1
 
-    vertex = jnp.argmax(gains - jnp.sum(vectors**2, 1) / 2)
-    return lax.while_loop(improvable, improve, (_one_hot(vertex, gains), 0))[0]
+    at_vertices = gains - jnp.sum(vectors**2, 1) / 2
+    best_vertex = _one_hot(jnp.argmax(at_vertices), gains)
+    weights, _ = lax.while_loop(goes_on, one_round, (best_vertex, 0))
+    return weights
+
+
+def _slopes(vectors: Array, gains: Array, weights: Array) -> Array:
+    """The objective's derivative in each weight."""
+    mixture = weights @ vectors
+    return gains - vectors @ mixture
+
+
+def _is_improvable(vectors: Array, gains: Array, weights: Array) -> Array:
+    """Whether some slope is above that of a weight in use, by more than rounding."""
+    slopes = _slopes(vectors, gains, weights)
+    sizes = jnp.abs(vectors)
+    magnitudes = jnp.abs(gains) + sizes @ (weights @ sizes)
+    rounding = jnp.finfo(gains.dtype).eps * magnitudes
+    in_use = jnp.where(weights > 0, slopes + rounding, jnp.inf)
+    return jnp.max(slopes - rounding) > jnp.min(in_use)
+
+
+def _improved(vectors: Array, gains: Array, weights: Array) -> Array:
+    """The best of three moves: Newton's with and without one more vector, and a swap of weight.
+
+    A swap always gains something, where Newton's step may be blocked at once.
+    """
+    slopes = _slopes(vectors, gains, weights)
+    is_used = weights > 0
+    slopes_in_use = jnp.where(is_used, slopes, jnp.inf)
+    best = _one_hot(jnp.argmax(slopes), weights)
+    worst = _one_hot(jnp.argmin(slopes_in_use), weights)
+
+    faces = jnp.stack([is_used | (best > 0), is_used])
+    newton = jax.vmap(lambda face: _newton(vectors, weights, face, slopes))(faces)
+    directions = jnp.vstack([newton, best - worst])
+    line_search = functools.partial(_along, vectors, weights, slopes)
+    moved, gained = jax.vmap(line_search)(directions)
+    return moved[jnp.argmax(gained)]
 
 
 @best_mixture.defjvp
@@ -48,8 +73,9 @@ def _best_mixture_jvp(
     """The slopes stay level on the face that is in use."""
     vectors, _ = primals
     weights = best_mixture(*primals)
-    _, tilt = jax.jvp(lambda v, gains: gains - v @ (weights @ v), primals, tangents)
-    return weights, _newton(vectors, weights, weights > 0, tilt)
+    slopes = functools.partial(_slopes, weights=weights)
+    _, change = jax.jvp(slopes, primals, tangents)
+    return weights, _newton(vectors, weights, weights > 0, change)
 
 
 def _one_hot(index: Array, like: Array) -> Array:
@@ -59,22 +85,26 @@ def _one_hot(index: Array, like: Array) -> Array:
 def _newton(vectors: Array, weights: Array, face: Array, slope: Array) -> Array:
     """The change of weights that levels the slopes on a face. A ridge allows dependent vectors."""
     pivot = _one_hot(jnp.argmax(weights), weights)
-    free = face & (pivot == 0)
-    edges = jnp.where(free[:, None], vectors - pivot @ vectors, 0)
+    is_free = face & (pivot == 0)
+    from_pivot = vectors - pivot @ vectors
+    edges = jnp.where(is_free[:, None], from_pivot, 0)
     gram = edges @ edges.T
-    lengths = jnp.diag(gram)
-    ridge = jnp.where(lengths > 0, 8 * jnp.finfo(gram.dtype).eps * lengths, 1)
-    change = jnp.linalg.solve(gram + jnp.diag(ridge), jnp.where(free, slope - pivot @ slope, 0))
+    squares = jnp.diag(gram)
+    eps = jnp.finfo(gram.dtype).eps
+    ridge = jnp.where(squares > 0, 8 * eps * squares, 1)
+    above_pivot = jnp.where(is_free, slope - pivot @ slope, 0)
+    change = jnp.linalg.solve(gram + jnp.diag(ridge), above_pivot)
     return change - pivot * change.sum()
 
 
 def _along(vectors: Array, weights: Array, slope: Array, direction: Array) -> tuple[Array, Array]:
     """The best weights along a direction, and what they gain."""
     rise = direction @ (slope - weights @ slope)
-    bend = jnp.sum((direction @ vectors) ** 2)
-    room = jnp.where(direction < 0, -weights / direction, jnp.inf)
-    size = jnp.minimum(rise / bend, room.min())
-    moved = jnp.where(room <= size, 0, weights + size * direction)
-    gained = size * (rise - size * bend / 2)
+    curvature = jnp.sum((direction @ vectors) ** 2)
+    until_zero = jnp.where(direction < 0, -weights / direction, jnp.inf)
+    size = jnp.minimum(rise / curvature, until_zero.min())
+    moved = jnp.where(until_zero <= size, 0, weights + size * direction)
+    gained = size * (rise - size * curvature / 2)
     is_step = (rise > 0) & jnp.isfinite(gained)
-    return jnp.where(is_step, moved / moved.sum(), weights), jnp.where(is_step, gained, -1)
+    moved = jnp.where(is_step, moved / moved.sum(), weights)
+    return moved, jnp.where(is_step, gained, -1)

@@ -62,12 +62,19 @@ def realise(
         return dataclasses.replace(instance, corners=corners, is_cylinder=not inner.bounded)
     if inner.penalty:
         moves = [np.subtract(*vectors([step.y, step.x])) / step.size for step in points.steps]
-        penalty = Samples(members, np.vstack([-loss.g[0], *moves]), heights(h))
-        # A level plane under all of these keeps the penalty from being negative.
-        level = max(-penalty.f.min(), 0.0) + np.linalg.norm(loss.g[0]) * inner.length
-        facets = np.vstack([penalty.planes(), np.append(0 * origin, level)])
-        return dataclasses.replace(instance, facets=facets, level=float(level))
+        subgradients = np.vstack([-loss.g[0], *moves])
+        return _with_penalty(instance, Samples(members, subgradients, heights(h)))
     return instance
+
+
+def _with_penalty(instance: Instance, penalty: Samples) -> Instance:
+    """A level plane under all of its samples keeps the penalty from being negative."""
+    depth = max(-penalty.f.min(), 0.0)
+    room = np.linalg.norm(penalty.g[0]) * instance.family.length
+    level = float(depth + room)
+    floor = np.append(np.zeros_like(instance.start), level)
+    facets = np.vstack([penalty.planes(), floor])
+    return dataclasses.replace(instance, facets=facets, level=level)
 
 
 def _flattest(
@@ -78,34 +85,46 @@ def _flattest(
     A solver returns the highest rank that is optimal. A small charge on the directions that it
     hardly uses (the log-determinant heuristic) often finds a lower one.
     """
-    best, latest = (_factor(program, solved, slack), solved.values), solved
-    for strength in _CHARGES if program.size <= _MOST_FLATTENED else ():
-        if best[0].shape[1] == 1:
+    best = _factor(program, solved, slack)
+    values = solved.values
+    if program.size > _MOST_FLATTENED:
+        return best, values
+    worth = abs(solved.value) / program.row_units[0]
+    enough = solved.value - _LOSS * abs(solved.value)
+    heights = tightening(program, slack)
+    latest = solved
+    for strength in _CHARGES:
+        if best.shape[1] == 1:
             break
-        gram = latest.gram / np.outer(program.vector_units, program.vector_units)
-        charge = np.linalg.inv(gram + 0.05 * np.eye(program.size)) / program.size
-        worth = abs(solved.value) / program.row_units[0]
-        found = solve(
-            program, tightening=tightening(program, slack), charge=strength * worth * charge
-        )
-        if found is None or found.value < solved.value - _LOSS * abs(solved.value):
+        ridge = 0.05 * np.eye(program.size)
+        charge = np.linalg.inv(_natural(program, latest) + ridge) / program.size
+        found = solve(program, tightening=heights, charge=strength * worth * charge)
+        if found is None or found.value < enough:
             continue
-        latest, vectors = found, _factor(program, found, slack)
-        if vectors.shape[1] < best[0].shape[1]:
-            best = vectors, found.values
-    return best
+        latest = found
+        vectors = _factor(program, found, slack)
+        if vectors.shape[1] < best.shape[1]:
+            best, values = vectors, found.values
+    return best, values
+
+
+def _natural(program: Program, solved: Solved) -> np.ndarray:
+    """The Gram matrix in the program's own units."""
+    units = program.vector_units
+    return solved.gram / np.outer(units, units)
 
 
 def _factor(program: Program, solved: Solved, slack: float) -> np.ndarray:
     """The Gram matrix's factor with the fewest columns that leaves every row about as it was."""
-    units = program.vector_units
-    sizes, axes = np.linalg.eigh(solved.gram / np.outer(units, units))
-    columns = (axes * np.sqrt(np.maximum(sizes, 0)))[:, ::-1]
+    eigenvalues, axes = np.linalg.eigh(_natural(program, solved))
+    lengths = np.sqrt(np.maximum(eigenvalues, 0))
+    longest_first = np.fliplr(axes * lengths)
     wanted = np.append(0, tightening(program, slack))
-    usual = _LOSS * abs(solved.value) / program.row_units[0] / program.size
-    allowed = np.where(wanted > 0, wanted / 2, usual)
+    worth = abs(solved.value) / program.row_units[0]
+    allowed = np.where(wanted > 0, wanted / 2, _LOSS * worth / program.size)
     for rank in range(1, program.size + 1):
-        dropped = columns[:, rank:] @ columns[:, rank:].T
-        if np.all(np.abs(program.gram @ dropped.ravel()) <= allowed):
+        kept, dropped = np.hsplit(longest_first, [rank])
+        changes = program.gram @ (dropped @ dropped.T).ravel()
+        if np.all(np.abs(changes) <= allowed):
             break
-    return units[:, None] * columns[:, :rank]
+    return program.vector_units[:, None] * kept

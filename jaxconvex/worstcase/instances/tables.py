@@ -86,34 +86,46 @@ def _table(job: SearchTask, z: Array) -> OracleTable:
 
 def _terms(job: SearchTask, table: OracleTable, samples: Samples, slack: Array) -> Array:
     """In natural units: the quantity, a term that must be 0, and terms that must be at least 0."""
-    problem, (x, g, f) = job.problem, samples
-    rho, beta, mu = problem.lipschitz, problem.smoothness, problem.strong_convexity
+    triples = Triple(*samples)
+    answer = Triple(*(rows[-1] for rows in triples))
+    star = Triple(*(rows[0] for rows in triples))
+    value = METRICS[job.quantity.value].of(answer, star) / job.unit
+    limits = [_interpolation(job, triples, slack), _lipschitz(job, table, triples)]
+
+    squared_distance = jnp.sum((table.centre - table.start) ** 2)
+    nearness = 1 - squared_distance / job.length**2
+    if job.problem.domain.is_whole_space:
+        # A method then reads B as the distance to the minimiser, which must be B.
+        return jnp.hstack([value, nearness, *limits])
+    return jnp.hstack([value, 0.0, *limits, nearness])
+
+
+def _interpolation(job: SearchTask, triples: Triple, slack: Array) -> Array:
+    """By how much each pair of different points meets its condition."""
+    beta, mu = job.problem.smoothness, job.problem.strong_convexity
 
     def height(a: Triple, b: Triple) -> Array:
         floor, value = smooth_strongly_convex(a, b, beta=beta, mu=mu)
         return value - floor
 
-    triples = Triple(x, g, f)
-    above = jax.vmap(jax.vmap(height, (None, 0)), (0, None))(triples, triples)
+    against_all = jax.vmap(height, (None, 0))
+    heights = jax.vmap(against_all, (0, None))(triples, triples)
     names = jnp.append(-1, job.same)
     is_first = names == jnp.arange(-1, len(job.same))
-    matters = is_first[:, None] & is_first & (names[:, None] != names)
-    above = jnp.where(matters, above / (job.length * job.slope) - slack, 1)
+    are_different = names[:, None] != names
+    matters = is_first[:, None] & is_first & are_different
+    natural = heights / (job.length * job.slope)
+    return jnp.where(matters, natural - slack, 1).ravel()
 
-    # On a ball about the start, a plane and the bowl under it are steepest at the rim.
-    slopes = g + mu * (table.start - table.centre - x)
+
+def _lipschitz(job: SearchTask, table: OracleTable, triples: Triple) -> Array:
+    """The same for rho. On a ball about the start, each piece's gradient is longest at the rim."""
+    rho, mu = job.problem.lipschitz, job.problem.strong_convexity
+    start = table.start - table.centre
+    at_start = triples.g + mu * (start - triples.x)
     room = jnp.minimum(rho - mu * job.length, 1e3 * job.slope)
-    lipschitz = (room**2 - jnp.sum(slopes**2, -1)) / jnp.maximum(room, job.slope) ** 2
-
-    # With no domain, a method reads B as the distance to the minimiser, which must then be B.
-    nearness = 1 - jnp.sum((table.centre - table.start) ** 2) / job.length**2
-    equation = nearness if problem.domain.is_whole_space else 0.0
-    answer, star = (Triple(x[i], g[i], f[i]) for i in (-1, 0))
-    value = METRICS[job.quantity.value].of(answer, star) / job.unit
-    limits = [above.ravel(), lipschitz]
-    if not problem.domain.is_whole_space:
-        limits.append(nearness[None])
-    return jnp.concatenate([jnp.stack([value, equation]), *limits])
+    spare = room**2 - jnp.sum(at_start**2, -1)
+    return spare / jnp.maximum(room, job.slope) ** 2
 
 
 def queries(job: SearchTask, table: OracleTable | None = None) -> Array:

@@ -3,6 +3,7 @@
 If every equation does, one coordinate stands for all, and each symbolic size may be taken as 1.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -49,34 +50,56 @@ class Coordinates:
     def are_kept_by(self, eqn: core.JaxprEqn) -> bool:
         """For an equation that touches them, and whose primitive and parameters are known."""
         name = eqn.primitive.name
-        inputs = [symbolic_axes(_shape(v)) for v in eqn.invars]
-        outputs = [symbolic_axes(_shape(v)) for v in eqn.outvars]
-        if not all(outputs) or not {*inputs, *outputs} <= self._forms | {()}:
+        inputs = list(map(_axes, eqn.invars))
+        outputs = list(map(_axes, eqn.outvars))
+        forms = {*inputs, *outputs} - {()}
+        loses_them = not all(outputs)
+        if loses_them or not forms <= self._forms:
             return False
         if name == "reshape":
-            return _frame(_shape(eqn.invars[0])) == _frame(_shape(eqn.outvars[0])) is not None
-        if name == "concatenate" and (inputs, outputs) == (self._flattened, [self._joined]):
+            before = _frame(_shape(eqn.invars[0]))
+            after = _frame(_shape(eqn.outvars[0]))
+            return before is not None and before == after
+        if name == "concatenate" and self._is_joining(inputs, outputs):
             return True
-        if name == "split" and (inputs, outputs) == ([self._joined], self._flattened):
+        if name == "split" and self._is_joining(outputs, inputs):
             return True
         if name in ("optimization_barrier", "device_put"):
             return inputs == outputs
-        first = _shape(eqn.invars[0])
-        if any(export.is_symbolic_dim(first[axis]) for axis in KNOWN[name].along(eqn.params)):
-            return False
-        picks_some = name in _INDICES and inputs[_INDICES[name]]
-        writes_some = name in _WRITTEN and not inputs[_WRITTEN[name]]
-        return len({*inputs, *outputs} - {()}) == 1 and not picks_some and not writes_some
+        return len(forms) == 1 and not _tells_apart(eqn, inputs)
+
+    def _is_joining(self, parts: list[Axes], whole: list[Axes]) -> bool:
+        """Whether these are the flattened leaves, and all of them in one vector."""
+        return parts == self._flattened and whole == [self._joined]
+
+
+def _tells_apart(eqn: core.JaxprEqn, inputs: list[Axes]) -> bool:
+    """Whether it moves or sums along the coordinates, or reads or writes only some of them."""
+    name = eqn.primitive.name
+    shape = _shape(eqn.invars[0])
+    along = KNOWN[name].along(eqn.params)
+    if any(export.is_symbolic_dim(shape[axis]) for axis in along):
+        return True
+    if name in _INDICES and inputs[_INDICES[name]]:
+        return True
+    return name in _WRITTEN and not inputs[_WRITTEN[name]]
 
 
 def _shape(variable: Any) -> tuple[Any, ...]:
     return getattr(variable.aval, "shape", ())
 
 
+def _axes(variable: Any) -> Axes:
+    return symbolic_axes(_shape(variable))
+
+
 def _frame(shape: tuple[Any, ...]) -> tuple[int, int] | None:
     """The entries before and after the symbolic axes; None if some lie between them."""
     places = [axis for axis, size in enumerate(shape) if export.is_symbolic_dim(size)]
-    between = [size for size in shape[places[0] : places[-1]] if not export.is_symbolic_dim(size)]
+    first, last = places[0], places[-1]
+    between = itertools.filterfalse(export.is_symbolic_dim, shape[first:last])
     if math.prod(between) != 1:
         return None
-    return math.prod(shape[: places[0]]), math.prod(shape[places[-1] + 1 :])
+    before = math.prod(shape[:first])
+    after = math.prod(shape[last + 1 :])
+    return before, after
