@@ -12,11 +12,11 @@ Names = tuple[tuple[Any, ...] | None, ...]
 
 
 def names_of(data: PyTree) -> Names:
-    """Columns that are only numbered have no names."""
+    """The numbers that pandas gives to columns by default are names too."""
 
     def names(leaf: Any) -> tuple[Any, ...] | None:
         columns = tuple(getattr(leaf, "columns", ())) if arguments.is_frame(leaf) else ()
-        return None if columns == tuple(range(len(columns))) else columns
+        return columns or None
 
     return tuple(map(names, jax.tree.leaves(data, _is_array)))
 
@@ -33,8 +33,15 @@ def _is_array(node: Any) -> bool:
     return isinstance(node, list) and not any(map(arguments.is_frame, node))
 
 
+def _only_numbered(names: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+    """Whether the names are 0, 1, 2 and so on, and so say nothing of others that share none."""
+    return names == tuple(range(len(names))) and set(names).isdisjoint(others)
+
+
 def _in_order(frame: Any, given: tuple[Any, ...] | None, wanted: tuple[Any, ...] | None) -> Any:
     if given is None or wanted is None or given == wanted:
+        return frame
+    if _only_numbered(given, wanted) or _only_numbered(wanted, given):
         return frame
     missing = [name for name in wanted if name not in given]
     unknown = [name for name in given if name not in wanted]

@@ -25,6 +25,18 @@ def test_text_and_gaps_are_refused_by_place():
         jc.linear_problem(jc.losses.hinge, FRAME.assign(c=pd.array([3, None], "Int64")), Y)
 
 
+def test_default_column_numbers_are_names_too():
+    numbered = pd.DataFrame(X)
+    turned = numbered[[2, 0, 1]]
+    problem = jc.linear_problem(jc.losses.hinge, numbered, Y)
+    assert_array_equal(problem.with_data((turned, Y)).x, X)
+    assert_array_equal(problem.with_data((FRAME, Y)).x, X)
+    other = jc.linear_problem(jc.losses.hinge, turned, Y)
+    assert_array_equal(other.with_data((numbered, Y)).x, turned)
+    with pytest.raises(ValueError, match=r"\[0\] are missing.*\[3\] are new"):
+        problem.with_data((numbered.set_axis([1, 2, 3], axis=1), Y))
+
+
 def test_columns_are_matched_by_name():
     problem = pickle.loads(pickle.dumps(jc.linear_problem(jc.losses.hinge, FRAME, Y)))
     turned = FRAME[["c", "a", "b"]]
