@@ -39,6 +39,12 @@ class Account:
             noun = "line" if len(lines) == 1 else "lines"
             self.notes.append(f"Left out {noun} {listed(lines)}, {why}.")
 
+    def spellings(self, groups: Sequence[Sequence[str]], place: str) -> None:
+        """Note each category that is spelt in several ways."""
+        for group in groups:
+            if len(group) > 1:
+                self.notes.append(f"Read {quoted(*group)} as one value in {place}.")
+
     def refusal(self, last: ValueError | None = None) -> str:
         """One line on the faults, and on the `last` one, if no option mends that."""
         causes = "; ".join(self.faults[:12])

@@ -1,11 +1,12 @@
 """What the text of a cell means: a number, a missing value or a category."""
 
+import collections
 import contextlib
 import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ FEW = 20
 """Up to this many distinct values can pass for categories, whatever they look like."""
 
 _TRUTHS = {"false": 0.0, "true": 1.0}
+
+_WHOLE = re.compile(r"-?[1-9]\d{0,2}")
 
 _NEGATIVE = re.compile(r"\((\d[\d.,]*[.,]\d+)\)|(\d[\d.,]*[.,]\d+)-")
 """As accountants write one: (1.50) or 1.50-."""
@@ -75,17 +78,23 @@ def numbers(column: np.ndarray, decimal: str) -> np.ndarray:
     return np.array([value_of[cell] for cell in column])
 
 
-def decimal_mark(cells: Iterable[str], separator: str) -> str:
+def decimal_mark(cells: np.ndarray, separator: str) -> str:
     """The mark that makes numbers of more cells. A file that leaves it open is refused."""
-    with_a_mark = (cell for cell in cells if "." in cell or "," in cell)
+    with_a_mark = (cell for cell in cells.flat if "." in cell or "," in cell)
     marked = list(itertools.islice(with_a_mark, 10_000))
     with_point, with_comma = (
         {cell for cell in marked if math.isfinite(number(cell, mark))} for mark in ".,"
     )
     if with_point != with_comma:
         return "," if len(with_comma) > len(with_point) else "."
-    # Semicolons are the separator where 1.234 is over a thousand.
-    if doubtful := [cell for cell in with_point if "," in cell or separator == ";"]:
+    # Semicolons are the separator where 1.234 is over a thousand. Elsewhere the sign is a column
+    # with 199 beside it, since a program that writes 199 for 199.000 also writes 1.5 for 1.500.
+    mixed = (
+        not with_point.isdisjoint(column) and any(map(_WHOLE.fullmatch, column))
+        for column in cells.T
+    )
+    may_group = separator == ";" or (separator != "," and bool(with_point) and any(mixed))
+    if doubtful := [cell for cell in with_point if "," in cell or may_group]:
         raise ValueError(
             f"{quoted(min(doubtful))} could have a decimal mark or a thousands mark: "
             "say which is the decimal one, with --decimal . or --decimal ,"
@@ -96,8 +105,22 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
 def meaning(cell: str, decimal: str = ".") -> float | str:
     """What spellings of one category share: a number, or a word without case or a full stop."""
     value = number(cell, decimal)
-    word = unicodedata.normalize("NFKC", cell).strip().casefold().removesuffix(".")
-    return value if math.isfinite(value) else word
+    return value if math.isfinite(value) else _word(cell).casefold()
+
+
+def _word(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip().removesuffix(".")
+
+
+def _case_matters(spellings: collections.Counter[str]) -> bool:
+    """Whether these are codes, such as AA and Aa, of which several are common, and not one word."""
+    others = spellings.total() - max(spellings.values())
+    if others < max(2, spellings.total() / 10):
+        return False
+    word = next(iter(spellings)).lower()
+    is_word = len(set(filter(str.isalpha, word))) > 2 or word == "no"
+    usual = {word, word.upper(), word.title(), word.capitalize()}
+    return not (is_word and spellings.keys() <= usual)
 
 
 class Categories(NamedTuple):
@@ -110,13 +133,23 @@ class Categories(NamedTuple):
     meanings: list[float | str]
     names: list[str]
     counts: np.ndarray
+    spellings: list[list[str]]
 
 
 def categories(cells: Sequence[str] | np.ndarray, decimal: str = ".") -> Categories:
-    """Group cells by their `meaning`."""
-    meaning_of = {cell: meaning(cell, decimal) for cell in set(cells)}
+    """Group cells by their `meaning`, but keep apart the codes whose case matters."""
+    tally = collections.Counter(cells)
+    meaning_of = {cell: meaning(cell, decimal) for cell in tally}
+    words: dict[float | str, collections.Counter] = collections.defaultdict(collections.Counter)
+    for cell, count in tally.items():
+        words[meaning_of[cell]][_word(cell)] += count
+    apart = {m for m in words if isinstance(m, str) and _case_matters(words[m])}
+    meaning_of |= {cell: _word(cell) for cell in tally if meaning_of[cell] in apart}
     meanings = sorted(set(meaning_of.values()), key=lambda m: (isinstance(m, str), m))
     code_of = {m: code for code, m in enumerate(meanings)}
     codes = np.array([code_of[meaning_of[cell]] for cell in cells], int)
-    _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-    return Categories(codes, meanings, names=[cells[i] for i in firsts], counts=counts)
+    spellings: list[list[str]] = [[] for _ in meanings]
+    for cell in tally:
+        spellings[code_of[meaning_of[cell]]].append(cell)
+    names = [group[0] for group in spellings]
+    return Categories(codes, meanings, names, np.bincount(codes), spellings)

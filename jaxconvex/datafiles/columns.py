@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from jaxconvex.datafiles import cells, labels, tables
+from jaxconvex.datafiles import cells, labels, summaries, tables
 from jaxconvex.datafiles.account import Account, counted, listed, name_rows, quoted
 from jaxconvex.datafiles.scaling import DENSE_LIMIT
 
@@ -28,6 +28,7 @@ class _Column:
     def __init__(self, table: tables.CsvTable, number: int, decimal: str) -> None:
         self.number = number
         self.names = table.header[:, number - 1].tolist()
+        self.is_named_as_identifier = any(map(_IDENTIFIER.fullmatch, self.names))
         self.text = table.cells[:, number - 1]
         self.values = cells.numbers(self.text, decimal)
         self.words = np.isnan(self.values) & ~self.holds(cells.MISSING_NUMBER)
@@ -74,11 +75,16 @@ def read(
         account.notes.append(f"Left out {listed([_Column(table, n, '.') for n in dropped])}.")
     is_filled = (np.vstack([table.header, table.cells]) != "").any(axis=0)
     wanted = np.setdiff1d(np.flatnonzero(is_filled) + 1, dropped).astype(int)
-    text = table.cells[:, wanted - 1].ravel()
+    text = table.cells[:, wanted - 1]
     decimal = options.decimal or cells.decimal_mark(text, table.separator)
-    if decimal == table.separator and not any(decimal in cell for cell in text):
+    if decimal == table.separator and not any(decimal in cell for cell in text.flat):
         raise ValueError(f"{decimal!r} cannot be both --separator and --decimal")
     columns = {number: _Column(table, number, decimal) for number in wanted.tolist()}
+    measured = [c.values for c in columns.values() if not (c.is_text or c.is_named_as_identifier)]
+    if places := summaries.find(table, measured, account):
+        rest = np.delete(np.arange(len(table.rows)), places)
+        table = table._replace(rows=table.rows[rest], cells=table.cells[rest])
+        columns = {number: _Column(table, number, decimal) for number in columns}
 
     # Columns go before rows, so that no row is lost to a column which is left out anyway.
     features, target = _choose(columns, table, options, account)
@@ -118,10 +124,11 @@ def _choose(
             raise ValueError(f"the --target, column {number}, is empty or a --drop-column")
         chosen.append(columns.pop(number))
     for number, column in reversed(columns.items()):
-        is_named_so = any(map(_IDENTIFIER.fullmatch, column.names))
+        if column.is_named_as_identifier and column.distinct_share > 0.9 and number not in kept:
+            _check_identifier(column, table.rows, account)
         if number in kept:
             chosen.append(column)
-        elif is_named_so and column.distinct_share == 1:
+        elif column.is_named_as_identifier and column.distinct_share == 1:
             account.notes.append(f"Left out {column}, an identifier.")
         elif chosen and column.is_one_word:
             account.notes.append(f"Left out {column}, which is the same in every row.")
@@ -135,6 +142,15 @@ def _choose(
         raise ValueError(". ".join(["a target and a feature must be left", *account.notes[-1:]]))
     target, *features = chosen
     return features[::-1], target
+
+
+def _check_identifier(column: _Column, rows: np.ndarray, account: Account) -> None:
+    """A word or a blank among an identifier's numbers is a fault: its row may be no example."""
+    odd = np.isnan(column.values)
+    if odd.any() and not column.is_text:
+        bad = rows[odd].tolist()
+        cause = f"{column} numbers the rows, but has {quoted(*column.text[odd])}"
+        account.bad_rows(f"{cause} in {name_rows(bad)} (to keep that, pass --drop-column)", bad)
 
 
 def _doubt(
@@ -159,7 +175,7 @@ def _doubt(
     counts_up = rows > 4 and (np.diff(column.values) == 1).all()
     is_long = rows > cells.FEW or counts_up
     leads_unnamed = not column.names and column.number == 1 and is_long and not is_alone
-    may_identify = leads_unnamed or any(map(_IDENTIFIER.fullmatch, column.names))
+    may_identify = leads_unnamed or column.is_named_as_identifier
     if may_identify and column.distinct_share > 0.9:
         return "seldom repeats a value, like an identifier (if it is data, pass --keep-column)"
     return None
@@ -216,4 +232,5 @@ def _encoded(column: _Column, kept: np.ndarray, account: Account) -> np.ndarray:
     used = np.unique(codes)
     names = quoted(*(column.categories.names[code] for code in used))
     account.notes.append(f"One-hot encoded {column} as {counted(len(used), 'feature')} ({names}).")
+    account.spellings(column.categories.spellings, str(column))
     return (codes[:, None] == used).astype(np.float64)

@@ -42,13 +42,21 @@ def signs(
     names = quoted(*found.names)
     if len(found.names) == 1:
         raise ValueError(f"{subject} has only the class {names}, but two are needed")
-    if positive is not None:
+    account.spellings(found.spellings, "the target")
+    if positive in found.meanings:  # Such as Aa, when it is kept apart from aa.
+        chosen = found.meanings.index(positive)
+    elif positive is not None:
         label = meaning(positive, "," if "," in positive else ".")
         if label not in found.meanings:
             raise ValueError(f"--positive {positive!r} is not a label: {subject} has {names}")
         chosen = found.meanings.index(label)
     elif classes and len(found.names) == 2:
         chosen = 1
+    elif len(set(map(str.casefold, found.names))) < len(found.names):
+        raise ValueError(
+            f"{subject} has classes that differ only in case ({names}): "
+            "spell each class in one way or, if they do differ, pass --positive"
+        )
     else:
         chosen = int(found.counts.argmax())
         need = "two" if classes else "numbers"

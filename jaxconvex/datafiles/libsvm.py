@@ -43,9 +43,12 @@ def read(
     account.skipped(titles, "as notes and not data")
     if bad := sorted(filled.keys() - {*rows, *titles}):
         account.bad_rows(f"{name_rows(bad)} cannot be read as 'label index:value ...'", bad)
+    _drop_count(rows, filled, account)
 
     stream = io.BytesIO("\n".join(filled[row] for row in rows).encode())
     x, label_sets = load_svmlight_file(stream, zero_based=True, multilabel=True)
+    if not x.nnz:
+        raise ValueError("no row has a feature, as 'index:value': a 'qid:' is not one")
     y = np.array([max(found, key=abs) for found in label_sets])
     if not (np.isfinite(x.data).all() and np.isfinite(y).all()):
         raise ValueError("it holds a number that is too large for float64")
@@ -55,6 +58,19 @@ def read(
         found = cells.categories(list(rows.values()))
         y = labels.signs(found, np.array([*rows]), "the target", options.positive, account, classes)
     return _columns(x, options.features, account), y, "LIBSVM"
+
+
+def _drop_count(rows: dict[int, str], lines: dict[int, str], account: Account) -> None:
+    """Take from these labels a first line that only counts the other rows."""
+    first = min(rows)
+    if rows[first] != str(len(rows) - 1) or is_row(lines[first]):
+        return
+    count = rows.pop(first)
+    if count in rows.values() or not all(is_row(lines[row]) for row in rows):
+        cause = f"row {first} could count the rows, or be one of zeros (if so, move it down)"
+        account.fault(cause, "--skip", first)
+    else:
+        account.skipped([first], "as the number of rows")
 
 
 def _columns(x: Any, features: int | None, account: Account) -> Matrix:

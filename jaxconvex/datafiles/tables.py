@@ -12,10 +12,13 @@ from jaxconvex.datafiles.account import Account, listed, name_rows, quoted
 from jaxconvex.datafiles.cells import MISSING_NUMBER, any_number
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
-"""In the order they are tried: a semicolon outranks the comma, which may be a decimal mark."""
+"""The earlier wins a tie: a semicolon outranks the comma, which may be a decimal mark."""
 
 _QUOTED = re.compile(r"""(?<!\w)(["']).*?\1(?!\w)""")
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+_PADDED = re.compile(r" *([;|,])\s*| *(\t) *")
+_ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)|\d+ rows? selected\.?")
+_COMMENT_MARK = re.compile(r"^# (?!of )")
+"""What NumPy writes before a header, unlike the sign in "# of rooms"."""
 
 Cells = list[str]
 
@@ -32,7 +35,7 @@ class CsvTable(NamedTuple):
         """The number of the column that has this name or, failing that, this number."""
         names = dict(enumerate(self.header.T.tolist(), start=1))
         exact = [n for n in names if wanted in names[n]]
-        folded = wanted.strip().casefold()
+        folded = _COMMENT_MARK.sub("", wanted).strip().casefold()
         any_case = [n for n in names if folded in map(str.casefold, names[n])]
         by_number = [n for n in names if str(n) == wanted]
         found = exact or any_case or by_number
@@ -53,6 +56,7 @@ def read(
     usual = _UsualRow(list(rows.values()))
     heading, body = _heading_and_body(rows, usual, account, header=header, exact=separator == " ")
     account.skipped(sorted(rows.keys() - {*heading, *body}), "as notes and not data")
+    _refuse_second_header(rows, heading, body)
 
     width = max([usual.width, *(_end(rows[row]) for row in heading)])
     if longer := [row for row in body if _end(rows[row]) > width]:
@@ -64,6 +68,7 @@ def read(
     padded = [(rows[row] + blanks)[:width] for row in heading + body]
     grid = np.array(padded, object, order="F")
     names, cells = np.split(grid, [len(heading)])
+    names[:, 0] = [_COMMENT_MARK.sub("", name) for name in names[:, 0]]
     return CsvTable(np.array(body), cells, names, separator)
 
 
@@ -77,10 +82,6 @@ def _heading_and_body(
     body = [row for row in below if not usual.is_remark(rows[row])]
     if not body:
         raise ValueError("there is a header but no rows")
-    leading = [rows[row][0] for row in body]
-    *earlier, last = (cell.casefold().removesuffix(":") for cell in leading)
-    if len(earlier) > 1 and last in _SUMMARIES and last not in earlier:
-        body.pop()
 
     first = body[0]
     before = first - 1
@@ -101,20 +102,51 @@ def _heading_and_body(
     return heading, body
 
 
+def _refuse_second_header(rows: dict[int, Cells], heading: list[int], body: list[int]) -> None:
+    """The rows below other names, or the same in another order, cannot be read by position."""
+
+    def names(row: int) -> Cells:
+        return [cell.removeprefix("#").strip().casefold() for cell in rows[row][: _end(rows[row])]]
+
+    headers = list(map(names, heading))
+    known = {name for header in headers for name in header if name}
+    for row in sorted(rows.keys() - set(body)):
+        is_between = bool(body) and body[0] < row < body[-1]
+        shared = [name for name in names(row) if name in known]
+        if is_between and 2 * len(shared) > max(_end(rows[row]), 2) and names(row) not in headers:
+            raise ValueError(
+                f"row {row} is a second header, with other columns or another order "
+                f"({quoted(*rows[row])}): give both parts the same columns, or split the file"
+            )
+
+
 def _find_separator(lines: list[str]) -> str:
-    """That of a spreadsheet's `sep=` line, or the first that most lines use outside quotes."""
+    """That of a spreadsheet's `sep=` line, or the best of those that most lines use outside quotes.
+
+    It gives most rows one width, then gives the header that width too, then leaves numbers whole.
+    """
     if stated := re.match(r'"?sep=(.)', lines[0], re.IGNORECASE):
         return stated[1]
-    filled = [line.strip() for line in lines if line.strip() and not line.startswith("# ")]
-    stride = len(filled) // 200 + 1
-    sample = [_QUOTED.sub("_", line) for line in filled[::stride]]
-    sample = [re.sub(r"([;|,])\s+", r"\1", line) for line in sample]  # Padding separates nothing.
+
+    def plain(line: str) -> str:
+        return _PADDED.sub(r"\1\2", _QUOTED.sub("_", line.strip(" ")))
+
+    filled = [line for line in lines if line.strip() and not line.startswith("# ")]
+    sample = [plain(line) for line in filled[:: len(filled) // 200 + 1]]
     sample = [line for line in sample if re.search(r"\d", line)] or sample
-    for mark in SEPARATORS:
-        with_mark = [line for line in sample if mark in line]
-        if 2 * len(with_mark) > len(sample):
-            return mark
-    return ","
+    first_row = next((i for i, line in enumerate(lines[:100]) if re.search(r"\b\d", line)), 1)
+    header = plain(lines[first_row - 1]).removeprefix("# ") if first_row else ""
+
+    def fit(mark: str) -> tuple[bool, bool, bool]:
+        split = re.compile(" +" if mark == " " else re.escape(mark)).split
+        rows = list(map(split, sample))
+        ((width, count),) = collections.Counter(map(len, rows)).most_common(1)
+        with_digits = [cell for cells in rows for cell in cells[:20] if re.search(r"\d", cell)]
+        are_numbers = np.isfinite(_numbers(with_digits)).sum() > 0.9 * len(with_digits)
+        return 2 * count > len(rows), len(split(header)) == width > 1, bool(are_numbers)
+
+    used = [mark for mark in SEPARATORS if 2 * sum(mark in line for line in sample) > len(sample)]
+    return max(used, key=fit, default=",")
 
 
 def _split(lines: list[str], separator: str) -> dict[int, Cells]:
@@ -127,9 +159,8 @@ def _split(lines: list[str], separator: str) -> dict[int, Cells]:
     rows, row = {}, 1
     try:
         for cells in reader:
-            # A cell may span lines, but one that holds a row's worth of separators has eaten rows.
-            spans_lines = reader.line_num > row
-            if spans_lines and "".join(cells).count(separator) >= len(cells) - 1:
+            spanned = lines[row - 1 : reader.line_num]
+            if len(spanned) > 1 and _takes_in_a_row(spanned, separator, len(cells)):
                 raise csv.Error("it takes in the next row")
             line = lines[row - 1]
             bare = _bare if "'" in line or '"' in line else str.strip
@@ -139,6 +170,13 @@ def _split(lines: list[str], separator: str) -> dict[int, Cells]:
     except csv.Error as error:
         raise ValueError(f"a quote seems not to be closed in row {row} ({error})") from None
     return rows
+
+
+def _takes_in_a_row(lines: list[str], separator: str, width: int) -> bool:
+    """Whether the first line of a row and a later one each look like a whole row."""
+    first, *later = (line.replace('"', "").split(separator) for line in lines)
+    alike = [cells for cells in later if _has_number(cells) or not _has_number(first)]
+    return len(first) >= width and any(len(cells) >= width for cells in alike)
 
 
 def _bare(cell: str) -> str:
@@ -198,8 +236,8 @@ class _UsualRow:
             witnesses = full
             least = 2
         text = np.flatnonzero(~self.is_numeric).tolist()
-        counts = collections.Counter((j, cells[j].casefold()) for cells in witnesses for j in text)
-        self.categories = {pair for pair in counts if counts[pair] >= least}
+        self.counts = collections.Counter((j, row[j].casefold()) for row in witnesses for j in text)
+        self.categories = {pair for pair, count in self.counts.items() if count >= least}
 
     def _is_foreign(self, cells: Cells) -> bool:
         """Whether a row holds no number and no category."""
@@ -211,8 +249,11 @@ class _UsualRow:
 
     def is_remark(self, cells: Cells) -> bool:
         """Whether a row is a comment, or foreign with nothing like a number, such as '12 kg'."""
+        if cells[0].startswith("# "):  # In a column of words, "# 1" is one more.
+            is_rank = cells[0][2:].isdecimal() and not self.is_numeric[0]
+            return not (is_rank and len(cells) > 1)
         is_bare_hash = cells[0] == "#" and len(cells) != self.width
-        if cells[0].startswith("# ") or is_bare_hash:
+        if is_bare_hash or _ROW_COUNT.fullmatch(" ".join(cells).strip()):
             return True
         if not self._is_foreign(cells) or any(re.match(r"\W*\d", cell) for cell in cells):
             return False
@@ -249,6 +290,11 @@ class _UsualRow:
         names_two_columns = cells in (["0", "1"], ["", "0", "1"])
         if (len(steps) > 1 or names_two_columns) and (steps == 1).all():
             return "counts upwards, as numbered column names do"
+        if (steps > 0).all() and not (values % 1 > 0).any():
+            for j, word in _words(cells):
+                counts = {w: count for (k, w), count in self.counts.items() if k == j}
+                if counts.pop(word, 0) == 1 and min(counts.values(), default=0) > 2:
+                    return f"has rising whole numbers and the only {quoted(cells[j])}"
         if len(self.values) >= 10:
             low = np.fmin.reduce(self.values[1:])
             high = np.fmax.reduce(self.values[1:])

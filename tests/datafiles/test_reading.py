@@ -101,6 +101,11 @@ HABITS = {
     "apostrophes": lambda t: t.replace("cat", "'tis cat's").replace("dog", "dog's"),
     "cells that span lines": lambda t: t.replace("cat", '"a\ncat"').replace("age", '"a\nb"'),
     "totals": lambda t: t + "Total:,-0.5,7.101,\n",
+    "count of rows": lambda t: t + "(4 rows)\n",
+    "decimal commas and spaces": lambda t: t.replace(",", " ").replace(".", ","),
+    "bars in a text": lambda t: t.replace("cat", "cat|tame").replace("dog", "dog|tame"),
+    "semicolons in a text": lambda t: t.replace("cat", "cat;tame").replace("dog", "dog;tame"),
+    "commas in a cell that spans lines": lambda t: t.replace("cat", '"a, b, c,\ncat"'),
     "minus sign": lambda t: t.replace(",-", ",\N{MINUS SIGN}"),
 }
 
@@ -137,6 +142,9 @@ def test_libsvm_keeps_empty_rows_and_takes_a_width(read):
         (HEADER + "cm,kg,years,\n" + ROWS, "line 2, as notes"),
         (CLEAN.replace("2.125", HEADER + "2.125"), "line 4, as notes"),
         ("# " + CLEAN.replace(",", " "), "line 1, as notes"),
+        ("4\n" + LIBSVM, "line 1, as the number of rows"),
+        (CLEAN.replace("2.125", "# 9,9,9,cat\n2.125"), "line 4, as notes"),
+        (CLEAN.replace("dog", "Dog.", 1), "Read 'Dog.' and 'dog' as one value in the target"),
         ("My 4 pets\n\n" + LIBSVM, "line 1, as notes"),
         ("a,title,with,commas\n" + CLEAN, "'commas / label'"),
         (
@@ -185,6 +193,9 @@ def test_a_column_that_may_be_an_identifier_is_asked_about(read, retry, header):
         ("1\xa0234,5;1;a\n950;2;b", "", [1234.5, 950]),
         ("1,234;1;a\n950;2;b", "--decimal ,", [1.234, 950]),
         ("1,234;1;a\n950;2;b", "--decimal .", [1234, 950]),
+        ("1.234\t1\ta\n9.500\t2\tb", "", [1.234, 9.5]),
+        ("1.234\t1.5\ta\n950\t2\tb", "", [1.234, 950]),
+        ("1.234\t1\ta\n950\t2\tb", "--decimal ,", [1234, 950]),
         ("1.234,1,a\n950,2,b", "", [1.234, 950]),
         ("(1.50),1,a\n2.5-,2,b", "", [-1.5, -2.5]),
         ("True,1,a\nFALSE,2,b", "", [1, 0]),
@@ -212,6 +223,76 @@ def test_a_slip_in_the_positive_label_does_not_join_the_rest(retry):
     faults, advice, data = retry("1,setosa\n5,other\n3,setossa\n2,setosa\n", "--positive setosa")
     assert "'setossa'" in faults and advice == "--drop-rows 3"
     assert data.y.tolist() == [1, -1, 1]
+
+
+MEASURES = np.random.default_rng(0).uniform(1, 9, (30, 3)).round(2)
+NUMBERED = "id,a,b,y\n" + "".join(f"{i},{a},{b},{y}\n" for i, (a, b, y) in enumerate(MEASURES))
+
+
+def summary(label, statistic):
+    return ",".join([label, *map(str, statistic(MEASURES, axis=0).round(2))]) + "\n"
+
+
+@pytest.mark.parametrize("names", [False, True])
+@pytest.mark.parametrize(
+    "footer",
+    [
+        summary("", np.sum),
+        summary("All", np.sum),
+        summary("Gesamt", np.sum),
+        summary("Total (n=30)", np.sum),
+        summary("Total", np.sum) + summary("Mean", np.mean),
+        summary("Mean", np.mean) + summary("SD", np.std) + summary("Max", np.max),
+    ],
+)
+def test_summaries_are_known_by_their_numbers(read, footer, names):
+    table = re.sub(r"\n(?=\d)", "\nplot ", NUMBERED) if names else NUMBERED
+    x, y, notes = read(table + footer, classes=False)
+    assert np.c_[x, y].tolist() == MEASURES.tolist()
+    assert "as a summary" in " ".join(notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (NUMBERED + "Pooled,1.5,2.5,3.5\n", "numbers the rows, but has 'Pooled'"),
+        (NUMBERED + ",1.5,2.5,3.5\n", "numbers the rows, but has ''"),
+        (NUMBERED + "Total,1.5,2.5,3.5\n", "could mark a summary"),
+        (NUMBERED + summary("30", np.sum), "summarise the rows above"),
+    ],
+)
+def test_a_row_that_may_be_a_summary_is_asked_about(retry, content, cause):
+    faults, advice, (x, y, _) = retry(content, classes=False)
+    assert cause in faults and advice == "--drop-rows 32"
+    assert np.c_[x, y].tolist() == MEASURES.tolist()
+
+
+def test_a_last_row_that_only_resembles_a_summary_is_kept(read):
+    grades = "grade,a,y\n" + "good,1,5\npoor,3,1\n" * 9 + "average,2,3\n"
+    assert read(grades, "--one-hot", classes=False).y.tolist() == [5, 1] * 9 + [3]
+
+
+def test_a_rank_is_not_a_comment(read):
+    x, y, _ = read("rank,a,y\n" + "# 1,1.5,a\ntop,2.5,b\n" * 2, "--one-hot")
+    assert (x.tolist(), y.tolist()) == ([[1, 0, 1.5], [0, 1, 2.5]] * 2, Y)
+
+
+def test_codes_that_differ_in_case_are_kept_apart(read):
+    content = "gene,sex,y\n" + "AA,Male,1\nAa,male,2\naa,female,3\n" * 2
+    x, _, notes = read(content, "--one-hot", classes=False)
+    assert x.tolist() == [[1, 0, 0, 0, 1], [0, 1, 0, 0, 1], [0, 0, 1, 1, 0]] * 2
+    assert "Read 'Male' and 'male' as one value in column 2 ('sex')." in notes
+    assert read(content, "--one-hot --target gene --positive Aa").y.tolist() == [-1, 1, -1] * 2
+
+
+def test_the_comment_mark_of_savetxt_is_not_part_of_a_name(read):
+    data = read("# " + CLEAN, "--target height --drop-column label", classes=False)
+    assert data.y.tolist() == X[:, 0].tolist()
+
+
+def test_an_address_may_span_lines(read):
+    content = 'a,address,y\n1,"1 High St, Leeds,\nUK",a\n2,York,b\n'
+    assert read(content, "--drop-column address").x.tolist() == [[1], [2]]
 
 
 def test_a_far_index_costs_no_memory(read):
@@ -432,6 +513,12 @@ assert not set(sys.modules) & set(["pandas", "scipy", "sklearn"])
         (CLEAN, "--positive cow", "'cow' is not a label: .*'cat' and 'dog'"),
         ("x;y\n1,200;a\n950;b\n", "", "a decimal mark or a thousands mark"),
         ("x;y\n1.200;a\n950;b\n", "", "a decimal mark or a thousands mark"),
+        ("x\ty\n1.024\ta\n199\tb\n", "", "a decimal mark or a thousands mark"),
+        (CLEAN + "age,weight,height,label\n" + ROWS, "", "row 6 is a second header"),
+        ("x,y\n" + "1,Y\n2,y\n3,N\n" * 2, "", "differ only in case"),
+        ("1 qid:1\n0 qid:1\n", "", "no row has a feature"),
+        ("2\n1 1:1\n2 1:3\n", "", "could count the rows.*--skip 1"),
+        ("0,1,label\n" + "1.5,2,a\n3,0.5,b\n" * 3, "", "'label'.*--header yes$"),
         ("x,z,y\n1,,a\n,2,b\n", "--drop-incomplete", "every row lacks a value"),
         ("1,2 1:1\n0,2 1:2\n", "--positive 2", "multi-label file needs a --positive"),
         (LIBSVM, "--one-hot", "--one-hot is for CSV"),
