@@ -29,6 +29,17 @@ def matched(data: PyTree, expected: Names) -> PyTree:
     return jax.tree.unflatten(structure, map(_in_order, leaves, names_of(data), expected))
 
 
+def adopted(names: Names, data: PyTree) -> Names:
+    """These names, or those of the data where they say nothing of its columns."""
+    offered = names_of(data)
+    if len(offered) != len(names):
+        return names if any(names) else offered
+    return tuple(
+        new if old is None or (new and _only_numbered(old, new)) else old
+        for old, new in zip(names, offered, strict=True)
+    )
+
+
 def _is_array(node: Any) -> bool:
     return isinstance(node, list) and not any(map(arguments.is_frame, node))
 

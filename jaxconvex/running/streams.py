@@ -119,7 +119,7 @@ def _on_host(batches: Iterable[PyTree], problem: Problem) -> Iterator[PyTree]:
     names = problem.source.names
     for number, batch in enumerate(batches):
         batch = tuple(batch) if isinstance(problem.data, tuple) else batch
-        names = names if any(names) else frames.names_of(batch)
+        names = frames.adopted(names, batch)
         try:
             batch = frames.matched(batch, names)
         except ValueError as error:

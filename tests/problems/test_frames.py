@@ -45,5 +45,9 @@ def test_columns_are_matched_by_name():
     expected = jc.learn_stream(unnamed, jc.sgd(0.5), [(np.array(X), Y)] * 2).w
     assert_array_equal(jc.learn_stream(problem, jc.sgd(0.5), [(turned, Y)] * 2).w, expected)
     assert_array_equal(jc.learn_stream(unnamed, jc.sgd(0.5), [(FRAME, Y), (turned, Y)]).w, expected)
+    numbered = jc.linear_problem(jc.losses.hinge, pd.DataFrame(X), Y)
+    assert_array_equal(
+        jc.learn_stream(numbered, jc.sgd(0.5), [(FRAME, Y), (turned, Y)]).w, expected
+    )
     with pytest.raises(ValueError, match=r"batch 0.*\['a'\] are missing.*\['z'\] are new"):
         jc.learn_stream(problem, jc.sgd(0.5), [(FRAME.rename(columns={"a": "z"}), Y)])
