@@ -88,11 +88,12 @@ def _product(eqn: core.JaxprEqn, a: Array, b: Array) -> Array:
 
 def _scatter(eqn: core.JaxprEqn, target: Array, places: Array, updates: Array) -> Array:
     numbers = eqn.params["dimension_numbers"]
-    block = max(_BLOCK, target.size * len(updates) // updates.size)  # A block visits the target.
     is_one_list = places.ndim == 2 and 0 not in numbers.update_window_dims
     may_repeat = not (eqn.params["unique_indices"] or numbers.operand_batching_dims)
-    is_long = len(updates) > max(LONGEST, 2 * block)
-    if not (is_one_list and may_repeat and is_long):
+    if not (is_one_list and may_repeat and updates.size):
+        return bind(eqn, [target, places, updates])[0]
+    block = max(_BLOCK, target.size * len(updates) // updates.size)  # A block visits the target.
+    if len(updates) <= max(LONGEST, 2 * block):
         return bind(eqn, [target, places, updates])[0]
 
     def part(start: Any, size: int) -> Array:

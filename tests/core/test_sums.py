@@ -31,6 +31,13 @@ def test_the_gradient_of_a_function_that_closes_over_many_rows():
     assert_allclose(slope, [1.1, 0.1], rtol=5e-5)
 
 
+def test_single_entries_of_a_long_array_and_none():
+    def f(w):
+        return jnp.sum(w.at[0].add(-1.0) ** 2) + jnp.take(w, 3) + w[np.zeros(0, int)].sum()
+
+    assert_allclose(jax.jit(jc.subgradient(f))(jnp.zeros(9000))[:4], [-2, 0, 0, 1])
+
+
 def test_the_mean_of_a_long_perceptron_run():
     """The weights go round a short cycle, whose sums are exact."""
     x = np.float32([[0.75, 0.5], [0.75, 0.5], [0.25, -1.5]])
