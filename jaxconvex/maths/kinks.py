@@ -52,16 +52,7 @@ def absolute(x: ArrayLike) -> Array:
 def _absolute_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,) = primals
     (dx,) = tangents
-    return _marked_absolute(x), jnp.sign(x) * dx
-
-
-@jax.custom_jvp
-def _marked_absolute(x: Array) -> Array:
-    """abs(x) with slope NaN at 0. It does the job of `mark_kink`, and costs nothing per entry."""
-    return jnp.abs(x)
-
-
-_marked_absolute.defjvps(lambda dx, _, x: jnp.where(x == 0, jnp.nan, jnp.sign(x)) * dx)
+    return _steep_at_zero(jnp.abs(x)), jnp.sign(x) * dx
 
 
 def maximum(x: ArrayLike, axis: int | None = None) -> Array:
@@ -201,9 +192,14 @@ def mark_kink(norm: Array) -> Array:
 
 @mark_kink.defjvp
 def _mark_kink_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # The root's infinite slope at 0 meets the norm's slope 0. A custom rule would be lost when
-    # JAX 0.10 differentiates a loop.
-    (norm,) = primals
+    return _steep_at_zero(primals[0]), tangents[0]
+
+
+def _steep_at_zero(norm: Array) -> Array:
+    """The same value, with an infinite slope at 0 that meets the norm's slope 0.
+
+    A custom rule would be lost when JAX 0.10 differentiates a loop.
+    """
     at_kink = norm == 0
     steep_zero = jnp.sqrt(jnp.where(at_kink, norm, 1))
-    return jnp.where(at_kink, steep_zero, norm), tangents[0]
+    return jnp.where(at_kink, steep_zero, norm)

@@ -86,6 +86,11 @@ def test_the_kinks_say_so_without_subgradient(f):
     assert_array_equal(of_norm, 0)
 
 
+def test_absolute_says_so_inside_a_loop():
+    f = in_a_loop(lambda c, x: c + kinks.absolute(x) ** 2)
+    assert np.isnan(jax.jit(jax.hessian(f))(ZERO)[0, 0])
+
+
 PIECEWISE_LINEAR = {
     "distance to a ball": lambda w: jax.nn.relu(norm(w) - 1) + norm(w, 3) + jnp.hypot(*w),
     "kinks": lambda w: kinks.l1_norm(w) + kinks.l2_norm(w) / 2 + kinks.max_norm(w),
