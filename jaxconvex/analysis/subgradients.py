@@ -6,7 +6,7 @@ until a tie is met, and then the tie is broken along a fixed direction.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jaxconvex.core.control import rarely, rereading, standard_modes
 from jaxconvex.core.derivatives import nonzero, partial_jvp
 from jaxconvex.core.precision import epsilon
 from jaxconvex.core.sums import with_short_sums
-from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.core.trees import PyTree, flat, generic, ravel
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.maths.sets import ConvexSet, Whole
 
@@ -173,30 +173,29 @@ def _mean_of_sides(
     """The mean gradient of the pieces on two opposite sides, of those that are usable.
 
     One is not if it lies off the domain, or if the function jumps there or is NaN, as it may be
-    past a guard. Some ties outlast the first derivative. So if a value nearby refutes the result,
-    the gradients nearby are taken instead.
+    past a guard. The gradients nearby are taken instead if neither is usable, if a value nearby
+    refutes the result, or if a tie is seen to outlast the first derivative.
     """
     x, restore = ravel(lax.stop_gradient(leaves))
     domain = lax.stop_gradient(domain)
     inward = domain.inward(x)
     eps = epsilon(x)
-    scale = jnp.maximum(1, l2_norm(x) / l2_norm(inward))
-    short_way = eps**0.5 * scale * inward
-
-    def by_rules(leaves: list[Array]) -> Array:
-        return evaluator.evaluate(program, *leaves)[0]
-
-    def on_side(sign: Array) -> tuple[Array, Array, Array, Array]:
-        along = restore(sign * inward)
-        piece, grads = jax.value_and_grad(one_sided.evaluate, 1)(program, leaves, along)
-        moved = restore(flat(leaves) + sign * short_way)
-        nearby, near_grads = jax.value_and_grad(by_rules)(moved)
-        return jnp.abs(piece - value), flat(grads), nearby, flat(near_grads)
-
-    signs = jnp.array([1, -1], x.dtype)
-    jumps, grads, nearby, near_grads = lax.map(on_side, signs)
     can_go_outward = domain.is_whole_space or domain.contains(x - _BACKWARDS * inward)
     is_inside = jnp.array([True, can_go_outward])
+    signs = jnp.array([1, -1], x.dtype)
+    scaled = jnp.maximum(1, l2_norm(x) / l2_norm(inward)) * inward
+    near_way = _short_way(x, inward, domain, can_go_outward, otherwise=eps**0.5 * scaled)
+    close_way = _ULPS * eps * scaled
+
+    def on_side(sign: Array) -> tuple[Array, Array]:
+        along = restore(sign * inward)
+        piece, grads = jax.value_and_grad(one_sided.evaluate, 1)(program, leaves, along)
+        return jnp.abs(piece - value), flat(grads)
+
+    def by_rules(move: Array) -> Array:
+        return evaluator.evaluate(program, *restore(flat(leaves) + move))[0]
+
+    jumps, grads = lax.map(on_side, signs)
     is_answer = jnp.isinf(grads).any(1)  # That says that there is no subgradient.
     is_answer |= ~jnp.isnan(grads).any(1)
     usable = is_inside & is_answer & jnp.isfinite(jumps)
@@ -204,14 +203,67 @@ def _mean_of_sides(
     usable &= jumps <= least_jump + _JUMP * jnp.abs(value)
     grad = jnp.where(usable.any(), _mean(grads, usable), flat(otherwise))
 
-    is_seen = is_inside & jnp.isfinite(nearby) & jnp.isfinite(near_grads).all(1)
-    of_value = jnp.abs(value)
-    of_slope = jnp.abs(grad) @ (jnp.abs(x) + jnp.abs(short_way))
-    rounding = _ULPS * eps * (of_value + of_slope)
-    tangents = value + signs * (grad @ short_way)
-    refutes = is_seen & (tangents - nearby > rounding)
-    grad = jnp.where(refutes.any(), _mean(near_grads, is_seen), grad)
+    moves = jnp.stack([near_way, -near_way, close_way, -close_way])
+    values, slopes = lax.map(jax.value_and_grad(by_rules), moves)
+    near = _Sides(moves[:2], values[:2] - value, slopes[:2])
+    close = _Sides(moves[2:], values[2:] - value, slopes[2:])
+    is_seen = is_inside & jnp.isfinite(near.rises) & jnp.isfinite(near.grads).all(1)
+
+    def rounding(grad: Array) -> Array:
+        return _ULPS * eps * (jnp.abs(value) + jnp.abs(grad) @ (jnp.abs(x) + jnp.abs(near_way)))
+
+    is_refuted = jnp.any(is_seen & (near.moves @ grad - near.rises > rounding(grad)))
+    is_steep = jnp.any(is_seen & _is_steep(near, rounding(near.grads)))
+    has_no_side = ~usable.any() & jnp.isfinite(value) & ~is_steep
+    tie_lasts = _tie_lasts(grads, close, near, usable, rounding(grad))
+    is_replaced = is_seen.any() & (has_no_side | is_refuted | tie_lasts)
+    grad = jnp.where(is_replaced, _mean(near.grads, is_seen), grad)
     return restore(grad.astype(x.dtype))
+
+
+class _Sides(NamedTuple):
+    """Two opposite moves from a tie, how much f rises along each, and its gradients there."""
+
+    moves: Array
+    rises: Array
+    grads: Array
+
+    @property
+    def gaps(self) -> Array:
+        """How far each tangent passes under the value at the tie."""
+        return jnp.sum(self.grads * self.moves, 1) - self.rises
+
+
+def _is_steep(near: _Sides, rounding: Array) -> Array:
+    """Whether f falls much faster at first than further on, as it does with no subgradient."""
+    terms = near.grads * near.moves
+    return (terms.sum(1) < 0) & (near.gaps > rounding + jnp.abs(terms).sum(1) / 32)
+
+
+def _tie_lasts(grads: Array, close: _Sides, near: _Sides, usable: Array, rounding: Array) -> Array:
+    """Whether the mean of the pieces' gradients changes at once, and then hardly at all.
+
+    It does so past another kink very close by too, but the tangents from there leave a gap.
+    """
+    at_once = jnp.abs(_mean(close.grads - grads, usable))
+    later = jnp.abs(_mean(near.grads - close.grads, usable))
+    noise = _ULPS * epsilon(grads) * jnp.max(jnp.abs(grads), where=usable[:, None], initial=0)
+    is_other_kink = usable & (close.gaps > rounding + _JUMP * (jnp.abs(close.moves) @ at_once))
+    return jnp.any(at_once > 4 * later + noise) & ~is_other_kink.any()
+
+
+def _short_way(
+    x: Array, inward: Array, domain: ConvexSet, both_ways: Array | bool, *, otherwise: Array
+) -> Array:
+    """A move inward by about sqrt(eps) of each entry's own size, if the domain allows that."""
+    least_size = jnp.minimum(1, 2 * jnp.max(jnp.abs(inward), initial=0))
+    sizes = jnp.maximum(jnp.abs(x), least_size)
+    shares = (3 + generic(x, 1)) / 4
+    way = epsilon(x) ** 0.5 * jnp.sign(inward) * shares * sizes
+    if domain.is_whole_space:
+        return way
+    fits = domain.contains(x + way) & jnp.where(both_ways, domain.contains(x - way), True)
+    return jnp.where(fits, way, otherwise)
 
 
 def _mean(rows: Array, counted: Array) -> Array:
