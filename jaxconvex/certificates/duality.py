@@ -12,7 +12,7 @@ from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.accelerated import FistaState, accelerate
 from jaxconvex.methods.base import Outcome, Stopping
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.tangents import off_ties, tangent_error
+from jaxconvex.methods.tangents import is_refuted_at, off_ties, tangent_error, tested_tangent
 from jaxconvex.problems.problem import Problem
 
 
@@ -69,10 +69,11 @@ class Certifier(Stopping):
             return tangent_error(problem, x, reach)
 
         below, above = lax.map(error_at, jnp.stack([bracket.witness, bracket.best]))
+        lower = jnp.where(is_refuted_at(problem, bracket.witness), -jnp.inf, bracket.lower - below)
         return Outcome(
             w=self.answer(state, oracle),
             value=bracket.upper + jnp.where(jnp.isfinite(above), above, 0),
-            lower_bound=jnp.fmax(bracket.lower - below, problem.loss_range[0]),
+            lower_bound=jnp.fmax(lower, problem.loss_range[0]),
         )
 
 
@@ -213,20 +214,20 @@ class AveragedTangents(Certifier):
         problem = oracle.problem
         bracket, x, height, slope = state
         origin = flat(problem.start)
-        x = off_ties(problem, x, oracle.t)
-        here = model_at(problem, x, 1.0)
+        (x, value, grad), is_refuted = tested_tangent(problem, x, oracle.t, thorough=False)
         share = 2 / (oracle.t + 1)
-        at_origin = here.value + here.grad @ (origin - x)
+        # A mean with a false tangent in it gives no further bound.
+        at_origin = jnp.where(is_refuted, jnp.nan, value + grad @ (origin - x))
         height += share * (at_origin - height)
-        slope += share * (here.grad - slope)
+        slope += share * (grad - slope)
         length = problem.radius / jnp.sqrt(oracle.t * 1.0)
-        step = length / jnp.maximum(l2_norm(here.grad), 1e-100)
+        step = length / jnp.maximum(l2_norm(grad), 1e-100)
         # These are plain tangents, so no curvature may be added to their mean.
         mean = Model(height, height, height, slope)
         lower = lower_bound(oracle, origin, mean, mu=0.0, cap=bracket.upper, step=step)
         return TangentsState(
-            bracket=bracket.tightened(lower, x, problem.penalised(here.value, x), x),
-            x=oracle.project(oracle.prox(x - step * here.grad, step)),
+            bracket=bracket.tightened(lower, x, problem.penalised(value, x), x),
+            x=oracle.project(oracle.prox(x - step * grad, step)),
             height=height,
             slope=slope,
         )

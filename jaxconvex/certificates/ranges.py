@@ -9,7 +9,7 @@ from jaxconvex import analysis
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.trees import flat
 from jaxconvex.maths import sets
-from jaxconvex.methods.tangents import loss_tangent
+from jaxconvex.methods.tangents import is_refuted_at, loss_tangent
 from jaxconvex.problems.linear import Linear
 from jaxconvex.problems.problem import Problem
 
@@ -44,7 +44,8 @@ def _around_start(problem: Problem) -> list[Array]:
     rounding = 16 * jnp.finfo(value.dtype).eps * sizes
     floor = value - swing - rounding
     by_lipschitz = value + swing + rounding
-    by_smoothness = tangent + bend + rounding
+    is_refuted = is_refuted_at(problem, flat(start), grad)
+    by_smoothness = jnp.where(is_refuted, jnp.inf, tangent + bend + rounding)
     limits = [floor, by_lipschitz, by_smoothness]
     linear = problem.source.linear
     if linear and linear.loss.convex:

@@ -4,7 +4,8 @@ Every cut is made shallower by an estimate of its rounding error, so rounding ca
 minimiser away. When that estimate takes too much of the cut, the run is out of precision.
 
 If a function's kinks have no proof, the cut passes through a point in general position near the
-centre, where the slope is a true gradient.
+centre, where the slope is a true gradient. A guard can make even that false, so each such cut is
+tested against values inside the ellipsoid, and the run ends before one that they refute.
 """
 
 import functools
@@ -17,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxconvex.analysis.roundoff import allowance
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.control import branch
@@ -27,8 +29,15 @@ from jaxconvex.maths import sets
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.base import RUNNING, Method, Outcome, Status, Stopping, call_text
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.tangents import has_false_slopes, risk_tangent, value_error
-from jaxconvex.problems.constraints import Constraint, Cut, SetConstraint
+from jaxconvex.methods.probes import Plane, on_a_line, refutation
+from jaxconvex.methods.tangents import (
+    has_false_slopes,
+    needs_testing,
+    probe_error,
+    risk_tangent,
+    value_error,
+)
+from jaxconvex.problems.constraints import Constraint, Cut, Inequality, SetConstraint
 from jaxconvex.problems.problem import Problem
 
 MAX_DIMENSION = 4096
@@ -112,7 +121,8 @@ class Ellipsoid(Stopping):
         if problem.survey.has_loose_ties:
             asked += state.factor @ generic(asked, oracle.t) / (8 * d**1.5)
         x = problem.domain.onto_affine_hull(asked)
-        feasible, normal, height = self._separate(problem, asked, restore(x))
+        across = state.factor @ generic(x, oracle.t + 1) / d**0.5
+        (feasible, normal, height), refuted = self._separate(problem, asked, restore(x), across)
         broken = ~jnp.isfinite(height) | ~jnp.isfinite(total(0 * normal))
         if not seeks_any_point:
             improved = feasible & (height < state.value)
@@ -140,7 +150,7 @@ class Ellipsoid(Stopping):
         # A cut that leaves nothing proves that no point beats the best one.
         under_best = state.value * (1 - 8 * eps * jnp.sign(state.value))
         lower = jnp.where(leaves_nothing & has_a_point, under_best, lower)
-        lower = jnp.maximum(state.lower_bound, jnp.where(broken, -jnp.inf, lower))
+        lower = jnp.maximum(state.lower_bound, jnp.where(broken | refuted, -jnp.inf, lower))
 
         # A constraint that rounding leaves in doubt has a negative height, and cuts less than half.
         in_doubt = ~feasible & (height < 0)
@@ -154,6 +164,7 @@ class Ellipsoid(Stopping):
             (broken, Status.DIVERGED),
             (feasible & seeks_any_point, Status.FOUND),
             (state.value - lower <= 0.9 * self.tol, Status.CONVERGED),  # The rest is for rounding.
+            (refuted, Status.OUT_OF_PRECISION),
             (~has_a_point & (leaves_nothing | is_level), Status.EMPTY),
             (~has_a_point & ~in_doubt & (too_small | too_thin), Status.NO_BALL),
             (leaves_nothing | ~(alpha > -1 / (4 * d)), Status.OUT_OF_PRECISION),
@@ -173,11 +184,16 @@ class Ellipsoid(Stopping):
         reshape = select(status == RUNNING, reshape, Reshape(0.0, 0.0, 1.0, 1.0))  # type: ignore[arg-type]
         return _reshaped(state, reshape)._replace(lower_bound=lower, status=status)
 
-    def _separate(self, problem: Problem, center: Array, w: PyTree) -> Cut:
+    def _separate(
+        self, problem: Problem, center: Array, w: PyTree, across: Array | None = None
+    ) -> tuple[Cut, Array]:
         """The first violated constraint; with none, the objective's value and subgradient.
 
         These are true branches on every platform, so that no function of the user's is called at a
         point that an earlier constraint rules out.
+
+        Returns:
+            The cut, and whether values refute it, on the line from `w - across` to `w + across`.
         """
         offset = center - flat(problem.w0)
         distance = jnp.sqrt(total((offset / self.radius) ** 2)) * self.radius
@@ -188,17 +204,36 @@ class Ellipsoid(Stopping):
             (normal,) = pull_back(cut.normal.astype(center.dtype))
             return Cut(cut.inside, normal, cut.depth.astype(center.dtype))
 
-        def first_violated(constraints: tuple[Constraint, ...]) -> Cut:
-            if not constraints:
-                value, grad = risk_tangent(problem, w)
-                return through_hull(Cut(jnp.array(True), grad, value))
-            cut = through_hull(constraints[0].cut(w, problem.args))
-            return lax.cond(cut.inside, lambda: first_violated(constraints[1:]), lambda: cut)
+        constraints = domain + problem.constraints
+        unrefuted = jnp.array(False)
+
+        def of_objective() -> tuple[Cut, Array]:
+            value, grad = risk_tangent(problem, w)
+            refuted = unrefuted
+            if across is not None and problem.loss is not None and needs_testing(problem):
+                plane = Plane(flat(w), value, grad)
+                refuted = _is_refuted(problem, plane, across)
+            return through_hull(Cut(jnp.array(True), grad, value)), refuted
+
+        def first_violated(i: int) -> tuple[Cut, Array]:
+            if i == len(constraints):
+                return of_objective()
+            one = constraints[i]
+            cut = one.cut(w, problem.args)
+
+            def violated() -> tuple[Cut, Array]:
+                is_true = one.survey.is_readable and not one.survey.has_loose_ties
+                if across is None or is_true or not isinstance(one, Inequality):
+                    return through_hull(cut), unrefuted
+                plane = Plane(flat(w), cut.depth, cut.normal)
+                return through_hull(cut), _is_refuted(problem, plane, across, i - len(domain))
+
+            return lax.cond(cut.inside, lambda: first_violated(i + 1), violated)
 
         return lax.cond(
             distance <= self.radius,
-            lambda: first_violated(domain + problem.constraints),
-            lambda: Cut(jnp.array(False), offset / distance, distance - self.radius),
+            lambda: first_violated(0),
+            lambda: (Cut(jnp.array(False), offset / distance, distance - self.radius), unrefuted),
         )
 
     def _trimmed(
@@ -257,14 +292,20 @@ class Ellipsoid(Stopping):
         return Outcome(self.answer(state, oracle), status, state.value, lower)
 
     def _under_best_tangent(self, state: EllipsoidState, problem: Problem) -> Array:
-        """The least value in the ellipsoid of the tangent at the best point."""
+        """The least value in the ellipsoid of the tangent at the best point, if that is true."""
         _, slope = risk_tangent(problem, ravel(problem.w0)[1](state.best))
+        refuted = jnp.array(False)
+        if needs_testing(problem):
+            across = state.factor @ generic(slope) / slope.size**0.5
+            plane = Plane(state.best, state.value, slope)
+            refuted = _is_refuted(problem, plane, across)
         _, pull_back = jax.vjp(problem.domain.onto_affine_hull, state.center)
         (slope,) = pull_back(slope.astype(state.center.dtype))
         fall = l2_norm(slope @ state.factor) - slope @ (state.center - state.best)
         largest_entries = jnp.abs(state.center) + state.extent
         sizes = jnp.abs(state.value) + jnp.abs(slope) @ largest_entries
-        return state.value - jnp.maximum(fall, 0) - 8 * epsilon(slope) * sizes
+        floor = state.value - jnp.maximum(fall, 0) - 8 * epsilon(slope) * sizes
+        return jnp.where(refuted, -jnp.inf, floor)
 
     @compiled
     def covers_minimisers(self, state: EllipsoidState, problem: Problem) -> Array:
@@ -288,7 +329,7 @@ class Ellipsoid(Stopping):
         """Go on under a new `tol` or `inner`. Start afresh if anything else is seen to be new."""
         near = functools.partial(jnp.isclose, rtol=16 * epsilon(state.center), atol=0)
         fresh = self.init(None, oracle)
-        feasible, _, value = self._separate(
+        (feasible, _, value), _ = self._separate(
             oracle.problem, fresh.center, self.answer(state, oracle)
         )
         same_value = feasible & near(value, state.value, atol=self.tol / 16)
@@ -363,6 +404,30 @@ def _farthest(problem: Problem) -> Array:
     """The radius of a ball about w0 that holds every feasible point."""
     holders = [problem.domain, *(region for one in problem.constraints for region in one.regions)]
     return functools.reduce(jnp.minimum, (region.farthest(problem.w0) for region in holders))
+
+
+def _is_refuted(problem: Problem, plane: Plane, across: Array, index: int | None = None) -> Array:
+    """Whether the risk, or the inequality at this index, falls under its tangent on a line."""
+    _, restore = ravel(problem.w0)
+    earlier = problem.constraints[:index]
+
+    def f(x: Array) -> Array:
+        w = restore(x)
+        if index is None:
+            return problem.penalised(problem.mean_loss(w), w)
+        inequality: Any = problem.constraints[index]
+        return inequality.worst(w, problem.args)
+
+    def is_defined(x: Array, rest: tuple[Constraint, ...] = earlier) -> Array:
+        if not rest:
+            return jnp.array(True)
+        inside = rest[0].cut(restore(x), problem.args).inside
+        return lax.cond(inside, lambda: is_defined(x, rest[1:]), lambda: inside)
+
+    plane, across, domain = lax.stop_gradient((plane, across, problem.domain))
+    points = jax.vmap(domain.project)(on_a_line(plane.x, across))
+    error_at = probe_error(problem) if index is None else functools.partial(allowance, f)
+    return refutation(f, plane, points, error_at, is_defined if earlier else None)[0]
 
 
 def _checksums(problem: Problem) -> Array:

@@ -8,12 +8,12 @@ import optax
 from jax import Array, lax
 
 from jaxconvex.core import arguments
-from jaxconvex.core.trees import PyTree, add_scaled, flat, ravel, select
+from jaxconvex.core.trees import PyTree, add_scaled, flat, select
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Method, Outcome, Stepped, call_text
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.tangents import has_false_slopes, loss_tangent, off_ties, tangent_error
+from jaxconvex.methods.tangents import has_false_slopes, tangent_error, tested_tangent
 from jaxconvex.problems.problem import Problem
 
 
@@ -52,7 +52,7 @@ class FrankWolfe(Stepped):
         final, oracle = lax.stop_gradient((state, oracle._replace(seed=None)))
         problem = oracle.problem
         points = jnp.stack([flat(final.witness), flat(final.w)])
-        floors = lax.map(lambda x: _floor(off_ties(problem, x), oracle), points)
+        floors = lax.map(lambda x: _floor(x, oracle), points)
         is_refuted = has_false_slopes(problem, points[1], problem.radius)
         lower = jnp.max(jnp.where(jnp.isnan(floors) | is_refuted, -jnp.inf, floors))
         return Outcome(state.w, lower_bound=lower)
@@ -70,11 +70,12 @@ class FrankWolfe(Stepped):
 
 
 def _floor(x: Array, oracle: Oracle) -> Array:
-    """The least value on the domain of the tangent at a flat point, less its rounding error."""
+    """The least value on the domain of a tangent near a flat point, less its rounding error."""
     problem = oracle.problem
-    value, grad = loss_tangent(problem, ravel(problem.w0)[1](x))
+    (x, value, grad), is_refuted = tested_tangent(problem, x, thorough=True)
     error = tangent_error(problem, x, problem.domain.farthest(x) + l2_norm(x))
-    return value + grad @ (oracle.lmo(grad) - x) - error
+    floor = value + grad @ (oracle.lmo(grad) - x) - error
+    return jnp.where(is_refuted, -jnp.inf, floor)
 
 
 def _inside(w: PyTree, oracle: Oracle) -> PyTree:

@@ -1,5 +1,6 @@
 """The tangents that certificates rest on: where to take one, and how far to believe it."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -12,11 +13,15 @@ from jaxconvex.analysis.roundoff import SAFETY, allowance
 from jaxconvex.core.precision import epsilon
 from jaxconvex.core.trees import PyTree, flat, generic, ravel
 from jaxconvex.maths.kinks import l2_norm
+from jaxconvex.methods.probes import Plane, all_around, on_a_line, refutation
 from jaxconvex.problems.constraints import Constraint
 from jaxconvex.problems.problem import Problem
 
 Tangent = Callable[[Array], tuple[Array, Array]]
 """From a flat point to a value and a flat slope."""
+
+_TRIES = 4
+"""At how many points a tangent is sought that no value refutes."""
 
 
 def loss_tangent(problem: Problem, w: PyTree) -> tuple[Array, Array]:
@@ -35,7 +40,7 @@ def risk_tangent(problem: Problem, w: PyTree) -> tuple[Array, Array]:
 
 
 def off_ties(problem: Problem, x: Array, seed: Array | int = 0) -> Array:
-    """A member next to the flat point `x`, at which a tangent can be vouched for.
+    """A member in general position next to the flat point `x`.
 
     At a tie of a function with no proof, a slope may belong to a guard, or to two kinks that
     rounding sets apart. At a point in general position it is a true gradient.
@@ -47,6 +52,70 @@ def off_ties(problem: Problem, x: Array, seed: Array | int = 0) -> Array:
     size_in_steps = l2_norm(x) / jnp.where(length == 0, jnp.inf, length)
     share = epsilon(x) ** (2 / 3) * (1 + size_in_steps)
     return x + jnp.minimum(share, 1) * inward
+
+
+def needs_testing(problem: Problem) -> bool:
+    """Whether the risk's slope may be false at one point, though it is true at most."""
+    found = problem.survey
+    is_convex = problem.evidence.convex or problem.source.is_proved_convex
+    is_proved = is_convex and (problem.penalty is None or not problem.penalty.is_users_own)
+    return not found.is_readable or (found.has_loose_ties and not is_proved)
+
+
+def tested_tangent(
+    problem: Problem, x: Array, seed: Array | int = 0, *, thorough: bool
+) -> tuple[Plane, Array]:
+    """A tangent of the mean loss next to the flat point `x`, and whether values refute it.
+
+    In place of one that they do refute, the tangent at the point that did so is tried.
+    """
+    _, restore = ravel(problem.w0)
+
+    def near(x: Array, seed: Array | int) -> Plane:
+        x = off_ties(problem, x, seed)
+        return Plane(x, *loss_tangent(problem, restore(x)))
+
+    if not needs_testing(problem):
+        return near(x, seed), jnp.array(False)
+
+    def attempt(last: tuple[Array, Array, Plane, Array]) -> tuple[Array, Array, Plane, Array]:
+        tries, x, _, _ = last
+        plane = Plane(*(part.astype(x.dtype) for part in near(x, seed + tries)))
+        refuted, under = _against_values(problem, plane, seed + tries, thorough=thorough)
+        return tries + 1, under, plane, refuted
+
+    untried = jnp.int32(0), x, Plane(x, jnp.zeros((), x.dtype), x), jnp.array(True)
+    _, _, plane, refuted = lax.while_loop(lambda s: s[3] & (s[0] < _TRIES), attempt, untried)
+    return plane, refuted
+
+
+def is_refuted_at(problem: Problem, x: Array, slope: Array | None = None) -> Array:
+    """Whether values refute a slope of the mean loss at the flat point `x`: by default its own."""
+    if not needs_testing(problem):
+        return jnp.array(False)
+    value, grad = _rough_tangent(problem, x)
+    plane = Plane(x, value, grad if slope is None else slope)
+    return _against_values(problem, plane, 0, thorough=True)[0]
+
+
+def _against_values(
+    problem: Problem, plane: Plane, seed: Array | int, *, thorough: bool
+) -> tuple[Array, Array]:
+    x, domain = plane.x, problem.domain
+    _, restore = ravel(problem.w0)
+    reach = domain.farthest(x)
+    reach = jnp.where(reach < jnp.inf, reach, 1 + l2_norm(x)).astype(x.dtype)
+    if thorough:
+        points = all_around(plane, reach, lambda u: _rough_tangent(problem, domain.project(u))[1])
+    else:
+        points = on_a_line(x, reach * generic(x, seed) / x.size**0.5)
+    members = jax.vmap(domain.project)(points)
+    return refutation(lambda u: problem.mean_loss(restore(u)), plane, members, probe_error(problem))
+
+
+def probe_error(problem: Problem) -> Callable[[Array], Array]:
+    """`value_error`, less its costly part unless a custom derivative may hide a callback."""
+    return functools.partial(_injected if problem.survey.is_readable else value_error, problem)
 
 
 def value_error(problem: Problem, x: Array) -> Array:

@@ -13,7 +13,7 @@ import pytest
 from jax import lax
 from jax.nn import relu
 from scipy.optimize import minimize
-from scipy.special import xlogy
+from scipy.special import exprel, xlogy
 
 import jaxconvex as jc
 
@@ -97,6 +97,22 @@ HARD = [
         lambda a, b: np.maximum(a, 0) + a / 2,
         lambda a, b: jnp.where(a**3 > 0, 1.5 * a, jnp.where(a**3 < 0, a / 2, 0)),
     ),
+]
+
+
+def guarded_exprel(z, width):
+    small = jnp.abs(z) < width
+    return jnp.where(small, 1, jnp.expm1(z) / jnp.where(small, 1, z))
+
+
+# Inside each guard the slope is 0, and the value is within 1e-6 of the plain function's.
+TOLERANT = [
+    (
+        lambda a, b: exprel(a),
+        lambda a, b: guarded_exprel(a, 1e-8),
+        lambda a, b: guarded_exprel(a, 1e-6),
+    ),
+    (lambda a, b: a, lambda a, b: jnp.where(abs(a) < 1e-6, 0, a), lambda a, b: a * (a * a > 1e-14)),
 ]
 
 # These are convex where their term is at least 0, and each is given an entry of w on [0, 2].
@@ -204,6 +220,25 @@ def test_every_certified_floor_is_under_the_least_value(seed):
     f = Spelling(rng, PLAIN + 2 * HARD, (ON_A_BOX + GUARDED) * (seed // 2 % 2))
     low, high = (0.0, 2.0) if f.on_box else (-2.0, 2.0)
     kind = "optimum" if seed % 16 == 15 else "tangents" if seed % 3 == 1 else "cuts"
+    # A floor of -inf would pass too. Next to a slope that is infinite, one tangent says little.
+    gaps = gaps_under_the_least_value(kind, f, rng, low, high)
+    assert gaps.min() >= -1e-12
+    assert np.median(gaps) < (np.inf if kind == "tangents" else 2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_floor_rests_on_the_slope_inside_a_guard_with_a_tolerance(seed):
+    rng = np.random.default_rng([2, seed])
+    f = Spelling(rng, TOLERANT)
+    with jax.enable_x64():
+        kind = "optimum" if seed % 16 == 15 else "cuts" if seed % 3 == 1 else "tangents"
+        gaps = gaps_under_the_least_value(kind, f, rng, -2.0, 2.0)
+    assert gaps.min() >= -1e-5
+    assert np.median(gaps) < np.inf
+
+
+def gaps_under_the_least_value(kind, f, rng, low, high):
     gaps = []
     for _ in range(EACH):
         coefficients = f.coefficients(rng)
@@ -215,7 +250,5 @@ def test_every_certified_floor_is_under_the_least_value(seed):
         least = minimize(
             f.exact, nearest, (coefficients,), "Nelder-Mead", bounds=bounds, options=options
         )
-        assert floor <= least.fun + 1e-12
         gaps.append(least.fun - floor)
-    # A floor of -inf would pass too. Next to a slope that is infinite, one tangent says little.
-    assert np.median(gaps) < (np.inf if kind == "tangents" else 2e-3)
+    return np.array(gaps)

@@ -78,3 +78,49 @@ def test_a_constraint_that_cancels_cuts_no_feasible_point_away():
 def test_a_function_that_is_not_convex_gets_no_floor():
     run = jc.minimize(lambda w: w**4 - 2 * w**2 + w / 2, 1.0, jc.ellipsoid(3.0, tol=1e-3))
     assert run.status == jc.Status.DIVERGED and run.lower_bound == -np.inf
+
+
+def exprel(z, width):
+    small = jnp.abs(z) < width
+    return jnp.where(small, 1, jnp.expm1(z) / jnp.where(small, 1, z))
+
+
+BOX = jc.sets.Box(-1.0, 1.0)
+LEAST = 1 - np.exp(-1)
+
+
+@pytest.mark.usefixtures("quick_compile")
+def test_frank_wolfe_takes_its_floor_from_outside_a_guard():
+    with jax.enable_x64():
+        run = jc.minimize(lambda z: exprel(z, 1e-6), 0.0, jc.frank_wolfe(), steps=2, domain=BOX)
+    assert 0 < float(run.lower_bound) <= LEAST
+
+
+@pytest.mark.slow
+def test_optimum_leaves_a_guard():
+    def f(w):
+        return exprel(w, 1e-8).mean()
+
+    best = jc.optimum(jc.Problem(f, None, np.zeros(70), domain=BOX), steps=200)
+    assert LEAST - 1e-3 <= best.lower <= LEAST <= best.upper <= LEAST + 1e-3
+
+
+@pytest.mark.slow
+def test_steep_curvature_does_not_hide_a_guard():
+    def f(w):
+        return exprel(w[0], 1e-5) + 1e5 * w[1:] @ w[1:]
+
+    problem = jc.Problem(f, None, np.zeros(70), domain=BOX, convex=True)
+    assert jc.optimum(problem, steps=50).lower <= LEAST
+
+
+@pytest.mark.slow
+def test_the_ellipsoid_makes_no_cut_from_inside_a_guard():
+    def f(w):
+        return exprel(w, 1e-3).mean()
+
+    with jax.enable_x64():
+        run = jc.minimize(f, np.zeros(40), jc.ellipsoid(1.0), steps=20)
+        found = jc.find_point(lambda w: f(w) - 0.99, np.zeros(40), jc.ellipsoid(1.0), steps=20)
+    assert float(run.lower_bound) <= 0.9
+    assert {int(run.status), int(found.status)} <= {jc.Status.OUT_OF_PRECISION, jc.Status.DIVERGED}
