@@ -5,18 +5,19 @@ trial.
 """
 
 import functools
+import itertools
 import pickle
 import random
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 
+from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.jaxprs import is_installed
-
-T = TypeVar("T")
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -33,28 +34,48 @@ FROZEN = "draws from NumPy's generator or Python's, and tracing would freeze tha
 
 
 class Watch:
-    """The generators that some code can reach, and NumPy's and Python's global ones."""
+    """The generators that some code can reach, and NumPy's and Python's global ones.
+
+    A cached trace hides its draws. So code is watched under cache keys of its own, which are given
+    up as soon as a generator moves: whatever is cached under them was seen to draw nothing.
+    """
+
+    _unused_keys = itertools.count()
+    _key = next(_unused_keys)
 
     def __init__(self, *code: Any) -> None:
+        self._has_code = any(part is not None for part in code)
         self._may_make_one = False
         self._generators = [x for x in self._reachable(code) if isinstance(x, _GENERATORS)]
 
-    def run(self, f: Callable[[], T], meaning: Callable[[T], Hashable]) -> tuple[T, bool]:
-        """The result of `f`, which traces the code, and whether the code draws.
-
-        Args:
-            meaning: Equal for traces that compute the same.
-        """
-        before = self._states()
-        result = f()
-        if (after := self._states()) != before:
-            f()  # It may have been another thread, or a draw that is made once and kept.
-            if self._states() != after:
+    def trace(self, f: Callable[..., Any], *args: Any) -> tuple[tuple[Any, Any], bool]:
+        """The jaxpr and the results of `f`, which calls the code, and whether the code draws."""
+        if not self._has_code:
+            return jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args), False
+        result, moved = self._look(f, args)
+        if moved:  # It may have been another thread, or a draw that is made once and kept.
+            _, moved_again = self._look(f, args)
+            if moved_again:
                 return result, True
         if not self._may_make_one:
             return result, False
-        first = meaning(result)
-        return result, any(meaning(f()) != first for _ in range(_RETRACES))
+        first = fingerprint(result[0])
+        others = (self._look(f, args, repeat)[0] for repeat in range(1, _RETRACES + 1))
+        return result, any(fingerprint(other) != first for other, _ in others)
+
+    def _look(
+        self, f: Callable[..., Any], args: tuple[Any, ...], repeat: int = 0
+    ) -> tuple[tuple[Any, Any], bool]:
+        """One trace, and whether a generator moved. No two repeats share a cache."""
+        # The named axes in scope are part of the keys of JAX's caches. Nothing uses this one.
+        axes = [(f"jaxconvex_watch_{Watch._key}_{repeat}", 1)]
+        before = self._states()
+        try:
+            result = jax.make_jaxpr(lambda *args: f(*args), axis_env=axes, return_shape=True)(*args)
+        finally:
+            if moved := self._states() != before:
+                Watch._key = next(Watch._unused_keys)
+        return result, moved
 
     def _states(self) -> list[Any]:
         global_states = random.getstate(), pickle.dumps(np.random.get_state())

@@ -127,11 +127,7 @@ def _without_draws(
     function: Callable[..., Any], of_leaves: Callable[..., Any], like: list[Any]
 ) -> tuple[Any, Any]:
     """The jaxpr and the shapes of its results, unless tracing would freeze a random draw."""
-
-    def traced() -> tuple[Any, Any]:
-        return jax.make_jaxpr(lambda *leaves: of_leaves(*leaves), return_shape=True)(*like)
-
-    (closed, shapes), draws = Watch(function).run(traced, lambda result: fingerprint(result[0]))
+    (closed, shapes), draws = Watch(function).trace(of_leaves, *like)
     if draws:
         raise ValueError(
             f"{getattr(function, '__name__', 'this function')} {FROZEN}: draw from a key with "

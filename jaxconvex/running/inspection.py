@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -111,22 +111,16 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
 
     watch = Watch(method if method.has_own_code else None)
 
-    def traced(hook: Callable[..., Any], *args: Any) -> tuple[tuple[Any, Any], bool]:
-        def once() -> tuple[Any, Any]:
-            return jax.make_jaxpr(lambda *args: hook(*args), return_shape=True)(*args)
-
-        return watch.run(once, lambda result: fingerprint(result[0]))
-
     with for_reading():
-        (first, state), init_draws = traced(begin, seed, problem, method, counter)
+        (first, state), init_draws = watch.trace(begin, seed, problem, method, counter)
         if not method.has_own_code and (method.stopping or has_fast_blocks[0]):
             work = _work_by_rows(problem, method, state)
             return Inspection(
                 None, like, state, work, footprint=work, is_guarded=problem.source.is_guarded
             )
         drawn = jax.eval_shape(draw, seed, problem, method, counter)
-        (each, _), step_draws = traced(step, seed, state, problem, method, drawn)
-        (last, _), answer_draws = traced(answer, seed, state, problem, method)
+        (each, _), step_draws = watch.trace(step, seed, state, problem, method, drawn)
+        (last, _), answer_draws = watch.trace(answer, seed, state, problem, method)
         meaning: Any = None
         if method.has_own_code:
             types = jax.tree.structure(state), type(method), method.sampling
@@ -172,18 +166,15 @@ def refuse_overflow(found: Inspection, operands: tuple[Any, ...], horizon: int, 
     seed = _counters_of(key)
     fixed = _counters_of((problem, method))
     length = Counter.of(horizon)
-    steps = counters.steps_to_try(end)
 
     def run(hook: Any, state: list[Counter], t: np.ndarray) -> list[Counter]:
         return counters.run(hook, [*seed, *state, Counter(t), length, *fixed])
 
-    def stepped(state: list[Counter]) -> list[Counter]:
+    def stepped(state: list[Counter], steps: np.ndarray) -> list[Counter]:
         return run(step, state, steps - 1)
 
     *first, _t, _horizon = counters.run(begin, [*seed, *fixed, length])
-    after = stepped(counters.counting_state(first, stepped, steps))
-    answers = run(answer, after, steps)
-    counters.refuse_overflow([*first, *after, *answers], steps)
+    counters.refuse_overflow(first, stepped, functools.partial(run, answer), end)
 
 
 def _counters_of(tree: Any) -> list[Counter]:

@@ -21,6 +21,14 @@ def stepping(size):
     return jc.method(lambda w: w, lambda w, oracle: w - size(oracle) * oracle.grad(w))
 
 
+def counting(update, size=lambda count: 1 / count):
+    return jc.method(
+        lambda w: (w, 1),
+        lambda s, o: (s[0] - size(s[1]) * o.grad(s[0]), update(s[1], o.t)),
+        lambda s: s[0],
+    )
+
+
 WRAPS = {
     "square of the horizon": stepping(lambda o: 2 * o.t / (o.horizon * (o.horizon + 1))),
     "cube of t": stepping(lambda o: 1 / (o.t + 1) ** 3),
@@ -31,6 +39,18 @@ WRAPS = {
         lambda s, o: (s[0] - o.grad(s[0]) / (s[1] + 1), s[1] + o.t),
         lambda s: s[0],
     ),
+    "a copy": stepping(lambda o: 1 / jnp.array(o.t) ** 3),
+    "an array": stepping(lambda o: jnp.sum(1 / (o.t + jnp.arange(2)) ** 3)),
+    "a product": stepping(lambda o: 1 / jnp.prod(jnp.array([o.t, o.t + 1, o.t + 2]))),
+    "a dot product": stepping(lambda o: 1 / (jnp.full(2, o.t) @ jnp.full(2, o.t))),
+    "an entry": stepping(lambda o: 1 / jnp.cumprod(jnp.full(3, o.t))[o.t % 3]),
+    "a loop's index": stepping(lambda o: lax.fori_loop(0, 3, lambda j, _: 1 / (o.t + j) ** 3, 0.0)),
+    "a long loop": stepping(lambda o: lax.fori_loop(0, 2000, lambda j, s: s + 1 / j**3, 0.0)),
+    "a loop's product": stepping(lambda o: 1 / lax.fori_loop(0, 3, lambda _, p: p * o.t, 1)),
+    "a loop up to t": stepping(lambda o: 1 / lax.fori_loop(0, o.t, lambda _, p: p * o.t, 1)),
+    "doubling": counting(lambda count, t: 2 * count),
+    "doubling now and then": counting(lambda count, t: jnp.where(t % 7 == 0, 9 * count, count)),
+    "restarts": counting(lambda count, t: count % 5000 + 1, lambda count: 1 / count**3),
     "optax's counter": jc.gd(optax.sgd(lambda count: 1 / (1 + count * count))),
     "a schedule": jc.gd(lambda count: 1 / (1 + count**2)),
 }
@@ -50,6 +70,25 @@ def test_integers_that_fit_or_are_not_used_are_allowed():
     t = np.arange(1.0, T + 1)
     expected = np.sum(t * (T - t) / 1e9) + np.sum(t[:8] ** 5)
     assert jc.learn(LINE, method, steps=T).w == pytest.approx(-expected, rel=1e-4)
+
+
+FITS = {
+    "a masked hash": stepping(lambda o: ((o.t * 1103515245 + 12345) >> 16 & 255) / 255),
+    "a hash's remainder": stepping(lambda o: (o.t + jnp.arange(2))[1] * 1103515245 % 256 / 255),
+    "a hash in the state": counting(lambda h, t: 31 * h + t, lambda h: (h & 255) / 255),
+    "a generator": counting(lambda bits, t: 1664525 * bits + 1013904223, lambda bits: bits / 2e9),
+    "a short cycle": counting(lambda count, t: count % 100 + 1, lambda count: 1 / count**3),
+    "the doubling trick": counting(lambda count, t: jnp.where(t == count, 2 * count, count)),
+    "masked entries": stepping(
+        lambda o: jnp.where(jnp.arange(2) == 0, 1 / (1 + o.t * jnp.arange(2)) ** 3, 0).sum()
+    ),
+}
+
+
+@pytest.mark.slow_cases("a hash's", "a generator", "the doubling", "masked")
+@pytest.mark.parametrize("name", FITS)
+def test_hashes_and_counters_that_stay_small_are_allowed(name):
+    assert np.isfinite(jc.learn(LINE, FITS[name], steps=70_000).w)
 
 
 GENERATOR = np.random.default_rng(0)
@@ -72,6 +111,38 @@ def test_noise_that_tracing_would_freeze_is_refused(draw, key):
         jc.trials(LINE, method, steps=1, n=2, key=key)
     with pytest.raises(ValueError, match=r"oracle\.key"):
         jc.learn(LINE, method, steps=1)
+
+
+@pytest.mark.slow_cases("a generator", "a coin")
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+def test_a_cached_trace_does_not_hide_a_draw(draw):
+    traces = []
+    noisy = jax.jit(lambda x: x + draw())
+    bystander = jax.jit(lambda x: traces.append(x) or x)
+
+    def body(_, x):
+        return x + draw()
+
+    noisy(1.0), bystander(1.0)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="freeze"):
+            jc.Problem(lambda w: w * noisy(1.0), None, 0.0)
+        with pytest.raises(ValueError, match="freeze"):
+            jc.Problem(lambda w: lax.fori_loop(0, 2, body, w), None, 0.0)
+        with pytest.raises(ValueError, match=r"oracle\.key"):
+            jc.learn(LINE, stepping(lambda oracle: noisy(1.0)), steps=1)
+    bystander(1.0)
+    assert len(traces) == 1
+
+
+def test_a_helper_that_draws_nothing_is_not_traced_at_every_call():
+    traces = []
+    helper = jax.jit(lambda x: traces.append(x) or x)
+    method = stepping(lambda oracle: helper(1.0))
+    jc.learn(LINE, method, steps=1)
+    traces.clear()
+    jc.learn(LINE, method, steps=1)
+    assert not traces
 
 
 def test_a_seeded_generator_is_a_constant_but_a_sampler_must_use_its_key():
