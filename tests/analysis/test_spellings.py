@@ -18,7 +18,7 @@ from scipy.special import exprel, xlogy
 import jaxconvex as jc
 
 CASES = int(os.environ.get("JAXCONVEX_SPELLINGS", 30))
-EACH = 10 if CASES < 1000 else 25
+EACH = 10 if CASES < 1000 else 50
 FIRST = int(os.environ.get("JAXCONVEX_FIRST_SPELLING", 0))
 D = 2
 
