@@ -51,6 +51,11 @@ def _may_lose_digits(array: Any) -> bool:
     return getattr(array, "dtype", None) == jnp.float32 and array.size > LONGEST
 
 
+def _may_be_long_sum(eqn: core.JaxprEqn) -> bool:
+    is_sum = eqn.primitive.name in ("dot_general", "scatter-add")
+    return is_sum and any(_may_lose_digits(v.aval) for v in eqn.invars)
+
+
 def _run(program: Any, *values: Any) -> list[Array]:
     return interpret(program, values, _apply, merge=False)
 
@@ -64,7 +69,8 @@ def _apply(eqn: core.JaxprEqn, inputs: tuple[Term, ...]) -> list[Array]:
             return [_product(eqn, *values)]
         case "scatter-add":
             return [_scatter(eqn, *values)]
-        case "remat2":
+        # One that only gathers rows from a long array is kept, since it makes a step quicker.
+        case "remat2" if any(map(_may_be_long_sum, equations(eqn.params["jaxpr"]))):
             return _run(eqn.params["jaxpr"], *values)
         case "cond":
             return switch(eqn, _run, values[0], values[1:])

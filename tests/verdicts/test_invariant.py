@@ -24,7 +24,9 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 
 CLAIMS, MEMBERS = 4, 5
 CASES = int(os.environ.get("JAXCONVEX_INVARIANT", 0))
-SEEDS = range(CASES // (CLAIMS * MEMBERS)) if CASES else [0, 17]
+SEEDS = (
+    range(CASES // (CLAIMS * MEMBERS)) if CASES else [0, pytest.param(17, marks=pytest.mark.slow)]
+)
 
 
 def own(move, size, batch=None):

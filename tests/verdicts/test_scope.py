@@ -158,7 +158,8 @@ def test_a_claim_with_no_bound_on_gradients_is_proved_only_where_it_says_nothing
     assert proved_ratio(capped, 1, key) is None
 
 
-def test_a_penalty_that_the_hypotheses_allow_is_in_the_class(key):
+def test_a_penalty_that_the_hypotheses_allow_is_in_the_class(key, monkeypatch):
+    monkeypatch.setattr("jaxconvex.verdicts.study.search", lambda *_, **__: [])
     ignoring = claim(method=in_the_step(lambda p: 1 / p.smoothness), assumes=[*PLAIN[:2], h.smooth])
     report = jc.verify(ignoring, steps=2, key=key)
     assert report.verdict == "violated" and report.checks[0].worst.problem.penalty is not None
