@@ -109,7 +109,7 @@ class _Calls:
         problem, found, key = runner.problem, runner.found, runner.key
         leaves = jax.tree.leaves((problem, key))
         chosen = devices.devices_for(leaves, entries=found.work, sequential=not runner.is_random)
-        self.layout = layout.choose(_workload(runner, stops, n), chosen)
+        self.layout = layout.choose(_job(runner, stops, n), chosen)
         self.stops = stops
         self.size = self.layout.trials * len(chosen)
         self.mesh = Mesh(np.array(chosen), (TRIALS,)) if len(chosen) > 1 else None
@@ -174,11 +174,11 @@ class _Calls:
         return jax.tree.map(lambda *pieces: np.concatenate(pieces, axis=1), *parts)
 
 
-def _workload(runner: Runner, stops: Stops, n: int) -> layout.Workload:
+def _job(runner: Runner, stops: Stops, n: int) -> layout.Job:
     sampling = runner.method.sampling
     # Other kinds of key draw other numbers under `vmap`.
     is_threefry = str(jax.random.key_impl(runner.key)) == "threefry2x32"
-    return layout.Workload(
+    return layout.Job(
         problem=runner.problem,
         found=runner.found,
         n=n if runner.is_random else 1,

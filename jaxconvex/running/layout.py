@@ -49,7 +49,7 @@ class Layout:
 
 
 @dataclasses.dataclass(frozen=True)
-class Workload:
+class Job:
     """What is to be laid out.
 
     Attributes:
@@ -87,12 +87,12 @@ class Workload:
         return self.problem.source.risk_entries(self.d)
 
 
-def choose(job: Workload, devices: Sequence[jax.Device]) -> Layout:
+def choose(job: Job, devices: Sequence[jax.Device]) -> Layout:
     """The layout of a job. On a CPU, only that of a long job depends on n or the steps."""
     return _on_cpu(job, len(devices)) if devices[0].platform == "cpu" else _on_gpu(job, devices)
 
 
-def _on_cpu(job: Workload, device_count: int) -> Layout:
+def _on_cpu(job: Job, device_count: int) -> Layout:
     workers = 1 if device_count > 1 else cores()
     linear = job.problem.source.linear
     is_sparse = bool(linear and linear.rows.is_sparse)
@@ -123,7 +123,7 @@ def _on_cpu(job: Workload, device_count: int) -> Layout:
     )
 
 
-def _on_gpu(job: Workload, devices: Sequence[jax.Device]) -> Layout:
+def _on_gpu(job: Job, devices: Sequence[jax.Device]) -> Layout:
     # A host can ask only its own devices, and those of the others are taken to be alike.
     local = (x for x in devices if getattr(x, "process_index", 0) == jax.process_index())
     room = memory(next(local, devices[0])) // 4

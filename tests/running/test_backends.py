@@ -104,7 +104,7 @@ def gpu(gigabytes=8):
 
 def on_a_gpu(problem, key, *, n, stops=1):
     found = inspect(problem, jc.sgd(0.1), key)
-    job = layout.Workload(problem, found, n=n, steps=10**9, stops=stops, batch=1, separate=False)
+    job = layout.Job(problem, found, n=n, steps=10**9, stops=stops, batch=1, separate=False)
     return layout.choose(job, [gpu()])
 
 
