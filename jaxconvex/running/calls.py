@@ -282,9 +282,3 @@ def solution_of(problem: Problem, method: Keyed, key: Array | None, state: State
     """The solution that a state stands for on this problem."""
     run = Run.of(problem, method.value, state.horizon, key)
     return run.finish(state, run.begin())
-
-
-@compiled
-def state_at(problem: Problem, method: Method, t: int) -> State:
-    """A run's first state, as if `t` steps had left it unchanged."""
-    return Run.of(problem, method, t, None).begin()._replace(t=jnp.asarray(t, jnp.int32))

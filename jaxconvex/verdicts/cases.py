@@ -187,10 +187,11 @@ class Claim:
             study.withhold(
                 "the method draws rows, and a proof in expectation is not one for single runs"
             )
+        # A class that the user gives says for itself where its variance holds.
         is_noise_assumed = place.point is not None and family.sigma < math.inf
-        if study.proof and is_noise_assumed and family.constrained:  # noqa: SIM102
-            if study.proof.run.draws_off_domain:
-                study.withhold("the method draws off the domain, where the variance may be larger")
+        is_on_domain_only = is_noise_assumed and family.constrained
+        if study.proof and is_on_domain_only and study.proof.run.draws_off_domain:
+            study.withhold("the method draws off the domain, where the variance may be larger")
         if self.left_open:  # By now the step has been traced, and it may read constants too.
             study.withhold(self.openness())
         return study

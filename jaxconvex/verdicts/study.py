@@ -173,7 +173,7 @@ class Study:
         upper, proof = self.upper, self.proof
         found = self._best(self._measurements())
         lower, reason = found.value, self.reason
-        if lower > upper + _OVERSHOOT * abs(upper):
+        if self._beats_proof(lower):
             upper, proof = math.inf, None
             reason = "as it really runs, the method does worse than the one read from its step"
         return WorstCase(
@@ -188,6 +188,9 @@ class Study:
             trials=found.trials,
             _instance=found.instance,
         )
+
+    def _beats_proof(self, measured: float) -> bool:
+        return measured > self.upper + _OVERSHOOT * abs(self.upper)
 
     @staticmethod
     def _best(measurements: Iterable[_Measured]) -> _Measured:
@@ -229,7 +232,7 @@ class Study:
             self.reason = f"{self.reason}; and no search, since {obstacle}"
 
     def _measure(self, instance: Instance) -> _Measured:
-        """In float64. At kinks, the run must do as badly in the problem's own precision too."""
+        """In float64. Where the two may part, the run must do as badly in float32 too."""
         problem = instance.problem()
         metric = self.quantity.metric(Constants(problem, self.key), 1e-12)
         own = Experiment(metric, problem, self.method, self.steps, self.key)
@@ -239,7 +242,7 @@ class Study:
             return _Measured(*_lower_limit(own), instance)
         value, trials = _lower_limit(own.widened())
         # A float counter in the user's state may take another branch once it is widened.
-        is_suspect = self.proof is None or value > self.upper + _OVERSHOOT * abs(self.upper)
+        is_suspect = self.proof is None or self._beats_proof(value)
         if not self.family.is_smooth or (self.method.has_own_code and is_suspect):
             narrow, _ = _lower_limit(own)
             value = narrow if narrow < value - CLOSE * abs(value) else value

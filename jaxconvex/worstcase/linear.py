@@ -60,10 +60,14 @@ class LinearStudy:
         """Whether the method's gradients may be noisy in this class."""
         return self.method.sampling is not None and self.family.sigma > 0
 
+    @property
+    def _of_proof(self) -> Setting:
+        return Setting(self.family, noisy=self.is_noisy)
+
     def proof(self) -> Proof:
         """Of the least upper bound that passes our check."""
-        family, setting = self.family, Setting(self.family, noisy=self.is_noisy)
-        estimation, program = self._posed(setting)
+        family = self.family
+        estimation, program = self._posed(self._of_proof)
         sampling = self.method.sampling
         if self.is_noisy and sampling and sampling.order != "independent":
             raise Obstacle(f"{sampling.order} rows are not independent draws")
@@ -73,7 +77,7 @@ class LinearStudy:
                 "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
             )
         reading = self._read(family, noisy=self.is_noisy, inside=False)
-        for solved in self._proposals(setting):
+        for solved in self._proposals():
             run = self.subject.vouch(family, reading, noisy=self.is_noisy)
             proof = Proof(family, self.quantity, run, solved.weights, tuple(program.keys))
             if _bound_of(proof) < math.inf:
@@ -82,33 +86,32 @@ class LinearStudy:
 
     def solved_value(self) -> float:
         """The worst case as the solver sees it, which proves nothing. The program must be posed."""
-        setting = Setting(self.family, noisy=self.is_noisy)
-        solved = self._solved(setting, _margins(self._posed(setting)[1])[0], 0.0)
+        solved = self._solved(self._of_proof, 0.0)
         return solved.value if solved else math.inf
 
-    def _proposals(self, setting: Setting) -> Iterator[Solved]:
+    def _proposals(self) -> Iterator[Solved]:
         """Weights that look right in floats, with ever wider margins."""
-        _, program = self._posed(setting)
+        _, program = self._posed(self._of_proof)
         margins = _margins(program)
-        first = self._solved(setting, margins[0], 0.0)
+        first = self._solved(self._of_proof, 0.0)
         if first and program.estimate(first.weights) < math.inf:
             yield first
-        rescaled = self._rescaled(setting)
+        rescaled = self._rescaled()
         for margin in margins[1:] if rescaled is program else margins:
             solved = solve(rescaled, margin=margin)
             if solved and rescaled.estimate(solved.weights) < math.inf:
                 yield solved
 
-    def _rescaled(self, setting: Setting) -> Program:
+    def _rescaled(self) -> Program:
         """The program in other units, if its first solution is far larger than the natural ones."""
-        _, program = self._posed(setting)
-        first = self._solved(setting, _margins(program)[0], 0.0)
+        _, program = self._posed(self._of_proof)
+        first = self._solved(self._of_proof, 0.0)
         rescaled = in_units_of(first, program) if first else program
         return rescaled if max(rescaled.vector_units / program.vector_units) > _FAR else program
 
     def sharpened(self, proof: Proof) -> Proof:
         """Its own proof, after a few more solves have been spent on the last digits."""
-        program = self._rescaled(Setting(self.family, noisy=self.is_noisy))
+        program = self._rescaled()
         other = dataclasses.replace(proof, weights=sharpened(program, proof.weights))
         return min(proof, other, key=_bound_of)
 
@@ -122,7 +125,7 @@ class LinearStudy:
         ladder = slacks(self.family)
         for setting in self._inner_settings():
             try:
-                solved = self._solved(setting, _margins(self._posed(setting)[1])[0], ladder[0])
+                solved = self._solved(setting, ladder[0])
             except Obstacle:
                 continue
             # A later setting is more intricate, so it must do clearly better.
@@ -133,7 +136,7 @@ class LinearStudy:
         for setting in reversed(values):
             estimation, program = self._posed(setting)
             for slack in ladder:
-                if solved := self._solved(setting, _margins(program)[0], slack):
+                if solved := self._solved(setting, slack):
                     instance = realise(estimation, program, solved, setting.family, slack)
                     yield solved.value, dataclasses.replace(instance, family=self.family).fitted()
 
@@ -169,9 +172,10 @@ class LinearStudy:
             estimation = restricted(run, family, self.quantity, limit)
         return estimation, estimation.program(family)
 
-    def _solve(self, setting: Setting, margin: float, slack: float) -> Solved | None:
+    def _solve(self, setting: Setting, slack: float) -> Solved | None:
+        """With the least of the margins."""
         _, program = self._posed(setting)
-        return solve(program, margin=margin, tightening=tightening(program, slack))
+        return solve(program, margin=_margins(program)[0], tightening=tightening(program, slack))
 
 
 def _margins(program: Program) -> tuple[float, ...]:

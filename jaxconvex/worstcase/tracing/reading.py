@@ -1,8 +1,6 @@
 """Proving from its jaxprs that a method is linear, and reading off its coefficients.
 
-Every value is the same on all problems of the class (`Fixed`), or a combination of the unknown
-vectors (`Combined`), or else the `Obstacle` that made it neither. An obstacle is raised only if it
-reaches the oracle or the answer.
+An obstacle is a value like any other, and is raised only if it reaches the oracle or the answer.
 """
 
 import dataclasses
@@ -16,15 +14,25 @@ from jax import export
 from jax.extend import core
 
 from jaxconvex.core import units as unit_names
-from jaxconvex.core.jaxprs import CALLS, Term, carried, source_line, walk
+from jaxconvex.core.jaxprs import CALLS, Term, input_types, source_line, walk
+from jaxconvex.core.loops import Loop
 from jaxconvex.core.retyping import ROUNDINGS, Widening
 from jaxconvex.core.units import LENGTH, PURE, SLOPE, Ledger, PhysicalUnits, fits_any_units
 from jaxconvex.worstcase.combinations import Combinations, Obstacle, are_alike
 from jaxconvex.worstcase.tracing import arithmetic, primitives, symbols
 from jaxconvex.worstcase.tracing.coordinates import Coordinates
-from jaxconvex.worstcase.tracing.dimensions import COMPARISONS, units_after
+from jaxconvex.worstcase.tracing.dimensions import units_after
 from jaxconvex.worstcase.tracing.programs import Programs
 from jaxconvex.worstcase.tracing.recording import Recorder, unit
+from jaxconvex.worstcase.tracing.values import (
+    Combined,
+    Fixed,
+    Value,
+    chosen_case,
+    counter,
+    may_hinge_on_rounding,
+    row_of,
+)
 
 INLINED = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
 """Primitives whose value is that of the jaxpr that they hold."""
@@ -39,38 +47,6 @@ _CONTINUOUS = {
 _OUTSIDE = ("random_", "threefry", "rng_", "platform_index", "axis_index", "ffi_", "pallas_")
 
 _MOST_TURNS = 10_000
-
-_NEAR_TIE = 1e-5
-"""Numbers that differ by a smaller part may be put in either order by rounding."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Fixed:
-    """An array that is the same on every problem of the class.
-
-    Attributes:
-        as_run: In the user's precision. Comparisons and roundings are made of this.
-        precise: The same in float64, given those decisions.
-        sources: The units of the constants that it was computed from.
-        is_literal: Whether the compiler knows it, since it comes from no argument.
-    """
-
-    as_run: np.ndarray
-    precise: np.ndarray
-    units: PhysicalUnits | None = PURE
-    sources: frozenset[PhysicalUnits] = frozenset()
-    is_literal: bool = False
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Combined:
-    """An array whose last axis holds coefficients on the unknowns, and then a constant term."""
-
-    precise: np.ndarray
-    units: PhysicalUnits | None
-
-
-Value = Fixed | Combined | Obstacle
 
 
 class Reading(NamedTuple):
@@ -96,18 +72,14 @@ def read(
         ledger: Is told of each sum or comparison of unlike units.
     """
     reader = _Reader(Coordinates(programs.weights), recorder, digits, ledger)
-    given = [*reader.leaves(unit(0), LENGTH), _counter(steps)]
+    given = [*reader.leaves(unit(0), LENGTH), counter(steps)]
     state = reader.run(programs.init, given)
     for t in range(1, steps + 1):
         recorder.next_step()
-        state = reader.run(programs.step, [*given, _counter(t), *state])
-    answer = reader.run(programs.answer, [*given, _counter(steps), *state])
+        state = reader.run(programs.step, [*given, counter(t), *state])
+    answer = reader.run(programs.answer, [*given, counter(steps), *state])
     run = recorder.finished(reader.point(answer))
     return Reading(run, tuple(reader.path), tuple(recorder.draw_steps))
-
-
-def _counter(count: int) -> Fixed:
-    return Fixed(np.array(count, np.int32), np.array(count, np.int32))
 
 
 @dataclasses.dataclass
@@ -119,8 +91,8 @@ class _Reader:
     path: list[Hashable] = dataclasses.field(default_factory=list)
 
     def run(self, program: Any, values: Sequence[Any]) -> list[Value]:
-        avals = [v.aval for v in getattr(program, "jaxpr", program).invars]
-        terms = [Term(value, aval) for value, aval in zip(values, avals, strict=True)]
+        pairs = zip(values, input_types(program), strict=True)
+        terms = [Term(value, aval) for value, aval in pairs]
         return list(map(self._value, walk(program, terms, self._outputs, INLINED)))
 
     def leaves(self, coefficients: np.ndarray, units: PhysicalUnits) -> list[Value]:
@@ -209,27 +181,28 @@ class _Reader:
         return self.run(eqn.params["branches"][branch], values[1:])
 
     def _while(self, eqn: core.JaxprEqn, values: list[Value]) -> list[Value]:
-        test_end = eqn.params["cond_nconsts"]
-        body_end = test_end + eqn.params["body_nconsts"]
-        for_test, for_body, carry = values[:test_end], values[test_end:body_end], values[body_end:]
+        loop = Loop.of(eqn, values)
+        carry = loop.carry
         for _ in range(_MOST_TURNS):
-            (going,) = self.run(eqn.params["cond_jaxpr"], for_test + carry)
-            if _fixed(eqn, going).as_run.ndim:
+            (test,) = self.run(loop.test, loop.test_constants + carry)
+            goes_on = _fixed(eqn, test).as_run
+            if goes_on.ndim:
                 raise _at(eqn, "is several loops at once")
-            if not _fixed(eqn, going).as_run:
+            if not goes_on:
                 return carry
-            carry = self.run(eqn.params["body_jaxpr"], for_body + carry)
+            carry = self.run(loop.body, loop.constants + carry)
         raise _at(eqn, f"takes more than {_MOST_TURNS:,} turns")
 
     def _scan(self, eqn: core.JaxprEqn, values: list[Value]) -> list[Value]:
-        passed, length = carried(eqn), eqn.params["length"]
+        length = eqn.params["length"]
         if export.is_symbolic_dim(length) or length > _MOST_TURNS:
             raise _at(eqn, "loops over coordinates, or too often")
-        constants, carry = values[: passed.start], values[passed.start : passed.stop]
+        loop = Loop.of(eqn, values)
+        carry = loop.carry
         turns = {}
         for turn in reversed(range(length)) if eqn.params["reverse"] else range(length):
-            rows = [_row(value, turn) for value in values[passed.stop :]]
-            results = self.run(eqn.params["jaxpr"], constants + carry + rows)
+            rows = [row_of(value, turn) for value in loop.sliced]
+            results = self.run(loop.body, loop.constants + carry + rows)
             carry, turns[turn] = results[: len(carry)], results[len(carry) :]
         places = range(len(eqn.outvars) - len(carry))
         return carry + [self._stacked(eqn, [turns[t][i] for t in range(length)]) for i in places]
@@ -261,7 +234,7 @@ class _Reader:
         self._check(eqn, values)
         if name in arithmetic.UNCHANGED:
             return values
-        if name == "select_n" and (chosen := _chosen(values)) is not None:
+        if name == "select_n" and (chosen := chosen_case(values)) is not None:
             return [chosen]
         for value in values:
             if isinstance(value, Obstacle):
@@ -331,7 +304,7 @@ class _Reader:
             precise = arithmetic.on_numbers(eqn, _in_float64(params), arrays)
         elif any(jnp.issubdtype(value.as_run.dtype, jnp.floating) for value in values):
             self.path += [result.tobytes() for result in as_run]
-            if _may_hinge_on_rounding(name, values):
+            if may_hinge_on_rounding(name, values):
                 self.path += [value.as_run.tobytes() for value in values]
                 for source in sources:  # At another scale, they are rounded in another way.
                     self.ledger.drop(source)
@@ -358,27 +331,6 @@ _RULES: dict[str, Callable[[_Reader, core.JaxprEqn, list[Value]], list[Value]]] 
 }
 
 
-def _may_hinge_on_rounding(name: str, values: list[Fixed]) -> bool:
-    """Whether a comparison, or a rounding to a whole number, is all but a tie."""
-    first = values[0].precise
-    if name in COMPARISONS:
-        other = values[1].precise
-    elif name in ("floor", "ceil", "round", "convert_element_type"):
-        other = np.round(2 * first) / 2
-    else:
-        return name not in ("sign", "is_finite")
-    is_ordinary = np.isfinite(first) & (first != 0)
-    return bool(np.any(is_ordinary & np.isclose(first, other, rtol=_NEAR_TIE, atol=0)))
-
-
-def _chosen(values: list[Value]) -> Value | None:
-    """The case that a `select_n` takes, if it takes the same one everywhere."""
-    which, *cases = values
-    if not isinstance(which, Fixed) or len(taken := np.unique(which.as_run)) != 1:
-        return None
-    return cases[int(taken[0])] if 0 <= taken[0] < len(cases) else None
-
-
 def _in_float64(params: dict[str, Any]) -> dict[str, Any]:
     with jax.enable_x64():
         return {name: Widening(x64=True).parameter(value) for name, value in params.items()}
@@ -397,11 +349,3 @@ def _fixed(eqn: core.JaxprEqn, value: Value) -> Fixed:
     if isinstance(value, Obstacle):
         raise value
     return value
-
-
-def _row(value: Value, index: int) -> Value:
-    if isinstance(value, Obstacle):
-        return value
-    if isinstance(value, Combined):
-        return Combined(value.precise[index], value.units)
-    return Fixed(value.as_run[index, ...], value.precise[index, ...], value.units, value.sources)
