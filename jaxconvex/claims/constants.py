@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxconvex.certificates import margins
 from jaxconvex.certificates.curvature import Curvatures, risk_curvatures
@@ -16,7 +15,7 @@ from jaxconvex.certificates.optimum import Optimum, optimum, optimum_in_float64
 from jaxconvex.core.compiling import compiled, on_host
 from jaxconvex.core.precision import epsilon, float64, widen
 from jaxconvex.core.trees import PyTree, entries, flat, host_flat
-from jaxconvex.methods.oracle import Oracle
+from jaxconvex.counterexamples.spot_checks import gradient_moments
 from jaxconvex.problems.problem import Problem
 
 
@@ -123,14 +122,15 @@ class Constants:
         if (found := self._minimiser) is None:
             return known
         with float64():
-            measured = math.sqrt(_variance(self.problem.widened(), found.w))
+            _, variance = gradient_moments(self.problem.widened(), found.w)
+        measured = math.sqrt(variance)
         # Between there and the minimiser, smooth convex gradients differ by at most this.
         difference = math.sqrt(2 * self.beta * found.gap)
         return min(known, measured * (1 + 1e-12) + difference)
 
     @_lazy
     def uniform_sigma(self) -> float:
-        """The same bound at every point of the domain; infinite if none is proved."""
+        """The same bound at every point of the domain; infinite unless proved or declared."""
         problem = self.problem
         if (known := float(problem.constants.noise)) < math.inf:
             return known
@@ -236,15 +236,3 @@ def _squares(problem: Problem) -> Array:
 @compiled
 def _inner_radius(problem: Problem) -> Array:
     return problem.domain.inner_radius_bound(flat(problem.w0))
-
-
-@compiled
-def _variance(problem: Problem, w: PyTree) -> Array:
-    oracle = Oracle(problem, t=jnp.int32(0), horizon=jnp.int32(0))
-    mean = flat(oracle.full_grad(w))
-
-    def squared_deviation(row: Array) -> Array:
-        grad = flat(oracle.row_grad(w, row))
-        return jnp.sum((grad - mean) ** 2)
-
-    return problem.average(lax.map(squared_deviation, oracle.rows))

@@ -153,8 +153,12 @@ def risk_strongly_convex(c: Constants) -> Support:
 @_hypothesis("bounded variance", "sigma")
 def bounded_variance(c: Constants) -> Support:
     """At every point of the domain, a drawn gradient has variance at most `c.uniform_sigma**2`."""
+    if "noise" in c.problem.evidence.declared:
+        return evidence.variance(c.problem, c.key)
     if c.uniform_sigma == 0:
         return Support("proved", "there is no noise")
+    if c.uniform_sigma == math.inf:
+        return Support("unmet", "no variance could be derived; if one is known, pass variance=")
     return _of_risk(c, "uniform_sigma", c.uniform_sigma, "lipschitz")
 
 

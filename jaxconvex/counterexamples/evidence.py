@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxconvex.core.precision import epsilon
+from jaxconvex.analysis.roundoff import ULPS
+from jaxconvex.core.precision import epsilon, float64
 from jaxconvex.counterexamples import checks, spot_checks
+from jaxconvex.counterexamples.search import SLACK, none_found
 from jaxconvex.maths import intervals, sets
 from jaxconvex.problems.problem import Problem
 
@@ -127,6 +129,35 @@ def declared(problem: Problem, name: str, key: Array, *, everywhere: bool = Fals
     if outside.any():
         return Support("unmet", f"declared {interval}, but a loss is {values[outside][0]:g}")
     return Support("declared", f"{interval}; no loss outside it in {len(values):,} tries")
+
+
+def variance(problem: Problem, key: Array) -> Support:
+    """Whether the declared variance of a drawn subgradient stands, on the domain."""
+    declared = float(problem.constants.noise) ** 2
+    search = _variance_of_rows if problem.size else _variance_of_draws
+    finding = search(problem, declared, key)
+    if finding.found:
+        return Support("unmet", f"declared, but {finding}")
+    return Support("declared", f"variance = {declared:.6g}; counterexample: {finding}")
+
+
+def _variance_of_draws(problem: Problem, declared: float, key: Array) -> checks.Finding:
+    estimator = functools.partial(spot_checks.drawn_gradient, problem)
+    return checks.variance(estimator, declared, problem.start, key=key, domain=problem.domain)
+
+
+def _variance_of_rows(problem: Problem, declared: float, key: Array) -> checks.Finding:
+    """Computed over all rows, since draws would miss one that is rare and extreme."""
+    with float64():
+        means, variances = map(np.asarray, spot_checks.noise_at_random(problem.widened(), key))
+    noises = np.sqrt(variances)
+    rounding = ULPS * epsilon(problem.w0) * (means + noises)  # Of the data, as they are stored.
+    tries = int(np.isfinite(noises).sum())
+    too_large = variances[noises > math.sqrt(declared * SLACK) + rounding]
+    if not too_large.size:
+        return none_found(tries)
+    witness = {"variance": float(too_large.max())}
+    return checks.Finding(True, witness, tries, reason=f"variance above {declared:g}")
 
 
 def _search(check: Any, problem: Problem, key: Array) -> checks.Finding:

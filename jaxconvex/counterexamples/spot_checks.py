@@ -9,7 +9,8 @@ from jaxconvex.analysis import value_and_subgradient
 from jaxconvex.analysis.roundoff import allowance
 from jaxconvex.core.compiling import compiled
 from jaxconvex.core.precision import epsilon
-from jaxconvex.core.trees import PyTree, flat, ravel
+from jaxconvex.core.trees import PyTree, flat, ravel, select
+from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.tangents import has_false_slopes
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.problems.problem import Problem
@@ -80,6 +81,36 @@ def losses_at_random(problem: Problem, suspects: Array | None, key: Array) -> Ar
 
     at_once = None if problem.source.is_guarded else 50
     return lax.map(one, jax.random.split(key, 1000), batch_size=at_once)
+
+
+@compiled
+def gradient_moments(problem: Problem, w: PyTree) -> tuple[Array, Array]:
+    """Over all rows, the norm of the mean subgradient at `w`, and the variance about that mean."""
+    oracle = Oracle(problem, t=jnp.int32(0), horizon=jnp.int32(0))
+    mean = flat(oracle.full_grad(w))
+
+    def squared_deviation(row: Array) -> Array:
+        grad = flat(oracle.row_grad(w, row))
+        return jnp.sum((grad - mean) ** 2)
+
+    return jnp.linalg.norm(mean), problem.average(lax.map(squared_deviation, oracle.rows))
+
+
+@compiled
+def noise_at_random(problem: Problem, key: Array) -> tuple[Array, Array]:
+    """`gradient_moments` at the start and at random points."""
+
+    def at(i: Array) -> tuple[Array, Array]:
+        w = select(i == 0, problem.start, _point(problem, jax.random.fold_in(key, i)))
+        return gradient_moments(problem, w)
+
+    return lax.map(at, jnp.arange(64))
+
+
+def drawn_gradient(problem: Problem, w: PyTree, key: Array) -> PyTree:
+    """A subgradient of the loss on one fresh example, as a method would be given it."""
+    batches = problem.draw(Sampling(), key, jnp.zeros(1, int))
+    return problem.value_and_grad(w, jax.tree.map(lambda a: a[0], batches))[1]
 
 
 @compiled

@@ -19,7 +19,7 @@ class Evidence:
 
 
 class LossConstants(Struct):
-    """The constants of `Problem`. Each default claims nothing."""
+    """The constants of `Problem`. Each default claims nothing. `noise` is the variance's root."""
 
     lipschitz: Any = math.inf
     smoothness: Any = math.inf
@@ -53,6 +53,9 @@ def checked_declarations(**given: Any) -> dict[str, Any]:
         declarations[name] = arguments.positive(name, given[name], or_zero=True)
     for name in {"loss_range", "optimum"} & set(declarations):
         declarations[name] = _interval(name, given[name])
+    if "variance" in declarations:
+        variance = arguments.positive("variance", declarations.pop("variance"), or_zero=True)
+        declarations["noise"] = variance**0.5
     return declarations
 
 

@@ -53,6 +53,7 @@ class Problem(Stored, views.Views):
         lipschitz: rho, a bound on the norm of every loss's subgradients on the domain.
         smoothness: beta, a bound on every loss's curvature on the domain.
         strong_convexity: mu, a floor under every loss's curvature on the domain.
+        variance: A bound on E norm(g - E g)^2 for one example's subgradient g, on the domain.
         convex: Declares that every loss is convex, where that cannot be proved.
         loss_range: Limits (low, high) of the loss on the domain.
         risk: The exact mean loss as a function of w, for a sampler.
@@ -89,6 +90,7 @@ class Problem(Stored, views.Views):
         risk: Callable[[PyTree], Array] | None = None,
         optimum: Any = None,
         minimiser: PyTree = None,
+        variance: Any = None,
     ) -> None:
         w0 = checked_start(w0)
         declarations = checked_declarations(
@@ -99,6 +101,7 @@ class Problem(Stored, views.Views):
             loss_range=loss_range,
             optimum=optimum,
             minimiser=minimiser,
+            variance=variance,
         )
         source = source_of(loss, data, w0, weights=weights, risk=risk)
         built = build(source, w0, domain=domain, penalty=penalty, declarations=declarations)

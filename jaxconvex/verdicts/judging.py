@@ -28,13 +28,14 @@ def decide(bound: float, lower: float, upper: float, allowance: float) -> Verdic
 
 
 class Estimate(NamedTuple):
-    """A figure, its guaranteed limits, its standard error, and what qualifies them."""
+    """A figure, its limits, its standard error, and what qualifies them."""
 
     value: float
     lower: float
     upper: float
     standard_error: float | None = None
     note: str = ""
+    is_approximate: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Judge:
     Attributes:
         limit: The bound's value.
         error: The chance that each of the two confidence limits is wrong.
-        may_approximate: Whether the caller accepts a normal interval where no range is proved.
+        may_approximate: Whether the caller accepts a normal interval for a mean.
         is_random: Whether the trials differ.
         floor, ceiling: A range that is proved to hold the quantity in every run.
         range_advice: For a mean, why that range is not finite.
@@ -98,14 +99,14 @@ class Judge:
             standard_error=estimate.standard_error,
             allowance=float(allowance),
             diverged=diverged,
-            approximate=self._is_approximate,
+            approximate=estimate.is_approximate,
         )
 
     @property
     def is_sequential(self) -> bool:
         """Whether its limits stay valid while trials are added."""
         has_an_end = math.isfinite(self.floor) or math.isfinite(self.ceiling)
-        return self._is_mean and has_an_end and not self._is_approximate
+        return self._is_mean and has_an_end and not self._may_use_normal
 
     def end_needed(self, estimate: float) -> float:
         """The end of the range that a verdict on this estimate's side of the bound rests on."""
@@ -122,9 +123,8 @@ class Judge:
         return self.is_random and self.bound.kind == "always"
 
     @property
-    def _is_approximate(self) -> bool:
-        has_both_ends = math.isfinite(self.floor) and math.isfinite(self.ceiling)
-        return self.may_approximate and self._is_mean and not has_both_ends
+    def _may_use_normal(self) -> bool:
+        return self.may_approximate and self._is_mean
 
     def _with_brackets(self, estimate: Estimate, sample: Sample) -> Estimate:
         """With its limits widened by what the readings themselves leave open."""
@@ -166,12 +166,13 @@ class Judge:
             return Estimate(extreme, extreme, extreme)
         mean, error = float(values.mean()), intervals.standard_error(values)
         lower, upper = intervals.mean_limits(values, self.floor, self.ceiling, self.error)
-        if not self._is_approximate:
+        if not self._may_use_normal:
             return Estimate(mean, lower, upper, error)
         if intervals.is_heavy_tailed(values):
             return Estimate(mean, lower, upper, error, advice.HEAVY_TAIL)
         low, high = intervals.normal_limits(values, self.error)
-        return Estimate(mean, max(lower, low), min(upper, high), error, advice.APPROXIMATE)
+        lower, upper = max(lower, low), min(upper, high)
+        return Estimate(mean, lower, upper, error, advice.APPROXIMATE, is_approximate=True)
 
     def _why_undecided(self, sample: Sample, estimate: Estimate, allowance: float) -> str:
         doubt = sample.doubt

@@ -220,6 +220,7 @@ def _declarations(
         "convex": hypotheses.convex,
         "lipschitz": hypotheses.lipschitz_everywhere if leaves_domain else hypotheses.lipschitz,
         "smoothness": hypotheses.smooth_everywhere if leaves_domain else hypotheses.smooth,
+        "noise": hypotheses.bounded_variance,
     }
     if c.mu:
         tests["strong_convexity"] = hypotheses.strongly_convex

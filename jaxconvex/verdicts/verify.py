@@ -49,7 +49,8 @@ def verify(
         n: The most trials for each check; by default 20,000.
         error: The chance of any wrong verdict in the whole report.
         step_sizes: Check each of these constant steps at each horizon, on common seeds.
-        approximate: Where no range can be proved, use a normal interval at a fixed `n`.
+        approximate: Judge a mean by a normal interval at a fixed `n`, by default 1,024. It needs no
+            range and is narrower, but a rare disaster can escape it.
         stop_early: Stop adding trials once a verdict is decided. False gives tighter intervals.
 
     >>> print(jc.verify(jc.bounds.gd_smooth, steps=2, key=jax.random.key(0)).verdict)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from jaxconvex import bounds
 from jaxconvex.verdicts import stopping
@@ -59,6 +60,23 @@ def test_only_limits_that_stay_valid_are_looked_at_early():
     assert stopping.looks(JUDGE, 60, stop_early=False) == [60]
     normal = dataclasses.replace(JUDGE, ceiling=math.inf, may_approximate=True)
     assert stopping.looks(normal, 60, stop_early=True) == [60]
+
+
+def test_a_normal_interval_serves_with_a_range_unless_a_few_trials_carry_the_spread():
+    judge = dataclasses.replace(JUDGE, may_approximate=True)
+    values = np.random.default_rng(0).uniform(0.47, 0.51, 100)
+    trials = sample(0.0, n=100)._replace(values=values)
+    assert JUDGE.check(trials, allowance=0.0).verdict == "inconclusive"
+    check = judge.check(trials, allowance=0.0)
+    _, upper = stats.t.interval(1 - 2 * JUDGE.error, 99, values.mean(), stats.sem(values))
+    assert (check.verdict, check.approximate) == ("holds", True)
+    assert check.upper == pytest.approx(upper)
+    assert stopping.looks(judge, None, stop_early=True) == [1024]
+
+    values[0] = 1.0
+    check = judge.check(trials, allowance=0.0)
+    assert (check.verdict, check.approximate) == ("inconclusive", False)
+    assert check.upper == JUDGE.check(trials, allowance=0.0).upper and "few runs" in check.note
 
 
 ONE_RUN = dataclasses.replace(JUDGE, is_random=False)
