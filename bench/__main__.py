@@ -7,12 +7,13 @@ import platform
 
 import jax
 
-from bench import ellipsoid, frontends, processes, scaling, sgd, sparse, ties, worstcase
+from bench import ellipsoid, frontends, processes, samplers, scaling, sgd, sparse, ties, worstcase
 
 SECTIONS = {
     "sgd": sgd.headline,
     "methods": sgd.methods,
     "shapes": sgd.shapes,
+    "samplers": samplers.noise,
     "ties": ties.cost,
     "single": sgd.single,
     "sparse": sparse.steps,

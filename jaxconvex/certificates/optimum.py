@@ -36,7 +36,8 @@ class Optimum:
         w: A point that attains one end.
         basis: What the bracket rests on: convexity that was "proved", "declared" or only "sampled".
             It is at best "declared" if the problem declared its optimum, range or mu, or if a
-            custom derivative had to be taken at its word.
+            custom derivative had to be taken at its word. A bracket from a sampler's draws is
+            "sampled", and misses with a small chance that the report's `error` takes in.
 
     >>> jc.optimum(jc.Problem(abs, None, 1.0, optimum=0.0))
     Optimum(lower=0.0, upper=0.0, basis='declared')

@@ -16,7 +16,7 @@ from jaxconvex.problems.problem import Problem
 
 def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
     """Limits on the value that a trial reports, if its answer lies in `region`."""
-    penalty = problem.penalty
+    penalty = largest_penalty(problem, region)
     if region is not problem.domain:
         problem = problem.rebuilt(domain=region, penalty=None)
         if "loss_range" in problem.evidence.declared:
@@ -27,9 +27,14 @@ def risk_range(problem: Problem, region: sets.ConvexSet) -> tuple[float, float]:
         if math.isfinite(floor):
             low = max(low, floor)
         high = min(filter(math.isfinite, [high, *ceilings]), default=math.inf)
-    if penalty is not None:
-        high += analysis.analyze(penalty, problem.w0, domain=region).upper
-    return low, high
+    return low, high + penalty
+
+
+def largest_penalty(problem: Problem, region: sets.ConvexSet) -> float:
+    """A limit on the penalty in `region`."""
+    if problem.penalty is None:
+        return 0.0
+    return analysis.analyze(problem.penalty, problem.w0, domain=region).upper
 
 
 @compiled

@@ -12,7 +12,10 @@ from jax import Array
 from jaxconvex.certificates import margins
 from jaxconvex.certificates.curvature import Curvatures, risk_curvatures
 from jaxconvex.certificates.optimum import Optimum, optimum, optimum_in_float64
+from jaxconvex.certificates.sampled import SampledOptimum, needs_draws, sampled_optimum
+from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled, on_host
+from jaxconvex.core.internal import internal
 from jaxconvex.core.precision import epsilon, float64, widen
 from jaxconvex.core.trees import PyTree, entries, flat, host_flat
 from jaxconvex.counterexamples.spot_checks import gradient_moments
@@ -44,7 +47,8 @@ class Constants:
 
     Args:
         problem: Whose constants these are.
-        key: For the searches that test a declared constant.
+        key: For the searches that test a declared constant, and for a sampler's draws.
+        error: The chance that a bracket on the least risk misses, if it has to come from draws.
 
     Attributes:
         rho: A bound on the norm of each loss's subgradients.
@@ -58,11 +62,12 @@ class Constants:
     (2.0, 0.0, 0.5, 0.5)
     """
 
-    def __init__(self, problem: Problem, key: Array | None = None) -> None:
+    def __init__(self, problem: Problem, key: Array | None = None, *, error: float = 0.001) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"problem must be a Problem, got {problem!r}")
         self.problem = problem
         self.key = jax.random.key(0) if key is None else key
+        self._error = arguments.probability("error", error)
         self.rho = float(problem.lipschitz)
         self.beta = float(problem.smoothness)
         self.mu = float(problem.strong_convexity)
@@ -143,7 +148,14 @@ class Constants:
     @_lazy
     def optimum(self) -> Optimum:
         """The bracket on the least risk."""
+        if needs_draws(self.problem):
+            return self.sampled_optimum().bracket
         return least_risk(self.problem, 1e-6)
+
+    @internal
+    def sampled_optimum(self, width: float | None = None) -> SampledOptimum:
+        """What draws show of a sampler's least risk, aiming at a bracket of this width."""
+        return sampled_optimum(self.problem, self.key, error=self._error, width=width)
 
     @_lazy
     def f_star(self) -> float:
@@ -170,7 +182,7 @@ class Constants:
     @_lazy
     def _tight(self) -> Optimum:
         if self.problem.estimates_risk:
-            return least_risk(self.problem, 1e-6)
+            return self.optimum
         return optimum_in_float64(self.problem, tol=self._tolerance)
 
     @property

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 
 from jaxconvex.certificates.optimum import Optimum, optimum
-from jaxconvex.certificates.ranges import risk_range
+from jaxconvex.certificates.ranges import largest_penalty, risk_range
+from jaxconvex.certificates.sampled import SampledOptimum, largest_change, needs_draws
 from jaxconvex.claims import paths
 from jaxconvex.claims.constants import Constants, least_risk
 from jaxconvex.core import devices
@@ -62,13 +63,31 @@ class Metric(abc.ABC):
     range_needs: ClassVar[str] = "loss_range="
     """The argument of `Problem` that gives it a range, where none could be proved."""
 
-    def with_optimum(self) -> Self:
-        """Ready to read runs. A metric that is measured from the least risk solves for it here."""
+    def with_optimum(self, width: float | None = None) -> "Metric":
+        """Ready to read runs. A metric that is measured from the least risk solves for it here.
+
+        Args:
+            width: How closely to bracket it if that takes draws, which cannot reach `tol`.
+        """
         return self
+
+    @property
+    def anchor(self) -> PyTree:
+        """The point whose mean loss a run is to take from its value, on the same draws, or None."""
+        return None
+
+    @property
+    def refutation(self) -> str:
+        """How the draws for the optimum contradict what the user declared, if they do."""
+        return ""
 
     @abc.abstractmethod
     def read(self, runs: Solution) -> Measurement:
         """The quantity for each run."""
+
+    def of_users_runs(self, runs: Solution) -> np.ndarray:
+        """The quantity for runs that were made without this metric, and so with no `anchor`."""
+        return self.read(runs).values
 
     def at_answer(self, runs: Solution) -> np.ndarray:
         """A function of the answers that rounding moves about as much as it moves the quantity."""
@@ -149,8 +168,13 @@ class Own(Metric):
 class Excess(Metric):
     """The risk, less the middle of the bracket on the least risk."""
 
-    def with_optimum(self) -> Self:
-        return dataclasses.replace(self, best=least_risk(self.c.problem, self.tol))
+    def with_optimum(self, width: float | None = None) -> Metric:
+        if not needs_draws(self.c.problem):
+            return dataclasses.replace(self, best=least_risk(self.c.problem, self.tol))
+        found = self.c.sampled_optimum(width)
+        return SampledExcess(
+            name=self.name, c=self.c, tol=self.tol, best=found.bracket, found=found
+        )
 
     @property
     def _bracket(self) -> tuple[float, float]:
@@ -179,6 +203,49 @@ class Excess(Metric):
             least, _ = self._bracket
             low = max(low, least)
         return low - self.origin, high - self.origin
+
+
+@dataclasses.dataclass(kw_only=True)
+class SampledExcess(Metric):
+    """The excess risk on a sampler, where each risk and the least are both known from draws."""
+
+    found: SampledOptimum
+
+    @property
+    def anchor(self) -> PyTree:
+        return self.found.anchor
+
+    @property
+    def refutation(self) -> str:
+        return self.found.refutation
+
+    @property
+    def origin(self) -> float:
+        return self.found.least.estimate
+
+    def read(self, runs: Solution) -> Measurement:
+        least, rounding = self.found.above_anchor, self.found.rounding
+        return Measurement(
+            np.asarray(runs.value, float) - least.estimate,
+            below=least.upper - least.estimate + rounding,
+            above=least.estimate - least.lower + rounding,
+        )
+
+    def of_users_runs(self, runs: Solution) -> np.ndarray:
+        return np.asarray(runs.value, float) - self.origin
+
+    def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
+        if not tight:
+            return -math.inf, math.inf
+        problem = self.c.problem
+        region = method.reach(problem, steps)
+        if self.anchor is None:
+            low, high = risk_range(problem, region)
+        else:
+            change = largest_change(problem, self.anchor, region) + self.found.rounding
+            low, high = -change, change + largest_penalty(problem, region)
+        least = self.found.above_anchor.estimate
+        return low - least, high - least
 
 
 class SquaredDistance(Metric):

@@ -88,7 +88,7 @@ class _BuiltIn:
             metric = self.metric(name="this quantity", c=Constants(problem), tol=1e-6)
             batched = np.ndim(runs.value) > 0
             picked = runs if batched else jax.tree.map(lambda a: a[None], runs)
-            values = metric.with_optimum().read(picked).values
+            values = metric.with_optimum().of_users_runs(picked)
         return values if batched else values[0]
 
     def __setstate__(self, state: dict[str, Any]) -> None:

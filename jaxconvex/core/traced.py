@@ -61,6 +61,12 @@ class Traced(Struct):
         return has_guarded_code(self.program.jaxpr)
 
     @property
+    def has_loop(self) -> bool:
+        """Whether it repeats something until a test is passed, as sampling by rejection does."""
+        names = {eqn.primitive.name for eqn in equations(self.program.jaxpr)}
+        return bool(names & {"while", "random_gamma"})
+
+    @property
     def widest(self) -> int:
         """The entries of the largest array that it computes."""
         made = (v.aval for eqn in equations(self.program.jaxpr) for v in eqn.outvars)

@@ -24,7 +24,7 @@ from jaxconvex.problems import losses
 from jaxconvex.problems.problem import linear_problem
 from jaxconvex.studies.table import TheoremTable
 from jaxconvex.studies.theorems import results
-from jaxconvex.verdicts.report import Verdict
+from jaxconvex.verdicts.report import Report, Verdict
 from jaxconvex.verdicts.verify import verify
 
 _EXIT = {Verdict.HOLDS: 0, Verdict.VIOLATED: 1, Verdict.INCONCLUSIVE: 3, Verdict.INAPPLICABLE: 3}
@@ -125,14 +125,23 @@ def _verify(options: argparse.Namespace) -> Verdict:
     console.print(Text("\n".join(notes) + "\n"), soft_wrap=True)
 
     problem = linear_problem(loss, x, y, domain=domain, intercept=options.intercept, l2=l2)
-    report = verify(bound, problem, steps=steps, key=jax.random.key(options.seed), n=n)
-    advice = posing.advice(report)
-    if options.json:
-        print(json.dumps(report.to_dict() | {"notes": notes + advice}, indent=2), flush=True)
-    else:
-        console.print(report)
-    for sentence in advice:
-        console.print(Text(sentence))
+
+    def show(report: Report) -> None:
+        advice = posing.advice(report)
+        if options.json:
+            print(json.dumps(report.to_dict() | {"notes": notes + advice}, indent=2), flush=True)
+        else:
+            console.print(report)
+        for sentence in advice:
+            console.print(Text(sentence))
+
+    try:
+        report = verify(bound, problem, steps=steps, key=jax.random.key(options.seed), n=n)
+    except KeyboardInterrupt as interrupt:
+        if finished := getattr(interrupt, "report", None):
+            show(finished)
+        raise
+    show(report)
     if canvas and any(check.trials for check in report.checks):
         from jaxconvex.frontends import plots
 

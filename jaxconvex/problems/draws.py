@@ -15,7 +15,7 @@ from jaxconvex.core.trees import PyTree
 
 ORDERS = ("independent", "shuffled", "cyclic")
 
-FOR_RISK, FOR_METHOD = 2**32 - 1, 2**32 - 2
+FOR_RISK, FOR_METHOD, FOR_OPTIMUM = 2**32 - 1, 2**32 - 2, 2**32 - 3
 """Numbers that no step has. Folded into a run's key, they give streams apart from its rows'."""
 
 

@@ -190,12 +190,15 @@ class Problem(Stored, views.Views):
     @compiled
     def risk(self, w: PyTree, key: Array | None = None) -> Array:
         """The mean loss plus the penalty. A sampler with no `risk` needs a key to estimate it."""
-        drawn = None
-        if self.estimates_risk and key is not None:
-            steps = jnp.full(1, FOR_RISK, jnp.uint32)
-            batches = self.draw(Sampling(batch=RISK_DRAWS), key, steps)
-            drawn = jax.tree.map(lambda a: a[0], batches)
-        return self.penalised(self.mean_loss(w, drawn), w)
+        return self.penalised(self.mean_loss(w, self.risk_draws(key)), w)
+
+    @internal
+    def risk_draws(self, key: Array | None) -> Drawn | None:
+        """The batch whose mean loss estimates the risk, or None if the risk is computed."""
+        if key is None or not self.estimates_risk:
+            return None
+        batches = self.draw(Sampling(batch=RISK_DRAWS), key, jnp.full(1, FOR_RISK, jnp.uint32))
+        return jax.tree.map(lambda a: a[0], batches)
 
     def __repr__(self) -> str:
         if not isinstance(self.source, Source):  # JAX builds values with other leaves.

@@ -96,6 +96,16 @@ class Source(Struct):
         """The entries that stand for one drawn example."""
         return 1
 
+    @property
+    def draw_work(self) -> int:
+        """About how many entries' worth of work one draw takes. Choosing a row counts as none."""
+        return 0
+
+    @property
+    def has_costly_draws(self) -> bool:
+        """Whether a draw runs a loop, as one from Student's t does."""
+        return False
+
     def draw(self, sampling: Sampling, key: Array, t: Array) -> Drawn | None:
         """The batches of the steps `t`, which count from 0, along a leading axis."""
         return None
@@ -406,6 +416,15 @@ class Sampler(_OfFunction):
     @property
     def drawn_entries(self) -> int:
         return max(entries(self.sample.results), 1)
+
+    @property
+    def draw_work(self) -> int:
+        per_entry = 512 if self.has_costly_draws else 32
+        return 64 + per_entry * self.drawn_entries
+
+    @property
+    def has_costly_draws(self) -> bool:
+        return self.sample.has_loop
 
     def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
         like = jax.tree.map(lambda z: np.zeros(z.shape, z.dtype), self.sample.results)

@@ -23,13 +23,19 @@ TRIALS = "trials"
 
 
 class Shared(NamedTuple):
-    """What is the same in every call. See `Run.finish` for `by_value`."""
+    """What is the same in every call. See `Runner` for `by_value` and `anchor`.
+
+    Attributes:
+        resumes: Whether the runs begin from a caller's states.
+    """
 
     problem: Problem
     method: Keyed
     key: Array
     horizon: ArrayLike
     by_value: bool
+    anchor: PyTree
+    resumes: Static
 
 
 class Leg(NamedTuple):
@@ -39,7 +45,7 @@ class Leg(NamedTuple):
         start: The number of the chunk's first trial.
         wanted: How many of its trials are to be run.
         gaps: The steps to take before each solution.
-        is_first: Whether the runs begin here, so that the given states are blanks.
+        is_first: Whether the runs begin here, so that the given states are blanks or a caller's.
     """
 
     start: ArrayLike
@@ -76,8 +82,11 @@ def _on_one_device(
     seeds = _map(seed_of, side_by_side, leg.start + index)
 
     def begin(seed: Array, given: State) -> tuple[State, State]:
-        first = run._replace(seed=seed).begin()
-        current = select(jnp.asarray(leg.is_first), as_words(first), given)
+        own = run._replace(seed=seed)
+        first = opening = own.begin()
+        if shared.resumes.value:
+            opening = own.resume(as_keys(first, given)._replace(horizon=run.horizon))
+        current = select(jnp.asarray(leg.is_first), as_words(opening), given)
         return first, as_keys(first, current)
 
     def advance_in_lanes(states: State, steps: Array) -> State:
@@ -93,18 +102,23 @@ def _on_one_device(
         steps_of_each = jnp.where(index < leg.wanted, steps, 0)
         return _map(advance_one, 1, seeds, states, steps_of_each)
 
-    def finish_one(seed: Array, state: State, first: State) -> Solution:
-        solution = run._replace(seed=seed).finish(state, first, shared.by_value)
-        return as_words(solution)
+    def finish_path(seed: Array, path: State, first: State) -> Solution:
+        drawn = run.problem.risk_draws(seed)
 
-    def finish(states: State) -> Solution:
-        return _map(finish_one, layout.risks_at_once, seeds, states, firsts)
+        def finish(state: State) -> Solution:
+            return as_words(run._replace(seed=seed).finish(state, first, shared.by_value, drawn))
+
+        solutions = lax.map(finish, path)
+        if shared.anchor is None:
+            return solutions
+        at_anchor = run.problem.mean_loss(shared.anchor, drawn)
+        return solutions._replace(value=solutions.value - at_anchor)
 
     firsts, states = _map(begin, side_by_side, seeds, states)
     advance = advance_in_lanes if layout.in_lanes else advance_in_turn
-    states, solutions = scan_checkpoints(advance, finish, states, leg.gaps)
-    by_trial = jax.tree.map(lambda a: jnp.swapaxes(a, 0, 1), solutions)
-    return by_trial, as_words(states)
+    states, by_stop = scan_checkpoints(advance, lambda states: states, states, leg.gaps)
+    paths = jax.tree.map(lambda a: jnp.swapaxes(a, 0, 1), by_stop)
+    return _map(finish_path, layout.risks_at_once, seeds, paths, firsts), as_words(states)
 
 
 def _map(f: Callable[..., PyTree], at_once: int, *args: PyTree) -> PyTree:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ from jaxconvex.running import layout
 from jaxconvex.running.chunk_program import TRIALS, Leg, Shared, advance_chunk, as_words
 from jaxconvex.running.inspection import inspect, refuse_overflow
 from jaxconvex.running.preparing import draws_rows
-from jaxconvex.running.solution import Solution
+from jaxconvex.running.solution import Solution, State
 
 Stops = Sequence[int] | np.ndarray
 """Numbers of steps, none smaller than the one before."""
@@ -40,10 +41,22 @@ class Runner:
     """
 
     def __init__(
-        self, problem: Problem, method: Method, key: Array, *, by_value: bool = False
+        self,
+        problem: Problem,
+        method: Method,
+        key: Array,
+        *,
+        by_value: bool = False,
+        anchor: PyTree = None,
     ) -> None:
-        """`method` must have been checked. See `Run.finish` for `by_value`."""
-        self.problem, self.method, self.key, self.by_value = problem, method, key, by_value
+        """`method` must have been checked.
+
+        Args:
+            by_value: See `Run.finish`.
+            anchor: A point whose mean loss is taken from each value, on the same draws.
+        """
+        self.problem, self.method, self.key = problem, method, key
+        self.by_value, self.anchor = by_value, anchor
         self.found = inspect(problem, method, key)
         if self.found.closed_over:
             raise TypeError("trials run from the host, but this method closes over a traced value")
@@ -71,6 +84,7 @@ class Runner:
         *,
         expected: int | None = None,
         horizon: int | None = None,
+        states: State | None = None,
         read: Callable[[Solution], PyTree] = lambda solutions: solutions,
     ) -> Generator[PyTree, None, None]:
         """The same with a second axis, for the solution after each of these numbers of steps.
@@ -78,13 +92,15 @@ class Runner:
         Args:
             expected: How many trials are likely to be read, if fewer than `n`.
             horizon: The planned length of a run; by default the last stop.
+            states: For each trial, a checked state in NumPy arrays, from which the stops count.
             read: From the solutions of one call to what is kept of them, with the same two axes.
                 It runs in a worker's thread, so that a long path never holds all its states.
         """
         end = int(stops[-1])
         horizon = horizon or end
-        refuse_overflow(self.found, (self.key, self.problem, self.method), horizon, end)
-        calls = _Calls(self, stops, min(expected or n, n), horizon)
+        earlier = 0 if states is None else int(states.t.max())
+        refuse_overflow(self.found, (self.key, self.problem, self.method), horizon, earlier + end)
+        calls = _Calls(self, stops, min(expected or n, n), horizon, states)
         size, workers = calls.size, calls.layout.workers
         # Hosts must make the same calls, so with several devices none is made ahead.
         most_ahead = workers if calls.mesh is None else 0
@@ -105,12 +121,14 @@ class Runner:
 class _Calls:
     """The compiled program of a job, and the calls that take one chunk through it."""
 
-    def __init__(self, runner: Runner, stops: Stops, n: int, horizon: int) -> None:
+    def __init__(
+        self, runner: Runner, stops: Stops, n: int, horizon: int, given: State | None
+    ) -> None:
         problem, found, key = runner.problem, runner.found, runner.key
         leaves = jax.tree.leaves((problem, key))
         chosen = devices.devices_for(leaves, entries=found.work, sequential=not runner.is_random)
         self.layout = layout.choose(_job(runner, stops, n), chosen)
-        self.stops = stops
+        self.stops, self.given = stops, given
         self.size = self.layout.trials * len(chosen)
         self.mesh = Mesh(np.array(chosen), (TRIALS,)) if len(chosen) > 1 else None
         self.x64 = jax.enable_x64.value
@@ -118,9 +136,13 @@ class _Calls:
         self.may_end_early = runner.method.stopping is not None and len(stops) == 1
 
         method = found.keyed(runner.method)
-        shared = Shared(problem, method, key, np.int32(horizon), runner.by_value)
+        resumes = Static(given is not None)
+        shared = Shared(
+            problem, method, key, np.int32(horizon), runner.by_value, runner.anchor, resumes
+        )
         blank = jax.tree.map(self._blank, jax.eval_shape(as_words, found.state))
-        shared, self.blank = _placed((shared, blank), chosen[0], self.mesh)
+        self.place = functools.partial(_placed, device=chosen[0], mesh=self.mesh)
+        shared, self.blank = self.place((shared, blank))
         no_steps = np.zeros(self.layout.stops, np.int32)
         leg = Leg(np.int32(0), np.int32(0), no_steps, np.True_)
         operands = self.layout, Static(self.mesh), shared, leg, self.blank
@@ -129,6 +151,14 @@ class _Calls:
 
     def _blank(self, like: jax.ShapeDtypeStruct) -> np.ndarray:
         return np.zeros((self.size, *like.shape), like.dtype)
+
+    def _first_states(self, start: int, count: int) -> State:
+        """Those of one chunk. Its spare places get copies of the last."""
+        if self.given is None:
+            return self.blank
+        index = start + np.arange(self.size).clip(max=count - 1)
+        states = jax.tree.map(lambda a, like: a[index].astype(like.dtype), self.given, self.blank)
+        return self.place(states)
 
     def _schedule(self) -> Iterator[tuple[np.ndarray, int]]:
         """For each call: the steps before each of its solutions, and how many are stops."""
@@ -152,17 +182,20 @@ class _Calls:
         read: Callable[[Solution], PyTree],
     ) -> Any:
         """Trials `start` to `start + count`, or None if they are no longer wanted."""
-        states = self.blank
         parts = []
         done = 0
+        earlier = 0 if self.given is None else self.given.t[start : start + count]
         with jax.enable_x64(self.x64):
+            states = self._first_states(start, count)
             for gaps, stops in self._schedule():
                 if self.cancelled.is_set():
                     return None
                 leg = Leg(np.int32(start), np.int32(count), gaps, is_first=np.bool_(done == 0))
                 leaves = *self.shared_leaves, *leg, *jax.tree.leaves(states)
                 solutions, states = self.program(*leaves)
-                taken = np.asarray(solutions.steps)[:count, -1]  # This waits for the call.
+                taken = (
+                    np.asarray(solutions.steps)[:count, -1] - earlier
+                )  # This waits for the call.
                 steps = int(gaps.sum())
                 done += steps
                 report(count * steps)
@@ -181,7 +214,7 @@ def _job(runner: Runner, stops: Stops, n: int) -> layout.Job:
     return layout.Job(
         problem=runner.problem,
         found=runner.found,
-        n=n if runner.is_random else 1,
+        n=n,
         steps=stops[-1],
         stops=len(stops),
         batch=sampling.batch if sampling else 1,

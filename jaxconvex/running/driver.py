@@ -29,6 +29,9 @@ _BLOCK = 1024
 _SHORT = 2048
 """Opening and closing a longer vector would keep the steps between from being one kernel."""
 
+_PIECE_WORK = 2**17
+"""A sampler's draws for a block are made in pieces of about this much work."""
+
 _EXPLOSION = 1e6
 """A risk this many times that of the start, plus one, has diverged though it is still finite."""
 
@@ -84,24 +87,32 @@ class Run(Struct):
         """A caller's state, less any verdict that this problem and method do not bear out."""
         return state._replace(method=self.method.resume(state.method, self.oracle(state.t)))
 
-    def finish(self, state: State, first: State, by_value: Array | bool = False) -> Solution:
+    def finish(
+        self, state: State, first: State, by_value: Array | bool = False, drawn: Drawn | None = None
+    ) -> Solution:
         """The answer that a state stands for, with its risk and status.
 
         Args:
             first: The state from `begin`, in which an entry that is not finite is a placeholder.
             by_value: Whether a risk that has exploded, but is under infinity, is to count as sound.
+            drawn: The run's `risk_draws`, if they are at hand.
         """
         problem = self.problem
+        drawn = drawn or problem.risk_draws(self.seed)
+
+        def risk(w: PyTree) -> Array:
+            return problem.penalised(problem.mean_loss(w, drawn), w)
+
         found = self.method.outcome(state.method, self.oracle(state.t))
         sound = all_finite(found.w) & (state.t >= 0)  # A traced counter can wrap.
         value = found.value
         if value is None:
-            value = problem.risk(found.w, self.seed)
+            value = risk(found.w)
             intact = ~_has_broken(state.method, first.method, found.w)
             value = jnp.where(intact | ~jnp.isfinite(value), value, jnp.nan)
             tame = jnp.isfinite(value)
             if problem.domain.is_whole_space and not self.method.stopping:
-                at_start = problem.risk(problem.w0, self.seed)
+                at_start = risk(problem.w0)
                 has_exploded = value > _EXPLOSION * (1 + jnp.abs(at_start))
                 tame &= ~has_exploded
             sound &= intact & jnp.where(by_value, value < jnp.inf, tame)
@@ -129,7 +140,7 @@ class Run(Struct):
 
         def next_block(state: State) -> State:
             count = jnp.minimum(size, end - state.t)
-            operands = self, blocks, state, self._draw(state.t, size), count
+            operands = self, blocks, state, self._draw_first(count, state.t, size), count
             block = functools.partial(Run._block, size=size)
             return as_one_kernel(block, *operands) if self._is_short else block(*operands)
 
@@ -230,6 +241,24 @@ class Run(Struct):
     def draw_one_step(self, t: Array) -> Drawn | None:
         """The batch of the step after `t`."""
         return jax.tree.map(lambda a: a[0], self._draw(t, 1))
+
+    def _draw_first(self, count: Array, t: Array, size: int) -> Drawn | None:
+        """`_draw`, of which only the first `count` batches need be right: draws may be costly."""
+        sampling = self.method.sampling
+        lanes = len(self.seed) if self.in_lanes and self.seed is not None else 1
+        work = lanes * sampling.batch * self.problem.source.draw_work if sampling else 0
+        if not self.on_cpu or work * size <= _PIECE_WORK:
+            return self._draw(t, size)
+        length = max(_PIECE_WORK // work, 1)
+
+        def add_piece(i: Array, block: Drawn) -> Drawn:
+            first = jnp.minimum(i * length, size - length).astype(t.dtype)
+            place = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+            return jax.tree.map(place, block, self._draw(t + first, length))
+
+        like = jax.eval_shape(lambda: self._draw(t, length))
+        blank = jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), like)
+        return lax.fori_loop(0, (count + length - 1) // length, add_piece, blank)
 
     def _draw(self, t: Array, size: int) -> Drawn | None:
         """The batches of the next steps, along a leading axis."""

@@ -75,7 +75,7 @@ class Job:
     @property
     def work(self) -> int:
         """The entries that a step touches, with its overhead counted as a few more."""
-        return self.found.work + 128
+        return self.found.work + self.batch * self.problem.source.draw_work + 128
 
     @property
     def kept(self) -> int:
@@ -101,6 +101,8 @@ def _on_cpu(job: Job, device_count: int) -> Layout:
     lanes = _power_below(min(_MOST_LANES, in_cache, 2**23 // job.work, _CHUNK_BYTES // job.kept))
     if lanes * job.steps * job.work > _CALL_WORK:  # Idle lanes would cost more than compiling.
         lanes = min(lanes, _power_above(math.ceil(job.n / (device_count * workers))))
+    if job.problem.source.has_costly_draws:  # More lanes gain nothing, and idle ones draw too.
+        lanes = min(lanes, _FEWEST_LANES)
     may_vmap = not (job.separate or job.found.branches or job.found.is_guarded or is_sparse)
     in_lanes = may_vmap and lanes >= _FEWEST_LANES
 

@@ -47,20 +47,27 @@ def draws_rows(problem: Problem, method: Method) -> bool:
     return problem.estimates_risk or (at_random and problem.source.is_random)
 
 
-def checked_state(found: Inspection, method: Method, state: Any, steps: Any) -> State | None:
-    """A caller's state in today's form, unless this method cannot take `steps` more from it."""
+def checked_state(
+    found: Inspection, method: Method, state: Any, steps: Any, *, of_trials: bool = False
+) -> State | None:
+    """A caller's state in today's form, unless this method cannot take `steps` more from it.
+
+    Args:
+        of_trials: Whether it has a leading axis of trials.
+    """
     if state is None:
         return None
     if not isinstance(state, State):
         raise TypeError(f"state must be a solution's .state, got {type(state).__name__}")
     _check_precision("state", state)
     if type(state.method) is type(found.state.method):
-        state = state._replace(method=method.restored(state.method, state.t))
-    if _layout(found.state) != _layout(state):
+        restored = jax.vmap(method.restored) if of_trials else method.restored
+        state = state._replace(method=restored(state.method, state.t))
+    if _layout(found.state, np.shape(state.t) if of_trials else ()) != _layout(state):
         raise ValueError("state comes from another method, or from a w of another shape")
     if method.stopping or arguments.is_traced(state.t):
         return state
-    _check_length(method, end := int(state.t) + steps)
+    _check_length(method, end := int(np.max(np.asarray(state.t))) + steps)
     if not steps <= end < 2**31:
         raise ValueError(f"a run takes fewer than 2**31 steps in all, but this would make {end:,}")
     return state
@@ -109,5 +116,6 @@ def _check_precision(name: str, value: PyTree) -> None:
         raise ValueError(f"this {name} holds float64 arrays: run it inside jax.enable_x64()")
 
 
-def _layout(state: State) -> Any:
-    return jax.tree.structure(state), [np.shape(leaf) for leaf in jax.tree.leaves(state)]
+def _layout(state: State, leading: tuple[int, ...] = ()) -> Any:
+    shapes = [leading + np.shape(leaf) for leaf in jax.tree.leaves(state)]
+    return jax.tree.structure(state), shapes

@@ -12,10 +12,10 @@ from jaxconvex.core.compiling import from_host
 from jaxconvex.core.generators import FROZEN
 from jaxconvex.core.trees import nbytes
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.chunk_program import as_keys
+from jaxconvex.running.chunk_program import as_keys, as_words
 from jaxconvex.running.chunks import Runner
-from jaxconvex.running.preparing import planned_length, prepare
-from jaxconvex.running.solution import History, Solution
+from jaxconvex.running.preparing import checked_state, planned_length, prepare
+from jaxconvex.running.solution import History, Solution, State
 
 
 @from_host("under jit, vmap or grad, vmap learn over keys")
@@ -28,6 +28,7 @@ def trials(
     key: Array,
     record_every: int | None = None,
     horizon: int | None = None,
+    state: State | None = None,
 ) -> Solution:
     """Many runs, as one `Solution` with a leading axis. Run i is `learn` with `fold_in(key, i)`.
 
@@ -41,7 +42,10 @@ def trials(
         n: How many runs.
         key: From which their keys are made.
         record_every: Keep a `history` with a checkpoint after every so many steps.
-        horizon: The planned length of a run, if these steps are only its first part.
+        horizon: The full length T of runs that are made in pieces. By default it is that of the
+            `state`, or else `steps`.
+        state: The `state` of earlier trials, to continue them with the same key. From that of one
+            run, all `n` trials go on.
 
     >>> problem = jc.Problem(lambda w, z: (w - z) ** 2, [0.0, 1.0], 0.0)
     >>> jc.trials(problem, jc.sgd(0.1), steps=10, n=100, key=jax.random.key(0)).value.shape
@@ -52,7 +56,10 @@ def trials(
     runner = Runner(problem, method, arguments.key(key))
     if hook := runner.found.noise.frozen:
         raise ValueError(f"the method's {hook} {FROZEN}: draw from oracle.key")
-    horizon = planned_length(runner.found, method, steps, horizon, state=None)
+    states = None if state is None else _checked_states(runner, state, n, steps)
+    horizon = int(
+        planned_length(runner.found, method, steps, horizon, states and _furthest(states))
+    )
     like = runner.found.state
     checkpoints = steps // every if every else 0
     devices.require_memory(
@@ -63,15 +70,16 @@ def trials(
     recorded = np.arange(every, steps + 1, every) if every else np.zeros(0, int)
     stops = np.append(recorded, steps)
 
-    distinct = n if runner.is_random else 1
+    differ = runner.is_random or (states is not None and not _are_equal(states))
     results = None
     done = 0
-    with contextlib.closing(runner.paths(stops, distinct, horizon=horizon)) as source:
+    source = runner.paths(stops, n if differ else 1, horizon=horizon, states=states)
+    with contextlib.closing(source):
         for paths in source:
             chunk = _with_history(paths, checkpoints)
             if results is None:
                 results = jax.tree.map(lambda a: np.empty((n, *a.shape[1:]), a.dtype), chunk)
-            place = slice(done, done + len(chunk.value) if runner.is_random else n)
+            place = slice(done, done + len(chunk.value) if differ else n)
             for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(chunk), strict=True):
                 whole[place] = part
             done += len(chunk.value)
@@ -80,6 +88,31 @@ def trials(
         method=as_keys(like.method, runs.history.method)
     )
     return runs._replace(state=as_keys(like, runs.state), history=history)
+
+
+def _checked_states(runner: Runner, state: Any, n: int, steps: int) -> State:
+    """A caller's state as one for each trial, in NumPy arrays, with any key as its words."""
+    found, method = runner.found, runner.method
+    counts = np.shape(state.t) if isinstance(state, State) else ()
+    if counts not in ((), (n,)):
+        held = " x ".join(f"{count:,}" for count in counts)
+        raise ValueError(f"state holds {held} trials, but n is {n:,}")
+    state = checked_state(found, method, state, steps, of_trials=bool(counts))
+    states = jax.tree.map(np.asarray, as_words(state))
+    if not counts:
+        return jax.tree.map(lambda a: np.broadcast_to(a, (n, *a.shape)), states)
+    if np.ptp(states.horizon) or (np.ptp(states.t) and not method.stopping):
+        raise ValueError("the trials in state must have taken the same steps, to the same horizon")
+    return states
+
+
+def _furthest(states: State) -> State:
+    """The counters of the trial that has taken most steps."""
+    return State(None, states.t.max(), states.horizon[0])
+
+
+def _are_equal(states: State) -> bool:
+    return all((leaf == leaf[:1]).all() for leaf in jax.tree.leaves(states))
 
 
 def _with_history(paths: Solution, checkpoints: int) -> Solution:

@@ -27,6 +27,10 @@ WIDE_BRACKET = (
     "The bracket on the optimum is too wide: give the Problem its optimum= or minimiser=."
 )
 
+INTERRUPTED = "Ctrl-C came before this check was finished."
+
+REPORT_IS_KEPT = "That is this exception's .report. At a prompt, it is sys.last_value.report."
+
 
 def rounding(eps: float) -> str:
     """`eps` is that of the problem's own precision."""

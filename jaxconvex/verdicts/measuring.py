@@ -123,7 +123,8 @@ class Experiment:
         with self.mode():
             watched = self.metric.watch(self.method, self.steps)
             method, _, _ = prepare(self.problem, watched, self.steps)
-            return Runner(self.problem, method, self.key, by_value=True)
+            anchor = widen(self.metric.anchor) if self.in_float64 else self.metric.anchor
+            return Runner(self.problem, method, self.key, by_value=True, anchor=anchor)
 
     @contextlib.contextmanager
     def trials(self, most: int) -> Iterator[Trials]:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxconvex.certificates.sampled import needs_draws
 from jaxconvex.claims import hypotheses
 from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import metric_of
@@ -26,6 +27,12 @@ from jaxconvex.verdicts.measuring import Experiment, Trials
 from jaxconvex.verdicts.report import Check, Report, Verdict
 from jaxconvex.verdicts.request import Request
 
+_BRACKET_SHARE = 1 / 4
+"""Of the report's error, for a bracket from draws. The formula may read one, and the metric one."""
+
+_SAMPLED_WIDTH = 0.08
+"""Such a bracket aims at this part of the least bound, which still locates the excess."""
+
 
 def on_problem(request: Request, problem: Problem) -> Report:
     """Check the hypotheses, run the method at each horizon, and judge the runs."""
@@ -33,7 +40,7 @@ def on_problem(request: Request, problem: Problem) -> Report:
     record = describe(problem)
 
     # The constants, which give the hypotheses, the bound's values and the methods.
-    c = Constants(problem, request.key)
+    c = _constants(request, problem)
     supports = bound.supports(c)
     if not _all_met(supports):
         return _not_run(request, supports, record)
@@ -53,22 +60,53 @@ def on_problem(request: Request, problem: Problem) -> Report:
         return _not_run(request, supports, record)
 
     # The optimum, if the quantity is measured from it.
-    posed = c if bound.pose is None else Constants(bound.pose(c), request.key)
-    metric = metric_of(bound.quantity, posed, _tolerance(limits.values())).with_optimum()
+    posed = c if bound.pose is None else _constants(request, bound.pose(c))
+    width = _SAMPLED_WIDTH * min(map(abs, limits.values()))
+    metric = metric_of(bound.quantity, posed, _tolerance(limits.values()))
+    metric = metric.with_optimum(width or None)
+    if metric.refutation:
+        refuted = Support("unmet", f"declared, but {metric.refutation}")
+        return _not_run(request, supports | {"range of the loss": refuted}, record)
 
     # The runs, and the judgement of each horizon and step size.
-    checks = []
-    for (steps, size), method in zip(request.cases, methods, strict=True):
-        experiment = Experiment(metric, posed.problem, method, steps, request.key)
-        check = _check(request, experiment, limits[steps])
-        if check.verdict == Verdict.VIOLATED and _lacks_distance(experiment, posed):
-            check = dataclasses.replace(
-                check, verdict=Verdict.INAPPLICABLE, note=advice.NO_DISTANCE
-            )
-        if size is None and method.step_sizes:
-            size = float(first_size(method.step_sizes, posed.problem, steps))
-        checks.append(dataclasses.replace(check, step_size=size))
+    error = request.error
+    if needs_draws(problem) or needs_draws(posed.problem):
+        error *= 1 - 2 * _BRACKET_SHARE
+    checks: list[Check] = []
+    try:
+        for (steps, size), method in zip(request.cases, methods, strict=True):
+            experiment = Experiment(metric, posed.problem, method, steps, request.key)
+            check = _check(request, experiment, limits[steps], error / len(request.cases))
+            if check.verdict == Verdict.VIOLATED and _lacks_distance(experiment, posed):
+                check = dataclasses.replace(
+                    check, verdict=Verdict.INAPPLICABLE, note=advice.NO_DISTANCE
+                )
+            if size is None and method.step_sizes:
+                size = float(first_size(method.step_sizes, posed.problem, steps))
+            checks.append(dataclasses.replace(check, step_size=size))
+    except KeyboardInterrupt as interrupt:
+        if checks:
+            left = [_interrupted(request, *case, limits) for case in request.cases[len(checks) :]]
+            _leave(request.report(checks + left, supports, record, metric.best), interrupt)
+        raise
     return request.report(checks, supports, record, metric.best)
+
+
+def _constants(request: Request, problem: Problem) -> Constants:
+    return Constants(problem, request.key, error=_BRACKET_SHARE * request.error)
+
+
+def _interrupted(
+    request: Request, steps: int, size: float | None, limits: dict[int, float]
+) -> Check:
+    check = Check(request.bound.name, steps, 0, Verdict.INCONCLUSIVE, limits[steps])
+    return dataclasses.replace(check, step_size=size, note=advice.INTERRUPTED)
+
+
+def _leave(report: Report, interrupt: KeyboardInterrupt) -> None:
+    """Put the finished checks on the exception, and so in its traceback."""
+    interrupt.report = report  # type: ignore[attr-defined]
+    interrupt.add_note(f"\n{report}\n{advice.REPORT_IS_KEPT}")
 
 
 def _tolerance(limits: Iterable[float]) -> float:
@@ -77,12 +115,12 @@ def _tolerance(limits: Iterable[float]) -> float:
     return max(min(1e-6, *shares), 1e-300)
 
 
-def _check(request: Request, experiment: Experiment, limit: float) -> Check:
+def _check(request: Request, experiment: Experiment, limit: float, error: float) -> Check:
     """Judge the runs as they are. If rounding could have decided, repeat them in float64."""
     bound = request.bound
     if noise := experiment.uncontrolled_noise():
         return Check(bound.name, experiment.steps, 0, Verdict.INCONCLUSIVE, limit, note=noise)
-    judge = _judge_of(request, experiment, limit)
+    judge = _judge_of(request, experiment, limit, error)
     looks = stopping.looks(judge, request.n, stop_early=request.stop_early)
     allowances = rounding.Allowances(experiment, limit, of_mean=bound.kind == "expectation")
 
@@ -110,7 +148,7 @@ def _check(request: Request, experiment: Experiment, limit: float) -> Check:
     return _reconciled(rough, careful, allowances)
 
 
-def _judge_of(request: Request, experiment: Experiment, limit: float) -> Judge:
+def _judge_of(request: Request, experiment: Experiment, limit: float, error: float) -> Judge:
     """Gather what a judgement needs beside the sample. For some claims that is a proved range."""
     metric, problem, method = experiment.metric, experiment.problem, experiment.method
     kind = request.bound.kind
@@ -123,7 +161,7 @@ def _judge_of(request: Request, experiment: Experiment, limit: float) -> Judge:
         bound=request.bound,
         steps=experiment.steps,
         limit=limit,
-        error=request.error / (2 * len(request.cases)),
+        error=error / 2,
         may_approximate=request.approximate,
         is_random=is_random,
         floor=floor,

@@ -37,6 +37,9 @@ def verify(
     with the bound. On a class, "holds" is a proof, within the scope that the report states, and
     "violated" comes with a problem that breaks the bound, as `report.checks[i].worst.problem`.
 
+    Ctrl-C raises `KeyboardInterrupt` as usual. On a problem, its `report` holds the checks that
+    were finished, and its traceback shows them. If there are none, `report` is None.
+
     Args:
         bound: From `jaxconvex.bounds`, or your own `Bound`.
         problem: A `Problem` or a `ProblemClass`. With neither, the class is read from the bound's
@@ -75,7 +78,11 @@ def verify(
         approximate=approximate,
         stop_early=stop_early,
     )
-    return on_class(request, problem) if is_class else on_problem(request, problem)  # type: ignore[arg-type]
+    try:
+        return on_class(request, problem) if is_class else on_problem(request, problem)  # type: ignore[arg-type]
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt).setdefault("report", None)
+        raise
 
 
 def _each(name: str, given: Any, check: Any) -> list[Any]:
