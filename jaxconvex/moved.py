@@ -33,6 +33,7 @@ RENAMED = {
     "methods.schedules.Table": "methods.schedules.Tabulated",
     "problems.linear.LinearProblem": "problems.problem.Problem",
     "problems.problem.Evidence": "problems.constants.Evidence",
+    "verdicts.comparison.Difference": "verdicts.estimates.Interval",
     "worstcase.combinations.Move": "worstcase.combinations.ProximalStep",
     "worstcase.instances.Instance": "worstcase.instances.instance.Instance",
     "worstcase.program.Program": "worstcase.proofs.stored.Cached",

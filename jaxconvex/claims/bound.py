@@ -143,9 +143,13 @@ class Bound:
 
     @internal
     def prescribed(self, c: Any, steps: int, instead: Any = None, *, draws: bool) -> Method:
-        method = self.method_rule(instead)
-        is_rule = callable(method) and arguments.takes(method, 2)
-        return as_method(method(c, steps) if is_rule else method, draws=draws)
+        return method_at(self.method_rule(instead), c, steps, draws=draws)
+
+
+def method_at(given: Any, c: Any, steps: int, *, draws: bool) -> Method:
+    """A method, an optax optimiser or a function `(c, T)` that returns one, as a method."""
+    is_rule = callable(given) and arguments.takes(given, 2)
+    return as_method(given(c, steps) if is_rule else given, draws=draws)
 
 
 def theorem(

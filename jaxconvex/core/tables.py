@@ -5,9 +5,15 @@ import html
 import io
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxconvex.core.internal import internal
+
+if TYPE_CHECKING:
+    import pandas
+
+Columns = dict[str, Any]
+"""From each column's name to its entries, or to one value that stands for them all."""
 
 
 class TextTable(NamedTuple):
@@ -70,6 +76,13 @@ class Shown(abc.ABC):
 
     def _repr_html_(self) -> str:
         return self.as_table().html()
+
+
+def frame(columns: Columns) -> "pandas.DataFrame":
+    """A pandas table. pandas is imported only now."""
+    import pandas
+
+    return pandas.DataFrame(columns)
 
 
 def figure(value: float | None) -> str:

@@ -3,10 +3,15 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxconvex.core.trees import PyTree
+from jaxconvex.core.trees import PyTree, select
+from jaxconvex.methods.oracle import Oracle
+
+MEANS = ("mean", "weighted", "suffix")
+"""The values of a method's `output` that name a mean of its iterates."""
 
 
 class Mean(NamedTuple):
@@ -36,12 +41,32 @@ class Mean(NamedTuple):
         return Mean(value, optax.tree.sub(wanted, achieved))
 
 
-def weight(output: str, t: Array) -> Any:
-    """The weight of iterate t in the mean that a method's `output` names."""
-    return t.astype(float) if output == "weighted" else 1.0
+def weight(output: str, oracle: Oracle) -> Any:
+    """The weight of this step's iterate in the mean that a method's `output` names."""
+    if output == "suffix":
+        return jnp.where(suffix_length(oracle) > 0, 1.0, 0.0)
+    return oracle.t.astype(float) if output == "weighted" else 1.0
 
 
-def total_weight(output: str, t: Array) -> Array:
-    """The weight of iterates 1 to t together."""
-    t = t.astype(float)
+def total_weight(output: str, oracle: Oracle) -> Array:
+    """The weight of the iterates so far. A suffix that is still empty counts as one iterate."""
+    if output == "suffix":
+        return jnp.maximum(suffix_length(oracle), 1).astype(float)
+    t = oracle.t.astype(float)
     return t * (t + 1) / 2 if output == "weighted" else t
+
+
+def suffix_length(oracle: Oracle) -> Array:
+    """How many of the steps so far have t > T / 2. Before the first of them it is 0 or less."""
+    return oracle.t - oracle.horizon // 2
+
+
+def centred(output: str, mean: Mean, w: PyTree, oracle: Oracle, *, newest: Any) -> Mean:
+    """The mean from which to measure the deviations of the `newest` iterates, which lie near `w`.
+
+    A suffix with no older iterate starts at `w`. Deviations from the run's start would cost it the
+    digits that the first half has gained.
+    """
+    if output != "suffix":
+        return mean
+    return select(suffix_length(oracle) <= newest, Mean.of(w), mean)

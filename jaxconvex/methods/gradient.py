@@ -47,7 +47,7 @@ class Descent(Method):
     def init(self, w: PyTree, oracle: Oracle) -> DescentState:
         return DescentState(
             w=w,
-            mean=Mean.of(w) if self.output in ("mean", "weighted") else None,
+            mean=Mean.of(w) if self.output in averages.MEANS else None,
             best=(oracle.penalised(oracle.value(w), w), w) if self.output == "best" else None,
             optimiser=self.optimiser and optimisers.init(self.optimiser, w, oracle),
         )
@@ -57,9 +57,11 @@ class Descent(Method):
         return block.close(block.step(block.open(state, oracle), oracle), oracle)
 
     def answer(self, state: DescentState, oracle: Oracle) -> PyTree:
-        if state.mean:
+        if state.mean and self.output != "suffix":
             return state.mean.value
         w = self.candidate(state, oracle)
+        if state.mean:
+            return select(averages.suffix_length(oracle) > 0, state.mean.value, w)
         if state.best is None:
             return w
         least, best = state.best
@@ -161,9 +163,11 @@ class Averaging(Blocks):
         value, grad = oracle.value_and_grad(state.w)
         candidate = method.candidate(state, oracle)
         if state.mean:
-            deviation = optax.tree.sub(candidate, state.mean.value)
-            weight = averages.weight(method.output, oracle.t)
+            mean = averages.centred(method.output, state.mean, candidate, oracle, newest=1)
+            deviation = optax.tree.sub(candidate, mean.value)
+            weight = averages.weight(method.output, oracle)
             deviations = add_scaled(deviations, weight, deviation)
+            state = state._replace(mean=mean)
         if state.best:
             loss = value if candidate is state.w else oracle.value(candidate)
             risk = oracle.penalised(loss, candidate)
@@ -185,7 +189,7 @@ class Averaging(Blocks):
         state, deviations = work
         if state.mean is None:
             return state
-        total_weight = averages.total_weight(self.method.output, oracle.t)
+        total_weight = averages.total_weight(self.method.output, oracle)
         return state._replace(mean=state.mean.absorb(deviations, total_weight))
 
 
@@ -198,13 +202,13 @@ def gd(step: Any = None, *, output: str = "mean", project: bool = True) -> Metho
         step: A number, an array with one for each step, a schedule (ours or optax's) or an optax
             optimiser. By default it is the theory's B / (rho sqrt T).
         output: The "mean" of w_1 to w_T, their mean "weighted" by t, the "last" iterate or the
-            "best".
+            "best". The "suffix" is the mean of w_t for T / 2 < t <= T, and until then the last.
         project: Whether to project on the domain after each step.
 
     >>> float(jc.minimize(jnp.square, 1.0, jc.gd(0.25, output="last"), steps=3).w)
     0.125
     """
-    arguments.choice("output", output, ("mean", "weighted", "last", "best"))
+    arguments.choice("output", output, (*averages.MEANS, "last", "best"))
     return _descent(step, output=output, project=project, rows=None)
 
 
@@ -230,7 +234,7 @@ def sgd(
     >>> float(jc.learn(problem, running_mean, steps=2).w)
     3.0
     """
-    arguments.choice("output", output, ("mean", "weighted", "last"))
+    arguments.choice("output", output, (*averages.MEANS, "last"))
     return _descent(step, output=output, project=project, rows=Sampling(order, batch))
 
 

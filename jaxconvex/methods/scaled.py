@@ -128,7 +128,7 @@ class ScaledSGD(Blocks):
         dtype = now.scale.dtype
         batch = len(drawn.items)
         size = jnp.asarray(schedule(oracle.t), dtype)
-        weight = jnp.asarray(averages.weight(self.output, oracle.t), dtype)
+        weight = jnp.asarray(averages.weight(self.output, oracle), dtype)
         mass = work.mass + weight * now.scale
 
         if batch == 1:
@@ -209,8 +209,10 @@ class ScaledSGD(Blocks):
             w = oracle.problem.domain.project(w)
         deviations = None
         if state.mean:
+            mean = averages.centred(self.output, state.mean, w, oracle, newest=work.weight)
+            state = state._replace(mean=mean)
             weighted_v = work.mass * v[:columns]
-            weighted_mean = work.weight * state.mean.value
+            weighted_mean = work.weight * mean.value
             deviations = u[0][:columns] + (weighted_v - weighted_mean)
         return self.method.blocks().close((state._replace(w=w), deviations), oracle)
 

@@ -1,13 +1,18 @@
 """The one result type."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxconvex.core.precision import keep_precision
 from jaxconvex.core.struct import Stored
+from jaxconvex.core.tables import frame
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Status
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class State(NamedTuple):
@@ -56,6 +61,26 @@ class Solution(Stored):
     mistakes: Array | None
     history: History | None
     state: State
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each trial, with all but `w` and the state.
+
+        With a history there is a row for each of its checkpoints too, with the steps and the value.
+        """
+        names = ("steps", "value", "lower_bound", "mistakes")
+        known = [name for name in names if getattr(self, name) is not None]
+        trial = np.arange(np.size(self.value))
+        ends = frame({"trial": trial} | {name: np.ravel(getattr(self, name)) for name in known})
+        ends["status"] = [Status(code).name for code in np.ravel(self.status)]
+        if self.history is None:
+            return ends
+        steps, values = np.ravel(self.history.steps), np.ravel(self.history.value)
+        trial = trial.repeat(np.shape(self.history.steps)[-1])
+        path = frame({"trial": trial, "steps": steps, "value": values})
+        path = path.drop_duplicates(["trial", "steps"])  # A run that has stopped stays put.
+        rows = path.merge(ends, how="outer", on=["trial", "steps"], suffixes=("_on_path", ""))
+        rows["value"] = rows["value"].fillna(rows.pop("value_on_path"))
+        return rows
 
     def __repr__(self) -> str:
         shown = {name: getattr(self, name) for name in ("value", "lower_bound", "steps", "w")}

@@ -1,10 +1,13 @@
 """What `jaxconvex theorems` finds, and how it is shown."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxconvex.core.tables import Shown, TextTable, figure
-from jaxconvex.verdicts.report import Check, Verdict, worst
+from jaxconvex.core.tables import Shown, TextTable, figure, frame
+from jaxconvex.verdicts.report import Check, Verdict, columns_of, worst
+
+if TYPE_CHECKING:
+    import pandas
 
 CLASS_STEPS = 7
 """The horizon of the worst cases. The silver steps need one less than a power of two."""
@@ -57,6 +60,12 @@ class TheoremTable(Shown):
         """Plain data for strict JSON."""
         checks = [result.check.to_dict() | result.extras for result in self.results]
         return {"verdict": self.verdict, "checks": checks}
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each result."""
+        extras = [result.extras for result in self.results]
+        added = {name: [extra[name] for extra in extras] for name in extras[0]}
+        return frame(columns_of(self.checks) | added)
 
     def _scopes(self) -> list[str]:
         claims: dict[str, list[str]] = {}

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxconvex.certificates.optimum import Optimum
+from jaxconvex.claims.bound import method_at
 from jaxconvex.claims.constants import Constants, least_risk
 from jaxconvex.claims.metrics import Metric
 from jaxconvex.claims.quantities import Quantity, excess_risk, metric_of
@@ -24,7 +25,7 @@ from jaxconvex.running.costs import Cost
 from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 from jaxconvex.verdicts import rounding
-from jaxconvex.verdicts.comparison import Comparison, Curve
+from jaxconvex.verdicts.comparison import ESTIMATED, NO_OPTIMUM, Comparison, Curve
 from jaxconvex.verdicts.measuring import Experiment, Sample
 from jaxconvex.verdicts.one_problem import describe
 from jaxconvex.verdicts.request import provenance
@@ -34,14 +35,10 @@ _FIRST_TOL, _LEAST_TOL = 1e-6, 1e-13
 _REPEATED = 32
 """How many trials are repeated in float64, to see what rounding did to them."""
 
-_NO_OPTIMUM = (
-    "The least risk is not known closely enough, so this is the risk itself: give the Problem "
-    "optimum=."
-)
+_CHECKPOINTS = 25
 
-_ESTIMATED = (
-    "Each risk is estimated from draws, whose noise widens the quantiles: give the Problem risk=."
-)
+Steps = int | Sequence[int]
+"""The length of one run, or several horizons that each have a run of their own."""
 
 
 @from_host()
@@ -49,11 +46,11 @@ def compare(
     methods: Mapping[str, Any],
     problem: Problem,
     *,
-    steps: int | Mapping[str, int],
+    steps: Steps | Mapping[str, Steps],
     n: int = 256,
     key: Array,
     quantity: Quantity = excess_risk,
-    checkpoints: int = 25,
+    checkpoints: int | Sequence[int] | None = None,
 ) -> Comparison:
     """Run several methods on the same seeds, and follow a quantity along their runs.
 
@@ -61,47 +58,59 @@ def compare(
     way see the same rows. One number is kept for each trial and checkpoint.
 
     Args:
-        methods: From a name to a method, or to an optax optimiser as the update of `sgd`.
+        methods: From a name to a method, to an optax optimiser as the update of `sgd`, or to a
+            function `(c, T)` of the problem's `Constants` and the horizon that returns either.
         problem: What to minimise.
-        steps: In each run: one number, or one for each name.
+        steps: The length of one run, which is followed at checkpoints. Or a list of horizons, each
+            with a run of its own that is measured at its end. Or either for each name.
         n: How many trials. A method that draws nothing is run once.
         key: From which their keys are made.
         quantity: From `jaxconvex.quantities`, or your own.
-        checkpoints: The most checkpoints. They are spaced on a log scale from 1 to `steps`.
+        checkpoints: Along one run: a list of steps, or at most how many to space on a log scale,
+            by default 25. The end of the run is always one.
 
     >>> problem = jc.Problem(lambda w, z: (w - z) ** 2, [-1.0, 1.0], 0.0, optimum=1.0)
     >>> methods = {"mean": jc.sgd(0.1), "last": jc.sgd(0.1, output="last")}
     >>> result = jc.compare(methods, problem, steps=100, key=jax.random.key(0))
     >>> result.difference("mean", "last").upper < 0
     True
+    >>> tuned = {"mean": lambda c, T: jc.sgd(1 / (c.beta * T**0.5))}
+    >>> jc.compare(tuned, problem, steps=[10, 100], key=jax.random.key(0)).curves["mean"].steps
+    array([ 10, 100])
     """
     horizons = _horizons(methods, steps)
     n = arguments.count("n", n)
     key = arguments.key(key)
-    checkpoints = arguments.count("checkpoints", checkpoints)
+    checkpoints = _checkpoints(checkpoints, horizons)
     if not isinstance(quantity, Quantity):
         raise TypeError(f"quantity must be a Quantity, such as quantities.regret, got {quantity!r}")
-    kept = sum(min(checkpoints, horizon) for horizon in horizons.values())
+    kept = sum(_most_kept(each, checkpoints) for each in horizons.values())
     devices.require_memory(f"the curves of {n:,} trials", 8 * n * kept, "lower n or checkpoints")
 
     # Whatever can be refused is refused before the first run.
     metric = metric_of(quantity, Constants(problem, key), _FIRST_TOL)
     entries = {}
-    for name, method in methods.items():
+    for name, given in methods.items():
         with _naming(name):
-            entries[name] = _Entry.of(metric, method, horizons[name], key)
+            lengths = np.atleast_1d(horizons[name]).tolist()
+            entries[name] = [_Entry.of(metric, given, length, key) for length in lengths]
     metric = metric.with_optimum()
     curves = {}
-    for name, entry in entries.items():
+    for name, runs in entries.items():
         with _naming(name):
-            curves[name] = entry.curve(metric, n, _log_spaced(horizons[name], checkpoints))
+            if isinstance(horizons[name], list):
+                ends = [run.curve(metric, n, np.array([run.steps])) for run in runs]
+                curves[name] = _joined(ends)
+            else:
+                (run,) = runs
+                curves[name] = run.curve(metric, n, _stops(run.steps, checkpoints))
 
     record = provenance(key) | {"n": n} | describe(problem)
     result = Comparison(quantity.name, curves, optimum=None, record=record, problem=problem)
     return result if metric.best is None else _from_least_risk(result, problem, metric.best)
 
 
-def _horizons(methods: Any, steps: Any) -> dict[str, int]:
+def _horizons(methods: Any, steps: Any) -> dict[str, int | list[int]]:
     """The steps of each method, with the names checked."""
     if not isinstance(methods, Mapping):
         raise TypeError(f'methods must be a dict, such as {{"sgd": jc.sgd()}}, got {methods!r}')
@@ -111,10 +120,44 @@ def _horizons(methods: Any, steps: Any) -> dict[str, int]:
         if not isinstance(name, str):
             raise TypeError(f"a method's name must be a string, got {name!r}")
     if not isinstance(steps, Mapping):
-        return dict.fromkeys(methods, arguments.count("steps", steps))
+        return dict.fromkeys(methods, _counts("steps", steps))
     if set(steps) != set(methods):
         raise ValueError(f"steps must have the names {list(methods)}, got {list(steps)}")
-    return {name: arguments.count(f"steps[{name!r}]", steps[name]) for name in methods}
+    return {name: _counts(f"steps[{name!r}]", steps[name]) for name in methods}
+
+
+def _counts(name: str, given: Any) -> int | list[int]:
+    """One positive whole number, or several in rising order."""
+    if not np.ndim(given):
+        return arguments.count(name, given)
+    if not len(given):
+        raise ValueError(f"{name} is empty")
+    return sorted({arguments.count(name, each) for each in given})
+
+
+def _checkpoints(given: Any, horizons: dict[str, int | list[int]]) -> int | list[int]:
+    """How many checkpoints, or which. Some run must reach each."""
+    if given is None:
+        return _CHECKPOINTS
+    checkpoints = _counts("checkpoints", given)
+    followed = [steps for steps in horizons.values() if isinstance(steps, int)]
+    if not followed:
+        raise ValueError(
+            "with a list of horizons each run is measured at its end, so there are no "
+            "checkpoints: give steps as one number to follow one run"
+        )
+    if isinstance(checkpoints, list) and checkpoints[-1] > max(followed):
+        raise ValueError(
+            f"checkpoints must be at most steps = {max(followed):,}, got {checkpoints[-1]:,}"
+        )
+    return checkpoints
+
+
+def _most_kept(steps: int | list[int], checkpoints: int | list[int]) -> int:
+    """At most how many values one trial of a method leaves."""
+    if isinstance(steps, list):
+        return len(steps)
+    return len(checkpoints) + 1 if isinstance(checkpoints, list) else min(checkpoints, steps)
 
 
 @contextlib.contextmanager
@@ -126,11 +169,33 @@ def _naming(name: str) -> Iterator[None]:
         raise
 
 
-def _log_spaced(steps: int, count: int) -> np.ndarray:
-    """At most `count` whole numbers, of which the last is `steps`."""
-    if count >= steps:
+def _stops(steps: int, checkpoints: int | list[int]) -> np.ndarray:
+    """The checkpoints of one run, of which the last is `steps`."""
+    if isinstance(checkpoints, list):
+        return np.array([*(stop for stop in checkpoints if stop < steps), steps])
+    if checkpoints >= steps:
         return np.arange(1, steps + 1)
-    return np.unique(np.geomspace(steps, 1, count).round().astype(np.int64))
+    return np.unique(np.geomspace(steps, 1, checkpoints).round().astype(np.int64))
+
+
+def _joined(ends: list[Curve]) -> Curve:
+    """The ends of runs of several lengths, as one curve."""
+    last = ends[-1]
+    method = last.method
+    if any(end.method != method for end in ends):
+        method = f"{method} at {last.steps[0]:,} steps, and one for each other horizon"
+    lows, highs = zip(*(end.limits for end in ends), strict=True)
+    return Curve(
+        method=method,
+        steps=np.concatenate([end.steps for end in ends]),
+        gradients=np.concatenate([end.gradients for end in ends]),
+        values=np.hstack(np.broadcast_arrays(*(end.values for end in ends))),
+        is_random=any(end.is_random for end in ends),
+        limits=(min(lows), max(highs)),
+        doubt=np.concatenate([end.doubt for end in ends]),
+        noise=next((end.noise for end in ends if end.noise), ""),
+        is_one_run=False,
+    )
 
 
 class _Readings(NamedTuple):
@@ -148,7 +213,7 @@ class _Readings(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Entry:
-    """One method, checked and ready to run.
+    """One method at one horizon, checked and ready to run.
 
     Attributes:
         noise: A sentence on any randomness of its own that the keys do not control.
@@ -163,7 +228,8 @@ class _Entry:
     @classmethod
     def of(cls, metric: Metric, given: Any, steps: int, key: Array) -> "_Entry":
         problem = metric.c.problem
-        method, _, _ = prepare(problem, given, steps)
+        chosen = method_at(given, metric.c, steps, draws=problem.source.is_random)
+        method, _, _ = prepare(problem, chosen, steps)
         experiment = Experiment(metric, problem, method, steps, key)
         noise = experiment.uncontrolled_noise() or ""
         sampling = experiment.runner.method.sampling
@@ -251,10 +317,10 @@ class _Entry:
 
 def _from_least_risk(risks: Comparison, problem: Problem, best: Optimum) -> Comparison:
     """Curves of the risk as those of its excess, with a bracket tight enough to show their ends."""
-    notes = [_ESTIMATED] if problem.estimates_risk else []
+    notes = [ESTIMATED] if problem.estimates_risk else []
     closest = min(curve.mean.min() for curve in risks.curves.values()) - best.upper
     if not best.gap <= max(_FIRST_TOL, 0.1 * closest):
-        record = risks.record | {"notes": [_NO_OPTIMUM, *notes]}
+        record = risks.record | {"notes": [NO_OPTIMUM, *notes]}
         return dataclasses.replace(risks, quantity="risk", record=record)
 
     scale = min(abs(best.upper) or 1, 1)

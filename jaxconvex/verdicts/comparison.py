@@ -1,4 +1,4 @@
-"""What `compare` returns: a curve for each method, and paired differences between them."""
+"""What `compare` returns: a curve for each method, their differences and their exponents."""
 
 import dataclasses
 import math
@@ -8,18 +8,25 @@ import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
 from jaxconvex.core import arguments
-from jaxconvex.core.tables import Shown, TextTable, figure
+from jaxconvex.core.tables import Shown, TextTable, figure, frame
 from jaxconvex.maths import intervals
 from jaxconvex.problems.problem import Problem
-from jaxconvex.verdicts import advice
+from jaxconvex.verdicts import estimates
+from jaxconvex.verdicts.estimates import Interval
 
 if TYPE_CHECKING:
     import pandas
 
 _ERROR = 0.001
 
-_FEWEST_TRIALS = 16
-"""Fewer say too little about their own spread for a normal interval."""
+NO_OPTIMUM = (
+    "The least risk is not known closely enough, so this is the risk itself: give the Problem "
+    "optimum=."
+)
+
+ESTIMATED = (
+    "Each risk is estimated from draws, whose noise widens the quantiles: give the Problem risk=."
+)
 
 _RANGE_SLACK = 1e-5
 """By what share of a range's ends a value may lie outside it before the range is disbelieved."""
@@ -31,7 +38,7 @@ class Curve:
 
     Attributes:
         method: The method, as text.
-        steps: The checkpoints.
+        steps: The checkpoints, or the horizons.
         gradients: The gradients of single rows used up to each, averaged over the trials.
         values: The quantity, with a row for each trial and a column for each checkpoint. A trial
             that diverged is infinite. A method that draws nothing has one row.
@@ -40,6 +47,7 @@ class Curve:
         doubt: At each checkpoint, how far the values may be off: through rounding, or because
             the minimiser or the best fixed point is only bracketed.
         noise: A sentence on any randomness that the trials' keys do not control.
+        is_one_run: Whether a row follows one run. If not, each entry is the end of its own.
     """
 
     method: str
@@ -50,6 +58,7 @@ class Curve:
     limits: tuple[float, float]
     doubt: np.ndarray = dataclasses.field(repr=False)
     noise: str = ""
+    is_one_run: bool = True
 
     @property
     def diverged(self) -> np.ndarray:
@@ -91,42 +100,13 @@ class Curve:
             return -math.inf, math.inf
         return low - slack, high + slack
 
-
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """The expected quantity of one method, less that of another.
-
-    Attributes:
-        estimate: The mean over the trials; None if both methods diverged.
-        lower: A limit on the expected difference; infinite where none can be given.
-        upper: The other one.
-        approximate: Whether the limits are a normal approximation. If not, they are guaranteed.
-        standard_error: That of the estimate. It guarantees nothing.
-        note: Why the limits are infinite, or what qualifies them.
-    """
-
-    estimate: float | None
-    lower: float = -math.inf
-    upper: float = math.inf
-    approximate: bool = False
-    standard_error: float = math.inf
-    note: str = ""
-
-    def __str__(self) -> str:
-        return f"{figure(self.estimate)}, {self._interval()}. {self.note}".strip()
-
-    @property
-    def _kind(self) -> str:
-        if (self.lower, self.upper) == (-math.inf, math.inf):
-            return "no interval"
-        if self.approximate:
-            return "approximate"
-        return "guaranteed" if self.lower < self.upper else "exact"
-
-    def _interval(self) -> str:
-        if self._kind in ("no interval", "exact"):
-            return self._kind
-        return f"{self._kind} [{figure(self.lower)}, {figure(self.upper)}]"
+    def _quantile_limits(self, column: int, level: float, error: float) -> tuple[float, float]:
+        """Limits on the true quantile, each of which is wrong with chance `error`."""
+        low, high = self._range(column)
+        if not self.is_random:
+            return low, high
+        lower, upper = intervals.quantile_limits(self.values[:, column], 1 - level, error)
+        return max(lower, low), min(upper, high)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -165,11 +145,12 @@ class Comparison(Shown):
         steps: int | None = None,
         error: float = _ERROR,
         approximate: bool = False,
-    ) -> Difference:
+        quantile: float | None = None,
+    ) -> Interval:
         """The first method's expected quantity less the second's, paired seed by seed.
 
         The interval is guaranteed where a range is proved for both. Elsewhere it is Student's, and
-        is marked `approximate`.
+        is marked `approximate`. That of a difference of quantiles is guaranteed with no range.
 
         Args:
             first: A method's name.
@@ -177,32 +158,55 @@ class Comparison(Shown):
             steps: A checkpoint of both. By default each is taken at its last.
             error: The chance that this one interval misses.
             approximate: Use Student's interval even where a range is proved. It is narrower, and a
-                rare disaster can escape it.
+                rare disaster can escape it. It has no effect on quantiles.
+            quantile: A level, such as 0.9, to compare those quantiles in place of the means.
         """
         error = arguments.probability("error", error)
         arguments.choice("approximate", approximate, (True, False))
         i, j = self._column(first, steps), self._column(second, steps)
         a, b = self.curves[first], self.curves[second]
-        x = a.values[:, i]
-        y = b.values[:, j]
-        if not (np.isfinite(x).all() and np.isfinite(y).all()):
-            gap = float(a.mean[i]) - float(b.mean[j])
-            note = "Some trials have no finite result, so there is no interval."
-            return Difference(None if math.isnan(gap) else gap, note=note)
-        gaps = x - y
-        if noise := a.noise or b.noise:
-            return Difference(float(gaps.mean()), note=noise)
-
-        if a.is_random or b.is_random:
-            a_low, a_high = a._range(i)
-            b_low, b_high = b._range(j)
-            limits = a_low - b_high, a_high - b_low
-            found = _of_mean(gaps, limits, error / 2, approximate)
+        if quantile is None:
+            found = _of_means(a, i, b, j, error, approximate)
         else:
-            gap = float(gaps[0])
-            found = Difference(gap, gap, gap, standard_error=0.0)
+            found = _of_quantiles(a, i, b, j, error, arguments.probability("quantile", quantile))
+            if ESTIMATED in self._notes:
+                found = dataclasses.replace(found, approximate=True, note=ESTIMATED)
         doubt = float(a.doubt[i] + b.doubt[j])
-        return dataclasses.replace(found, lower=found.lower - doubt, upper=found.upper + doubt)
+        return found.widened(doubt, doubt)
+
+    def exponent(
+        self, name: str, *, between: tuple[float, float] | None = None, error: float = _ERROR
+    ) -> Interval:
+        """The slope of a method's mean against the steps on log axes: -0.5 for 1 / sqrt T.
+
+        It is fitted by least squares. The interval is about the same fit to the true means at these
+        steps, and is approximate if the method is random.
+
+        Args:
+            name: A method's name.
+            between: The fewest and the most steps to fit. By default all are.
+            error: The chance that this one interval misses.
+        """
+        arguments.choice("a method's name", name, list(self.curves))
+        error = arguments.probability("error", error)
+        curve = self.curves[name]
+        fitted = _between(curve.steps, between)
+        if NO_OPTIMUM in self._notes:
+            return Interval(None, note=NO_OPTIMUM)
+        doubt = curve.doubt[fitted]
+        gap = self.optimum.gap if self.optimum else 0.0
+        found = estimates.of_slope(
+            curve.steps[fitted],
+            curve.values[:, fitted],
+            below=doubt + gap,
+            above=doubt,
+            error=error / 2 if curve.is_random else None,
+        )
+        return Interval(found.estimate, note=curve.noise) if curve.noise else found
+
+    @property
+    def _notes(self) -> list[str]:
+        return list(self.record.get("notes", ()))
 
     def _column(self, name: str, steps: int | None) -> int:
         arguments.choice("a method's name", name, list(self.curves))
@@ -217,7 +221,7 @@ class Comparison(Shown):
         import pandas
 
         def rows(name: str, curve: Curve) -> "pandas.DataFrame":
-            return pandas.DataFrame(
+            return frame(
                 {
                     "method": name,
                     "steps": curve.steps,
@@ -240,7 +244,7 @@ class Comparison(Shown):
     def as_table(self) -> TextTable:
         header = ["method", "steps", "gradients", "trials", "mean", "std. error"]
         header += ["10%", "median", "90%"]
-        rows = [_last_row(name, curve) for name, curve in self.curves.items()]
+        rows = [row for name, curve in self.curves.items() for row in _rows(name, curve)]
         lines = [f"{name}: {curve.method}." for name, curve in self.curves.items()]
         lines += dict.fromkeys([*self._differences(), *self._caveats()])
         return TextTable(f"Comparison of the {self.quantity}", header, rows, lines, left=1)
@@ -251,10 +255,12 @@ class Comparison(Shown):
         found = {name: self.difference(name, base) for name in others}
         lines = [
             f"{name} - {base}: {figure(one.estimate)} (std. error {figure(one.standard_error)}), "
-            f"{one._interval()}."
+            f"{one.interval_text()}."
             for name, one in found.items()
         ]
-        if any(one._kind == "guaranteed" and one.standard_error for one in found.values()):
+        if found and not all(curve.is_one_run for curve in self.curves.values()):
+            lines.append("Each difference is taken at the longest horizon.")
+        if any(one.kind == "guaranteed" and one.standard_error for one in found.values()):
             lines.append(
                 f"A guaranteed interval misses with a chance of at most {_ERROR:g}. For a normal "
                 "one, which is narrower, call difference(..., approximate=True)."
@@ -275,31 +281,64 @@ class Comparison(Shown):
                 f"The least risk is from {best.lower:.8g} to {best.gap:.1g} more ({best.basis}). "
                 "The excess is measured from the lower end."
             )
-        return lines + list(self.record.get("notes", ()))
+        return lines + self._notes
 
 
-def _last_row(name: str, curve: Curve) -> list[str]:
-    counts = curve.steps[-1], curve.gradients[-1], len(curve.values)
-    quantiles = [curve.quantile(level)[-1] for level in (0.1, 0.5, 0.9)]
-    figures = curve.mean[-1], curve.standard_error[-1], *quantiles
-    return [name, *(f"{count:,.0f}" for count in counts), *map(figure, figures)]
+def _rows(name: str, curve: Curve) -> list[list[str]]:
+    """A row of the table for the end of each run."""
+    counts = curve.steps, curve.gradients, np.full(len(curve.steps), len(curve.values))
+    figures = curve.mean, curve.standard_error, *map(curve.quantile, (0.1, 0.5, 0.9))
+    ends = [-1] if curve.is_one_run else range(len(curve.steps))
+    return [
+        [name, *(f"{count[k]:,.0f}" for count in counts), *(figure(each[k]) for each in figures)]
+        for k in ends
+    ]
 
 
-def _of_mean(
-    gaps: np.ndarray, limits: tuple[float, float], error: float, approximate: bool
-) -> Difference:
-    """Limits on the mean of independent differences, each of which is wrong with chance `error`."""
-    mean, spread = float(gaps.mean()), intervals.standard_error(gaps)
-    lower, upper = intervals.mean_limits(gaps, *limits, error)
-    proved = Difference(mean, float(lower), float(upper), standard_error=spread)
-    if all(map(math.isfinite, limits)) and not approximate:
-        return proved
-    if len(gaps) < _FEWEST_TRIALS:
-        note = f"A normal interval needs at least n={_FEWEST_TRIALS} trials."
-        return dataclasses.replace(proved, note=note)
-    if intervals.is_heavy_tailed(gaps):
-        return dataclasses.replace(proved, note=advice.HEAVY_TAIL)
-    lower, upper = intervals.normal_limits(gaps, error)
-    return Difference(
-        mean, lower, upper, approximate=True, standard_error=spread, note=advice.APPROXIMATE
-    )
+def _between(steps: np.ndarray, between: Any) -> np.ndarray:
+    """Which of the steps lie in a range. A slope needs two."""
+    if between is not None and np.shape(between) != (2,):
+        raise ValueError(f"between must be the fewest and the most steps, got {between!r}")
+    fewest, most = (0, math.inf) if between is None else between
+    inside = (fewest <= steps) & (steps <= most)
+    if inside.sum() < 2:
+        raise ValueError(f"a slope needs two checkpoints or horizons, got {steps[inside].tolist()}")
+    return inside
+
+
+def _of_means(a: Curve, i: int, b: Curve, j: int, error: float, approximate: bool) -> Interval:
+    """The mean of column i of `a`, less that of column j of `b`."""
+    x = a.values[:, i]
+    y = b.values[:, j]
+    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        gap = float(a.mean[i]) - float(b.mean[j])
+        note = "Some trials have no finite result, so there is no interval."
+        return Interval(None if math.isnan(gap) else gap, note=note)
+    gaps = x - y
+    if noise := a.noise or b.noise:
+        return Interval(float(gaps.mean()), note=noise)
+    if not (a.is_random or b.is_random):
+        return Interval.exact(float(gaps[0]))
+    a_low, a_high = a._range(i)
+    b_low, b_high = b._range(j)
+    return estimates.of_mean(gaps, (a_low - b_high, a_high - b_low), error / 2, approximate)
+
+
+def _of_quantiles(a: Curve, i: int, b: Curve, j: int, error: float, level: float) -> Interval:
+    """The same for a quantile. Four limits share the error, so the pairing plays no part."""
+    gap = float(a.quantile(level)[i]) - float(b.quantile(level)[j])
+    if not math.isfinite(gap):
+        note = "That quantile is infinite, since too many trials diverged."
+        return Interval(None if math.isnan(gap) else gap, note=note)
+    if noise := a.noise or b.noise:
+        return Interval(gap, note=noise)
+    if not (a.is_random or b.is_random):
+        return Interval.exact(gap)
+    a_lower, a_upper = a._quantile_limits(i, level, error / 4)
+    b_lower, b_upper = b._quantile_limits(j, level, error / 4)
+    found = Interval(gap, a_lower - b_upper, a_upper - b_lower)
+    if math.isfinite(found.upper - found.lower):
+        return found
+    fewest = math.ceil(math.log(error / 4) / math.log(max(level, 1 - level)))
+    note = f"Finite limits on this quantile need at least n={fewest:,}, and few that diverge."
+    return dataclasses.replace(found, note=note)

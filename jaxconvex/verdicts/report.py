@@ -3,14 +3,17 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
-from jaxconvex.core.tables import Shown, TextTable, figure
+from jaxconvex.core.tables import Columns, Shown, TextTable, figure, frame
 from jaxconvex.counterexamples.evidence import Support
+
+if TYPE_CHECKING:
+    import pandas
 
 ONE_PROBLEM_ONLY = (
     "This speaks of this problem only. To check every problem that meets the hypotheses, leave it "
@@ -85,6 +88,21 @@ class Check:
         return _plain({name: getattr(self, name) for name in [*names, "ratio"]})
 
 
+def columns_of(checks: Sequence[Check]) -> Columns:
+    """The fields of some checks, with NaN for a figure that has no meaning."""
+
+    def column(name: str) -> list[Any]:
+        return [getattr(check, name) for check in checks]
+
+    figures = "step_size", "bound", "estimate", "standard_error", "lower", "upper", "ratio"
+    return {
+        **{name: column(name) for name in ("claim", "steps", "trials")},
+        **{name: np.array(column(name), float) for name in (*figures, "allowance")},
+        "verdict": list(map(str, column("verdict"))),
+        **{name: column(name) for name in ("approximate", "diverged", "note")},
+    }
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report(Shown):
     """The checks of one bound, on one problem or on a class. It prints as a table.
@@ -152,6 +170,13 @@ class Report(Shown):
                 "record": self.record,
             }
         )
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each check. On a class whose constants were swept, it names those it shows."""
+        columns = columns_of(self.checks)
+        if constants := self.record.get("constants"):
+            columns["constants"] = constants
+        return frame(columns)
 
     def as_table(self) -> TextTable:
         checks, of_class = self.checks, "class" in self.record

@@ -3,16 +3,19 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.internal import internal
-from jaxconvex.core.tables import Shown, TextTable
+from jaxconvex.core.tables import Shown, TextTable, frame
 from jaxconvex.problems.problem import Problem
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.instance import Instance
 from jaxconvex.worstcase.proofs import proof as proofs
 from jaxconvex.worstcase.proofs.proof import Proof
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -81,6 +84,11 @@ class WorstCase(Shown):
         if not data["lower"] <= data["upper"]:
             raise ValueError(f"the bracket [{data['lower']}, {data['upper']}] is not in order")
         return cls(**fields, family=family, proof=proof, _instance=instance)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row, with the bracket."""
+        names = ("method", "steps", "trials", "lower", "upper", "reason")
+        return frame({name: [getattr(self, name)] for name in names})
 
     def as_table(self) -> TextTable:
         d = len(self._instance.start)

@@ -119,3 +119,21 @@ def test_the_first_ellipse_is_that_of_a_central_cut(ax):
 def test_a_separator_shows_its_margin_or_its_mistakes(ax, intercept, label):
     jc.plots.separator([[0, 0], [4, 1]], [-1, 1], [2, 0, intercept], ax=ax)
     assert labels(ax)[-1] == label
+
+
+def test_several_bounds_and_a_quantile_share_one_plot():
+    steps, values = np.array([1, 4]), np.array([[1.0, 0.1], [2.0, 0.2], [9.0, 0.9]])
+    curve = Curve("sgd()", steps, steps, values, True, (0.0, 9.0), np.zeros(2))
+    result = jc.Comparison("excess risk", {"a": curve}, None, {})
+    bounds = {"slow": lambda T: 4 / T**0.5, "$fast$": lambda T: 4 / T}
+    options = {"quantile": 0.5, "quantiles": None}
+    ax = jc.plots.curves(result, bound=bounds, ax=Figure().subplots(), **options)
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[2, 0.2], [4, 2], [4, 1]]
+    assert len({line.get_linestyle() for line in ax.lines}) == 3
+    assert ax.get_ylabel() == "excess risk, 50% quantile"
+    assert [text.get_text() for text in ax.get_legend().texts][1:] == [
+        "bound: slow",
+        "bound: $fast$",
+    ]
+    ax = jc.plots.curves(result, bound=list(bounds.values()), ax=Figure().subplots(), **options)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["a", "bound (1)", "bound (2)"]

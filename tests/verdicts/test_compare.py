@@ -205,3 +205,47 @@ def test_a_wide_bracket_shows_the_risk_and_many_checkpoints_cost_nothing(key):
     result = jc.compare({"a": last_iterate(0.25)}, problem, steps=3, checkpoints=10**9, key=key)
     assert result.quantity == "risk"
     assert result.curves["a"].mean.tolist() == [1 + 0.25**t for t in (1, 2, 3)]
+
+
+def test_each_horizon_is_a_run_of_its_own_with_its_own_method(problem, key):
+    methods = {"tuned": lambda c, T: last_iterate(2 / (c.beta * T)), "fixed": last_iterate(0.2)}
+    result = jc.compare(methods, problem, steps=[30, 4, 12, 4], n=TRIALS, key=key)
+    curve = result.curves["tuned"]
+    assert curve.steps.tolist() == curve.gradients.tolist() == [4, 12, 30]
+    expected = exact_excess(2 / curve.steps, curve.steps)
+    assert (abs(curve.mean - expected) < 4 * curve.standard_error).all()
+    run = jc.learn(problem, last_iterate(2 / 12), steps=12, key=jax.random.fold_in(key, 7))
+    assert curve.values[7, 1] == pytest.approx(float(run.w) ** 2 / 2, rel=1e-4)
+    slope = result.exponent("tuned")
+    assert slope.lower < np.polyfit(np.log(curve.steps), np.log(expected), 1)[0] < slope.upper < 0
+    assert len(result.as_table().rows) == len(result.to_frame()) == 6
+
+
+def test_listed_checkpoints_belong_to_a_run_of_the_full_length(key):
+    problem = jc.Problem(lambda w: w**2, None, 1.0, optimum=0.0)
+    methods = dict.fromkeys(["short", "long", "each"], jc.gd(0.25, output="suffix"))
+    steps = {"short": 4, "long": 8, "each": [2, 6]}
+    curves = jc.compare(methods, problem, steps=steps, checkpoints=[6, 2], key=key).curves
+    w = 0.5 ** np.arange(-1.0, 9)  # w[t] is the t-th iterate.
+    expected = {
+        "short": [w[3], w[3:5].mean()],
+        "long": [w[3], w[5:7].mean(), w[5:9].mean()],
+        "each": [w[2], w[4:7].mean()],
+    }
+    for name, answers in expected.items():
+        np.testing.assert_allclose(curves[name].mean, np.square(answers), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"steps": []}, "steps is empty"),
+        ({"steps": [10, 2.5]}, "whole number"),
+        ({"steps": [10, 20], "checkpoints": 5}, "no checkpoints"),
+        ({"steps": 10, "checkpoints": [5, 11]}, "at most steps = 10, got 11"),
+        ({"steps": 10, "checkpoints": []}, "checkpoints is empty"),
+    ],
+)
+def test_bad_horizons_and_checkpoints_are_named(problem, key, options, text):
+    with pytest.raises(ValueError, match=text):
+        jc.compare({"a": last_iterate(0.1)}, problem, key=key, **options)
