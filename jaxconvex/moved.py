@@ -35,7 +35,7 @@ RENAMED = {
     "problems.problem.Evidence": "problems.constants.Evidence",
     "verdicts.comparison.Difference": "verdicts.estimates.Interval",
     "worstcase.combinations.Move": "worstcase.combinations.ProximalStep",
-    "worstcase.instances.Instance": "worstcase.instances.instance.Instance",
+    "worstcase.instances.Instance": "worstcase.instances.interpolated.Interpolated",
     "worstcase.program.Program": "worstcase.proofs.stored.Cached",
     "worstcase.program.Row": "worstcase.proofs.stored.Cached",
 }

@@ -14,7 +14,7 @@ from jaxconvex.verdicts.request import Request
 from jaxconvex.verdicts.study import Study, refuse_stopping
 from jaxconvex.verdicts.sweep import UNITS, listed
 from jaxconvex.worstcase.classes.metrics import METRICS
-from jaxconvex.worstcase.instances.instance import on_a_line
+from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.linear import Unsolved
 from jaxconvex.worstcase.tracing.subject import Subject
 
@@ -236,7 +236,7 @@ class Claim:
 
         @functools.cache
         def constants() -> Constants:
-            return Constants(on_a_line(place.family).problem(), self.request.key)
+            return Constants(catalogue.member(place.family).problem(), self.request.key)
 
         def of_member(name: str) -> Any:
             self.left_open.add(name)

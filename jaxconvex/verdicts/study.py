@@ -3,28 +3,24 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from jax import Array
 
 from jaxconvex.claims import quantities
-from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import from_host
-from jaxconvex.core.precision import epsilon
-from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
-from jaxconvex.verdicts.measuring import Experiment
+from jaxconvex.verdicts.lower import LowerEnd, Measured
 from jaxconvex.verdicts.worst import WorstCase
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.instances.instance import Instance, on_a_line, penalised_line
+from jaxconvex.worstcase.instances import catalogue
+from jaxconvex.worstcase.instances.interpolated import penalised_line
 from jaxconvex.worstcase.instances.search import search
-from jaxconvex.worstcase.linear import CLOSE, LinearStudy
+from jaxconvex.worstcase.linear import LinearStudy
 from jaxconvex.worstcase.proofs.proof import Proof
 from jaxconvex.worstcase.tracing.recording import NotTranslatable
 from jaxconvex.worstcase.tracing.subject import Subject
@@ -32,12 +28,6 @@ from jaxconvex.worstcase.tracing.subject import Subject
 MOST_STEPS = 64
 
 QUANTITIES = (quantities.excess_risk, quantities.squared_distance, quantities.squared_gradient)
-
-_TRIALS, _ERROR = 4096, 1e-4
-"""For a random run: how many are made on an instance, and the chance that its limit is wrong."""
-
-_OVERSHOOT = 1e-5
-"""The part by which a measurement may exceed the proof, since an instance is stored rounded."""
 
 
 @from_host()
@@ -52,8 +42,8 @@ def worst_case(
     """Bracket the most that `quantity` can be after `steps` steps, over a whole class of problems.
 
     If the method's points are fixed combinations of the start and the oracle's answers, a
-    semidefinite program gives a proof and an instance, in any dimension. For any other method a
-    search gives an instance, and `upper` is infinite.
+    semidefinite program gives a proof and an instance, in any dimension. For any other method,
+    `upper` is infinite, and the instance is the worst of some simple problems and of a search.
 
     Args:
         method: A method, or an optax optimiser. That is run as `sgd` if the class bounds the noise
@@ -108,12 +98,6 @@ def not_covered(quantity: Any) -> str:
     )
 
 
-class _Measured(NamedTuple):
-    value: float
-    trials: int
-    instance: Instance
-
-
 @dataclasses.dataclass
 class Study:
     """One method on one class at one horizon. Each end of the bracket is found on demand.
@@ -132,7 +116,7 @@ class Study:
         self.method, self.steps = self.subject.method, self.subject.steps
         self.obstacle: Obstacle | None = None
         refuse_stopping(self.method)
-        self.method.check(on_a_line(self.family).problem())
+        self.method.check(catalogue.member(self.family).problem())
         self.linear = LinearStudy(self.subject, self._runnable(), self.quantity.name)
 
     def _runnable(self) -> ProblemClass:
@@ -171,9 +155,19 @@ class Study:
     @functools.cached_property
     def worst(self) -> WorstCase:
         upper, proof = self.upper, self.proof
-        found = self._best(self._measurements())
+        end = LowerEnd(
+            self.method,
+            self.family,
+            self.steps,
+            self.quantity,
+            self.key,
+            upper=upper,
+            is_linear=proof is not None,
+            moves_start=isinstance(self.obstacle, NotTranslatable),
+        )
+        found = self._measured(end)
         lower, reason = found.value, self.reason
-        if self._beats_proof(lower):
+        if end.beats_proof(lower):
             upper, proof = math.inf, None
             reason = "as it really runs, the method does worse than the one read from its step"
         return WorstCase(
@@ -189,76 +183,36 @@ class Study:
             _instance=found.instance,
         )
 
-    def _beats_proof(self, measured: float) -> bool:
-        return measured > self.upper + _OVERSHOOT * abs(self.upper)
-
-    @staticmethod
-    def _best(measurements: Iterable[_Measured]) -> _Measured:
-        """The largest, or a lower dimension that is as good. A run that broke down comes last."""
-        made = list(measurements)
-        finite = [one for one in made if math.isfinite(one.value)]
-        if not finite:
-            return made[0]._replace(value=math.inf)
-        most = max(one.value for one in finite)
-        good = [one for one in finite if one.value >= most - CLOSE / 4 * abs(most)]
-        return min(good, key=lambda one: len(one.instance.start))
-
-    def _measurements(self) -> Iterator[_Measured]:
-        family, attained = self.family, False
-        for expected, instance in self.linear.instances(self.upper):
-            yield (found := self._measure(instance))
-            if attained := found.value >= expected - CLOSE * abs(expected):
-                break
-        if self.linear.is_noisy and not family.is_lipschitz:
-            yield self._measure(on_a_line(family, noisy=True))
+    def _measured(self, end: LowerEnd) -> Measured:
+        """The cheap instances, then those of the solved program, and last a search."""
+        if self.proof and end.reaches(self.upper):
+            return end.best
+        is_attained = self._attains_solved(end)
         if self.proof is None and self.linear.family.penalty:
-            yield from (self._measure(penalised_line(family, k)) for k in (1.0, 1 / 8))
-        if attained:
-            return
-        for steepness in (1.0, 1 / 8, 1 / 64):
-            yield self._measure(on_a_line(family, steepness))
-        if self.proof is None:
-            yield from self._searched()
+            for steepness in (1.0, 1 / 8):
+                end.measure(penalised_line(self.family, steepness))
+        if self.proof is None and not is_attained:
+            self._search(end)
+        return end.measure_cheap()
 
-    def _searched(self) -> Iterator[_Measured]:
+    def _attains_solved(self, end: LowerEnd) -> bool:
+        """Whether an instance attains the value of a program with no noise."""
+        for expected, build in self.linear.instances(self.upper):
+            if not end.reaches(expected):
+                end.measure(build())
+            if end.reaches(expected):
+                return True
+        return False
+
+    def _search(self, end: LowerEnd) -> None:
         subject = self.method, self.family, self.steps, self.quantity.name, self.key
+        cheap = [one.instance for one in end.cheap]
         try:
-            for line in search(*subject, moves_start=isinstance(self.obstacle, NotTranslatable)):
-                for expected, instance in line:
-                    yield (found := self._measure(instance))
-                    if found.value >= expected - CLOSE * abs(expected):
+            for versions in search(*subject, cheap=cheap, moves_start=end.moves_start):
+                for expected, instance in versions:
+                    if not end.reaches(expected):
+                        end.measure(instance)
+                    if end.reaches(expected):
                         break
         except Obstacle as obstacle:
             self.reason = f"{self.reason}; and no search, since {obstacle}"
-
-    def _measure(self, instance: Instance) -> _Measured:
-        """In float64. Where the two may part, the run must do as badly in float32 too."""
-        problem = instance.problem()
-        metric = self.quantity.metric(Constants(problem, self.key), 1e-12)
-        own = Experiment(metric, problem, self.method, self.steps, self.key)
-        if noise := own.uncontrolled_noise():
-            raise UncontrolledNoise(noise)
-        if epsilon(problem.w0) < 1e-10:
-            return _Measured(*_lower_limit(own), instance)
-        value, trials = _lower_limit(own.widened())
-        # A float counter in the user's state may take another branch once it is widened.
-        is_suspect = self.proof is None or self._beats_proof(value)
-        if not self.family.is_smooth or (self.method.has_own_code and is_suspect):
-            narrow, _ = _lower_limit(own)
-            value = narrow if narrow < value - CLOSE * abs(value) else value
-        return _Measured(value, trials, instance)
-
-
-class UncontrolledNoise(ValueError):
-    """A method's own randomness, whose expectation the trials cannot measure."""
-
-
-def _lower_limit(experiment: Experiment) -> tuple[float, int]:
-    """On the quantity's expectation, and the runs that it took."""
-    trials = _TRIALS if experiment.runner.is_random else 1
-    sample = experiment.sample(trials)
-    values = sample.values - sample.below
-    if trials == 1 or not np.isfinite(values).all():
-        return float(values.max()), trials
-    floor, ceiling = experiment.metric.limits(experiment.method, experiment.steps, tight=False)
-    return intervals.mean_limits(values, floor, ceiling, _ERROR)[0], trials

@@ -11,13 +11,13 @@ from jaxconvex.counterexamples.evidence import Support
 from jaxconvex.verdicts.cases import NEAR_MISS, TIE, Case, Claim
 from jaxconvex.verdicts.classes import Classes, NoClass, Place, traits
 from jaxconvex.verdicts.exploring import Explorer, explored
+from jaxconvex.verdicts.lower import UncontrolledNoise
 from jaxconvex.verdicts.one_problem import on_problem
 from jaxconvex.verdicts.report import Check, Report, Verdict
 from jaxconvex.verdicts.request import Request
 from jaxconvex.verdicts.study import (
     QUANTITIES,
     Stops,
-    UncontrolledNoise,
     checked_horizon,
     not_covered,
     refuse_stopping,

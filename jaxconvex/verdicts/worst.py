@@ -11,6 +11,7 @@ from jaxconvex.core.tables import Shown, TextTable, frame
 from jaxconvex.problems.problem import Problem
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.instance import Instance
+from jaxconvex.worstcase.instances.stored import instance_from
 from jaxconvex.worstcase.proofs import proof as proofs
 from jaxconvex.worstcase.proofs.proof import Proof
 
@@ -76,7 +77,7 @@ class WorstCase(Shown):
         """The inverse of `to_dict`. Raises if the proof does not bear out `upper`."""
         fields = dict(data)
         family = ProblemClass(**fields.pop("family"))
-        instance = Instance.from_dict(fields.pop("instance"), family)
+        instance = instance_from(fields.pop("instance"), family)
         stored = fields.pop("proof")
         proof = stored and proofs.from_dict(stored, family, data["quantity"])
         if not math.isclose(proof.check() if proof else math.inf, data["upper"], rel_tol=1e-9):
@@ -91,7 +92,7 @@ class WorstCase(Shown):
         return frame({name: [getattr(self, name)] for name in names})
 
     def as_table(self) -> TextTable:
-        d = len(self._instance.start)
+        d = self._instance.dimension
         sampled = f" (a confidence limit from {self.trials:,} runs)" if self.trials > 1 else ""
         steps = "1 step" if self.steps == 1 else f"{self.steps:,} steps"
         lines = [

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.instances.instance import Instance, slacks
+from jaxconvex.worstcase.instances.instance import CLOSE, Instance
+from jaxconvex.worstcase.instances.interpolated import slacks
 from jaxconvex.worstcase.instances.realising import realise, tightening
 from jaxconvex.worstcase.instances.restrictions import restricted
 from jaxconvex.worstcase.proofs.check import NoProof
@@ -27,9 +28,6 @@ _LARGE = 40
 
 _FAR = 10
 """How many times its natural unit a vector must be, to be given another."""
-
-CLOSE = 3e-5
-"""A value within this part of the best that is possible ends the search for an instance."""
 
 
 class Unsolved(Obstacle):
@@ -115,8 +113,8 @@ class LinearStudy:
         other = dataclasses.replace(proof, weights=sharpened(program, proof.weights))
         return min(proof, other, key=_bound_of)
 
-    def instances(self, upper: float) -> Iterator[tuple[float, Instance]]:
-        """Instances with no noise, the best first, each with the most that such can attain.
+    def instances(self, upper: float) -> Iterator[tuple[float, Callable[[], Instance]]]:
+        """Values that instances with no noise can attain, the best first, and how to build each.
 
         Args:
             upper: A bound on the worst case, past which nothing more is tried.
@@ -134,11 +132,14 @@ class LinearStudy:
             if solved and solved.value >= upper * (1 - CLOSE):
                 break
         for setting in reversed(values):
-            estimation, program = self._posed(setting)
             for slack in ladder:
                 if solved := self._solved(setting, slack):
-                    instance = realise(estimation, program, solved, setting.family, slack)
-                    yield solved.value, dataclasses.replace(instance, family=self.family).fitted()
+                    yield solved.value, functools.partial(self._realised, setting, solved, slack)
+
+    def _realised(self, setting: Setting, solved: Solved, slack: float) -> Instance:
+        estimation, program = self._posed(setting)
+        instance = realise(estimation, program, solved, setting.family, slack)
+        return dataclasses.replace(instance, family=self.family).fitted()
 
     def _inner_settings(self) -> Iterator[Setting]:
         """Parts of the class whose programs can be realised: by no domain, a ball, a hull, a

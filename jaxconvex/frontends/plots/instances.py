@@ -69,7 +69,7 @@ def instance(worst: WorstCase, method: Any = None, *, ax: Axes | None = None) ->
 def _points(worst: WorstCase, method: Any) -> dict[str, np.ndarray]:
     """Each kind of point to mark, by rows."""
     start = np.asarray(worst.problem.w0)[None]
-    points = {"start": start, "minimiser": worst.instance.centre[None]}
+    points = {"start": start, "minimiser": worst.instance.minimiser[None]}
     if method is None:
         return points
     method = as_method(method, draws=worst.family.bounds_noise)

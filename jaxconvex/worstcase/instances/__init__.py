@@ -1,1 +1,1 @@
-"""Problems that attain a value: from a solved program, from a short list, or by search."""
+"""Problems that attain a value: from a catalogue, from a solved program, or by search."""

@@ -1,5 +1,6 @@
 """The loss, domain and penalty of an instance. Each is convex whatever numbers it holds."""
 
+import abc
 import math
 from typing import Any, Self
 
@@ -30,19 +31,26 @@ class Planes(Struct):
         return self.slopes @ (w - self.centre) - self.drops
 
 
-class Interpolant(Source):
-    """A maximum of planes, smoothed to curvature beta - mu, plus mu / 2 * norm(w - centre)^2.
+class ClassLoss(Source):
+    """The mean loss of an instance. Its constants are those of its class."""
 
-    Its gradient at the centre is the first slope, and its value there is 0. Without the last term,
-    every gradient is a mixture of the slopes. The constants are those of its class.
-    """
-
-    planes: Planes
     rho: float
     beta: float
     mu: float
     sigma: float
-    is_smooth: bool = static()
+
+    @abc.abstractmethod
+    def offset(self, w: Array) -> Array:
+        """From the minimiser to w."""
+
+    @abc.abstractmethod
+    def largest_gradient(self, domain: ConvexSet) -> float:
+        """A bound on the norm of its gradients on the domain."""
+
+    @property
+    def floor(self) -> float:
+        """A number that it is never below."""
+        return 0.0
 
     @property
     def loss(self) -> Any:
@@ -52,33 +60,58 @@ class Interpolant(Source):
     def is_built_on_optimum(self) -> bool:
         return True
 
+    def constants(self) -> LossConstants:
+        """On the instance's own domain."""
+        return LossConstants(
+            lipschitz=self.rho,
+            smoothness=self.beta,
+            strong_convexity=self.mu,
+            loss_range=(self.floor, math.inf),
+            noise=self.sigma,
+            evidence=Evidence(convex=True),
+        )
+
+    def lipschitz(self, domain: ConvexSet, tilt: float = 0.0) -> float:
+        """The class's rho, unless a larger domain or a row's tilt makes the loss steeper."""
+        if self.rho == math.inf:
+            return math.inf
+        return max(self.rho, self.largest_gradient(domain) + tilt)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        return self.constants()._replace(lipschitz=self.lipschitz(domain))
+
+
+class Interpolant(ClassLoss):
+    """A maximum of planes, smoothed to curvature beta - mu, plus mu / 2 * norm(w - centre)^2.
+
+    Its gradient at the centre is the first slope, and its value there is 0. Without the last term,
+    every gradient is a mixture of the slopes.
+    """
+
+    planes: Planes
+    is_smooth: bool = static()
+
+    def offset(self, w: Array) -> Array:
+        return w - self.planes.centre
+
+    @property
+    def floor(self) -> float:
+        return -math.inf if np.asarray(self.planes.slopes)[0].any() else 0.0
+
     def pointwise(self, w: Array, z: PyTree = None) -> Array:
         planes = self.planes
-        bowl = self.mu / 2 * jnp.sum((w - planes.centre) ** 2)
+        bowl = self.mu / 2 * jnp.sum(self.offset(w) ** 2)
         if not self.is_smooth:
             return bowl + planes.heights(w).max()
         turns = (planes.slopes - planes.slopes[0]) / jnp.sqrt(self.beta - self.mu)
         return bowl + _smoothed_maximum(turns, planes.heights(w))
 
     def largest_gradient(self, domain: ConvexSet) -> float:
-        """A bound on the norm of its gradients on the domain."""
         slopes, centre = np.asarray(self.planes.slopes, float), np.asarray(self.planes.centre)
         if not self.mu:
             return float(np.linalg.norm(slopes, axis=1).max())
         bottoms = (centre - slopes / self.mu).astype(centre.dtype)
         return self.mu * max(float(domain.farthest(bottom)) for bottom in bottoms)
-
-    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
-        return LossConstants(
-            lipschitz=self.rho
-            if self.rho == math.inf
-            else max(self.rho, self.largest_gradient(domain)),
-            smoothness=self.beta,
-            strong_convexity=self.mu,
-            loss_range=(-math.inf if np.asarray(self.planes.slopes)[0].any() else 0.0, math.inf),
-            noise=self.sigma,
-            evidence=Evidence(convex=True),
-        )
 
     def describe(self) -> str:
         return "a smoothed maximum of planes" if self.is_smooth else "a maximum of planes"
@@ -100,9 +133,9 @@ def _smoothed_maximum_jvp(
 
 
 class Noisy(Finite):
-    """An interpolant, tilted by a row of `data`. The rows have mean 0."""
+    """A loss, tilted by a row of `data`. The rows have mean 0."""
 
-    mean: Interpolant
+    mean: ClassLoss
 
     @property
     def loss(self) -> Any:
@@ -113,17 +146,18 @@ class Noisy(Finite):
         return True
 
     def pointwise(self, w: Array, z: Array) -> Array:
-        return self.mean.pointwise(w) + z @ (w - self.mean.planes.centre)
+        return self.mean.pointwise(w, None) + z @ self.mean.offset(w)
 
     def example(self, item: Array) -> Array:
         return take(self.data, item)
 
     def losses(self, w: Array) -> Array:
-        return self.mean.pointwise(w) + self.data @ (w - self.mean.planes.centre)
+        return self.mean.pointwise(w, None) + self.data @ self.mean.offset(w)
 
     def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
-        return self.mean.derive(w0, domain)._replace(
-            lipschitz=math.inf, loss_range=(-math.inf, math.inf)
+        tilt = float(np.linalg.norm(np.asarray(self.data, float), axis=1).max())
+        return self.mean.constants()._replace(
+            lipschitz=self.mean.lipschitz(domain, tilt), loss_range=(-math.inf, math.inf)
         )
 
     def subset(self, index: np.ndarray) -> Self:

@@ -8,7 +8,7 @@ from jaxconvex.worstcase.classes import functions
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR
-from jaxconvex.worstcase.instances.instance import Instance, Samples
+from jaxconvex.worstcase.instances.interpolated import Interpolated, Samples
 from jaxconvex.worstcase.sdp.program import Program
 from jaxconvex.worstcase.sdp.solver import Solved, solve
 
@@ -31,7 +31,7 @@ def tightening(program: Program, slack: float) -> np.ndarray:
 
 def realise(
     estimation: Estimation, program: Program, solved: Solved, inner: ProblemClass, slack: float
-) -> Instance:
+) -> Interpolated:
     """A problem on which the run meets the points, gradients and values that were solved for.
 
     Args:
@@ -51,7 +51,7 @@ def realise(
     x, g, f = map(list, zip(STAR, *points.triples, strict=True))
     loss = Samples(vectors(x), vectors(g), heights(f))
     origin = unknowns[0]  # The start is put at 0.
-    instance = Instance(inner, 0 * origin, -origin, loss.planes(inner.beta, inner.mu))
+    instance = Interpolated(inner, 0 * origin, -origin, loss.planes(inner.beta, inner.mu))
     feasible, h = map(list, zip(FEASIBLE_STAR, *points.results, strict=True))
     members = vectors(feasible)
 
@@ -67,7 +67,7 @@ def realise(
     return instance
 
 
-def _with_penalty(instance: Instance, penalty: Samples) -> Instance:
+def _with_penalty(instance: Interpolated, penalty: Samples) -> Interpolated:
     """A level plane under all of its samples keeps the penalty from being negative."""
     depth = max(-penalty.f.min(), 0.0)
     room = np.linalg.norm(penalty.g[0]) * instance.family.length

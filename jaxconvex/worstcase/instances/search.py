@@ -7,22 +7,25 @@ that table, and its result is maximised while the table stays that of a problem 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxconvex.core.compiling import Static, executable
+from jaxconvex.core.compiling import Static, compiled, executable
 from jaxconvex.core.precision import float64, widen
 from jaxconvex.core.progress import progress
 from jaxconvex.methods.base import Method
+from jaxconvex.problems.problem import Problem
 from jaxconvex.running.inspection import inspect
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import METRICS
 from jaxconvex.worstcase.instances import tables
-from jaxconvex.worstcase.instances.instance import Instance, ball_radius, slacks
+from jaxconvex.worstcase.instances.cheap import Cheap
+from jaxconvex.worstcase.instances.instance import Instance, reaches
+from jaxconvex.worstcase.instances.interpolated import Interpolated, ball_radius, slacks
 from jaxconvex.worstcase.tracing import symbols
 
 _MOST_ENTRIES = 160
@@ -32,6 +35,8 @@ _STARTS, _ITERATIONS = 12, 200
 
 _AGREEING = 3
 """The search ends once this many starts have reached the best value."""
+
+_NUDGE = 1e-2
 
 _START_RADIUS = 10.0
 """How many times B from the origin a start may lie, for a method that singles the origin out."""
@@ -44,22 +49,25 @@ def search(
     quantity: str,
     key: Array,
     *,
+    cheap: Sequence[Cheap],
     moves_start: bool,
-) -> Iterator[Iterator[tuple[float, Instance]]]:
-    """For a line and then for more dimensions: an instance, and sturdier versions of it.
+) -> list[Iterator[tuple[float, Instance]]]:
+    """For a line and for more dimensions, the worse first: an instance, and sturdier versions.
 
     Each comes with the value that it should give.
 
     Args:
+        cheap: With the worst first. A search starts from the first that its dimension holds.
         moves_start: Whether to move the start away from the origin too.
     """
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     radius = ball_radius(family)
     length = radius or family.B
+    searchers = []
     for d in (1, max(min(steps + 1, _MOST_ENTRIES // (steps + 1)), 2)):
         # It has the constants and the domain that the instance will have.
         centre = length * np.eye(1, d)[0]
-        template = Instance(family, 0 * centre, centre, np.zeros((1, d + 1)), radius)
+        template = Interpolated(family, 0 * centre, centre, np.zeros((1, d + 1)), radius)
         problem = template.problem()
         found = inspect(problem, method, key)
         with float64():
@@ -74,7 +82,12 @@ def search(
                 unit=family.unit(METRICS[quantity].units),
                 start_radius=_START_RADIUS * family.length if moves_start else 0.0,
             )
-        yield _Searcher(job, template, rng).instances()
+        first = next((instance for instance in cheap if instance.dimension <= d), None)
+        searchers.append(_Searcher(job, template, first, rng))
+    line, space = searchers
+    if not reaches(line.best.value, space.best.value):
+        searchers.reverse()
+    return [searcher.instances() for searcher in searchers]
 
 
 class _Reached(NamedTuple):
@@ -88,7 +101,11 @@ class _Searcher:
     """Local maximisation from several starts, in one dimension."""
 
     def __init__(
-        self, job: tables.SearchTask, template: Instance, rng: np.random.Generator
+        self,
+        job: tables.SearchTask,
+        template: Interpolated,
+        first: Cheap | None,
+        rng: np.random.Generator,
     ) -> None:
         self.template, self.rng = template, rng
         self.d, self.unit = len(template.start), job.unit
@@ -99,11 +116,11 @@ class _Searcher:
             self.program = executable(tables.evaluate, "cpu", self.job, self._random(), 0.0)
             self.leaves = jax.tree.leaves(self.job)
             self.leaves = jax.tree.leaves(self.job._replace(same=jax.device_put(self._ties(), cpu)))
+        self.best = self._from_several_starts(first, slacks(template.family)[0])
 
     def instances(self) -> Iterator[tuple[float, Instance]]:
         family = self.template.family
-        ladder = slacks(family)
-        best = self._from_several_starts(ladder[0])
+        ladder, best = slacks(family), self.best
         for slack in ladder if best.value > -math.inf else ():
             reached = best if slack == ladder[0] else self._maximise(best.z, slack)
             if reached.value > -math.inf:
@@ -118,11 +135,11 @@ class _Searcher:
         with jax.enable_x64():
             return self.program(*self.leaves, z, slack)
 
-    def _from_several_starts(self, slack: float) -> _Reached:
+    def _from_several_starts(self, first: Cheap | None, slack: float) -> _Reached:
         # SLSQP's work grows with the square of the unknowns, and with the inequalities.
         work = self.count**4 * (self.d + 1) ** 2
         starts = int(np.clip(1e8 // work, 1, _STARTS))
-        results = []
+        results = [self._maximise(self._near(first), slack)] if first else []
         with progress("searching for the worst case", starts) as report:
             for _ in range(starts):
                 results.append(self._maximise(self._random(), slack))
@@ -142,6 +159,19 @@ class _Searcher:
         g *= rng.uniform(0.6, 1) / np.linalg.norm(g, axis=1, keepdims=True)
         f = rng.uniform(0.2, 0.6, self.count)
         return np.concatenate([0.5 * rng.normal(size=d), centre, g.ravel(), f])
+
+    def _near(self, instance: Cheap) -> np.ndarray:
+        """The unknowns of a run on this instance, moved a little so that it can use more axes."""
+        length, slope = float(self.job.length), float(self.job.slope)
+        problem = instance.sketch(self.d)
+        offset = (problem.minimiser - problem.w0) / length
+        z = np.concatenate([np.zeros(self.d), offset, np.zeros(self.count * (self.d + 1))])
+        for _ in range(self.count):  # Each round settles one more row of the table.
+            points = np.asarray(self._evaluate(z, 0.0)[2][1].x)[1:]
+            with float64():
+                f, g = jax.device_get(_answers(problem, np.nan_to_num(points) + problem.minimiser))
+            z[2 * self.d :] = np.nan_to_num(np.append(g / slope, f / (length * slope)))
+        return z + _NUDGE * self.rng.normal(size=z.size) / math.sqrt(self.d)
 
     def _ties(self) -> np.ndarray:
         """A step may ask twice about one point, and a function has only one answer there."""
@@ -185,3 +215,9 @@ class _Searcher:
                 options={"maxiter": _ITERATIONS, "ftol": 1e-9},
             )
         return best
+
+
+@compiled
+def _answers(problem: Problem, points: np.ndarray) -> tuple[Array, Array]:
+    """The value and the gradient at each row."""
+    return jax.vmap(problem.value_and_grad)(points)

@@ -17,7 +17,7 @@ from jaxconvex.worstcase.classes.functions import smooth_strongly_convex
 from jaxconvex.worstcase.classes.metrics import METRICS
 from jaxconvex.worstcase.classes.points import Triple
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.instances.instance import Samples
+from jaxconvex.worstcase.instances.interpolated import Samples
 from jaxconvex.worstcase.tracing import symbols
 from jaxconvex.worstcase.tracing.reading import INLINED
 

@@ -1,0 +1,53 @@
+"""A line that slopes down to one end of a segment, as `instances.ramp` does."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.instances.cheap import Cheap, CheapLoss, Pad, Placement
+
+
+class RampLoss(CheapLoss):
+    def shape(self, offset: Array) -> Array:
+        return self.steepness * offset[0]
+
+    @property
+    def floor(self) -> float:
+        return -math.inf
+
+    def describe(self) -> str:
+        return "a ramp"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ramp(Cheap):
+    slope: float
+
+    kind = "ramp"
+
+    def loss(self, pad: Pad, **shared: Any) -> RampLoss:
+        return RampLoss(**shared)
+
+    @property
+    def steepness(self) -> float:
+        return self.slope
+
+    @property
+    def curvature(self) -> float:
+        return 0.0
+
+    @property
+    def is_least_at_centre(self) -> bool:
+        is_at_foot = self.lower is not None and np.array_equal(self.lower, self.centre)
+        return is_at_foot and 0 <= self.slope < math.inf
+
+
+def ramp(family: ProblemClass, share: float) -> Ramp:
+    """For a class with domains: of length B, with this part of the steepest usual slope."""
+    placement = Placement.of(family, depth=1.0)
+    steepest = min(max(placement.room(family), 0), family.slope)
+    return Ramp(family, *placement, share * steepest)

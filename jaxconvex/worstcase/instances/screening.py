@@ -1,0 +1,192 @@
+"""Running a method on the cheap instances, and fitting each series of them to that run.
+
+All instances of one kind and width share a small program, which takes any number of steps.
+"""
+
+import functools
+import math
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxconvex.core import devices
+from jaxconvex.core.compiling import Keyed, Static, compiled
+from jaxconvex.core.precision import float64, widen
+from jaxconvex.methods.base import Method
+from jaxconvex.problems.problem import Problem
+from jaxconvex.running.chunks import Runner
+from jaxconvex.running.driver import Run
+from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.classes.points import Triple
+from jaxconvex.worstcase.instances import catalogue
+from jaxconvex.worstcase.instances.catalogue import Series
+from jaxconvex.worstcase.instances.cheap import Cheap
+from jaxconvex.worstcase.instances.instance import CLOSE
+
+_FITTED = 3
+"""How many series of a group are fitted, of those that do worst at a few shares."""
+
+_FINE, _COARSE = (16, 13), (5, 6)
+"""How many shares are spaced evenly, and as many by a factor; and how often a gap is halved."""
+
+_SEEDS = (16, 128)
+"""The fewest and the most runs whose mean ranks an instance, if they are random."""
+
+_STEPS_OF_ALL_SEEDS = 2**18
+
+_STREAM = 2**31 - 1
+"""Folded into the key, so that no run which chose an instance is among those that measure it."""
+
+
+class Screened(NamedTuple):
+    """An instance, and the quantity after a run on it in float64; -inf if that is not finite.
+
+    Attributes:
+        is_exact: Whether that was the only possible run, in the instance's own dimension.
+    """
+
+    value: float
+    instance: Cheap
+    is_exact: bool
+
+
+class Screen:
+    """One method on the cheap instances of one class. Each list has the worst for it first."""
+
+    def __init__(
+        self, method: Method, family: ProblemClass, steps: int, quantity: str, key: Array
+    ) -> None:
+        self.method, self.family, self.steps = method, family, steps
+        self.quantity, self.key = quantity, key
+        with float64():
+            self._wide = widen(method)
+        self._traced: dict[Hashable, tuple[Keyed, bool]] = {}
+
+    def without_noise(self, *, is_linear: bool, moves_start: bool = False) -> list[Screened]:
+        """See `catalogue.on_a_line` for `moves_start`.
+
+        Args:
+            is_linear: Whether the method is known to be. It then acts on each axis alone, so a sum
+                of functions of one coordinate each is no worse than its worst term.
+        """
+        family = self.family
+        found = self.fitted(catalogue.on_a_line(family, moves_start=moves_start), 1, _FINE)
+        if not is_linear:
+            wider = catalogue.in_more_dimensions(family)
+            found += self.fitted(wider, max(catalogue.DIMENSIONS), _COARSE)
+        hidden = catalogue.with_hidden_coordinates(family, self.steps)
+        found += [self.tried(instance, self.steps + 1) for instance in hidden]
+        return _ranked(found)
+
+    def with_noise(self) -> list[Screened]:
+        """For a method that draws rows. The values are estimates."""
+        noisy = map(catalogue.with_noise, catalogue.on_a_line(self.family))
+        return _ranked(one for one in self.fitted(noisy, 1, _COARSE) if one.instance.noise)
+
+    def fitted(
+        self, group: Iterable[Series], width: int, effort: tuple[int, int]
+    ) -> list[Screened]:
+        """Of each series the worst at a few shares, and of the worst series their fits too.
+
+        A fit may end at a jump, where another precision takes the other side, so both are kept.
+        """
+        count, halvings = effort
+        least = 1 / (8 * (self.steps + 1) ** 2)  # An accelerated method needs such a slope.
+        shares = np.union1d(np.linspace(0, 1, count), np.geomspace(least, 1, count))
+        fits = [_Fit(self, series, width, shares.tolist()) for series in group]
+        found = [fit.best for fit in fits]
+        for fit in sorted(fits, key=lambda fit: -fit.best.value)[:_FITTED]:
+            found.append(fit.narrowed(halvings))
+        return found
+
+    def tried(self, instance: Cheap, width: int) -> Screened:
+        """See `Cheap.sketch` for the width. One that is not in the class is not run."""
+        if not instance.is_in_class:
+            return Screened(-math.inf, instance, is_exact=False)
+        problem = instance.sketch(width)
+        (device,) = devices.devices_for([], entries=width, sequential=True)
+        with float64(), jax.default_device(device):
+            method, is_random = self._trace(problem, width)
+            seeds = np.clip(_STEPS_OF_ALL_SEEDS // self.steps, *_SEEDS) if is_random else None
+            operands = problem, method, Static(self.quantity), self.key, self.steps, seeds
+            value = float(_mean_quantity(*operands))
+        if not math.isfinite(value):
+            return Screened(-math.inf, instance, is_exact=False)
+        return Screened(value, instance, is_exact=width == instance.dimension and not is_random)
+
+    def _trace(self, problem: Problem, width: int) -> tuple[Keyed, bool]:
+        """The method as an argument of a program, and whether its runs differ."""
+        form = jax.tree.structure(problem), width
+        if form not in self._traced:
+            runner = Runner(problem, self._wide, self.key)
+            self._traced[form] = runner.found.keyed(self._wide), runner.is_random
+        return self._traced[form]
+
+
+class _Fit:
+    """The share at which one series is worst, of those that were tried."""
+
+    def __init__(self, screen: Screen, series: Series, width: int, shares: list[float]) -> None:
+        self._at = lambda share: screen.tried(series(share), width)
+        self._tried = {share: self._at(share) for share in shares}
+
+    @property
+    def _share(self) -> float:
+        """Of shares that tie, the largest, which is the plainest."""
+        return max(self._tried, key=lambda share: (self._tried[share].value, share))
+
+    @property
+    def best(self) -> Screened:
+        return self._tried[self._share]
+
+    def narrowed(self, halvings: int) -> Screened:
+        """The best, once the gaps on both sides of it have been halved so often."""
+        for _ in range(halvings):
+            shares, share = sorted(self._tried), self._share
+            place = shares.index(share)
+            for neighbour in shares[max(place - 1, 0) : place + 2]:
+                if (middle := (share + neighbour) / 2) not in self._tried:
+                    self._tried[middle] = self._at(middle)
+        return self.best
+
+
+def _ranked(found: Iterable[Screened]) -> list[Screened]:
+    """By value, but each further dimension must be worth something. Of equals the first leads."""
+
+    def worth(one: Screened) -> float:
+        if one.value == -math.inf:
+            return one.value
+        return one.value - CLOSE / 4 * abs(one.value) * (1 - 1 / one.instance.dimension)
+
+    distinct = {one.instance: one for one in found if one.instance.is_in_class}
+    return sorted(distinct.values(), key=worth, reverse=True)
+
+
+@compiled
+def _mean_quantity(
+    problem: Problem, method: Keyed, quantity: Static, key: Array, steps: int, seeds: int | None
+) -> Array:
+    """Over so many runs, or with None that of the one run that is possible."""
+    of_run = functools.partial(_quantity, problem, method.value, quantity.value, steps)
+    if seeds is None:
+        return of_run(key)
+    stream = jax.random.fold_in(key, _STREAM)
+
+    def add_run(i: Array, total: Array) -> Array:
+        return total + of_run(jax.random.fold_in(stream, i))
+
+    return lax.fori_loop(0, seeds, add_run, jnp.zeros(())) / seeds
+
+
+def _quantity(problem: Problem, method: Method, quantity: str, steps: int, seed: Array) -> Array:
+    run = Run.of(problem, method, steps, seed)
+    state = run.advance(run.begin(), steps)
+    answer = run.method.outcome(state.method, run.oracle(state.t)).w
+    value, gradient = problem.value_and_grad(answer)
+    star = Triple(problem.minimiser, jnp.zeros_like(gradient), 0.0)
+    return METRICS[quantity].of(Triple(answer, gradient, value), star)
