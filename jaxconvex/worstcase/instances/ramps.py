@@ -11,7 +11,7 @@ from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.cheap import Cheap, CheapLoss, Pad, Placement
 
 
-class RampLoss(CheapLoss):
+class InclineLoss(CheapLoss):
     def shape(self, offset: Array) -> Array:
         return self.steepness * offset[0]
 
@@ -24,13 +24,13 @@ class RampLoss(CheapLoss):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Ramp(Cheap):
+class Incline(Cheap):
     slope: float
 
     kind = "ramp"
 
-    def loss(self, pad: Pad, **shared: Any) -> RampLoss:
-        return RampLoss(**shared)
+    def loss(self, pad: Pad, **shared: Any) -> InclineLoss:
+        return InclineLoss(**shared)
 
     @property
     def steepness(self) -> float:
@@ -46,8 +46,8 @@ class Ramp(Cheap):
         return is_at_foot and 0 <= self.slope < math.inf
 
 
-def ramp(family: ProblemClass, share: float) -> Ramp:
+def ramp(family: ProblemClass, share: float) -> Incline:
     """For a class with domains: of length B, with this part of the steepest usual slope."""
     placement = Placement.of(family, depth=1.0)
     steepest = min(max(placement.room(family), 0), family.slope)
-    return Ramp(family, *placement, share * steepest)
+    return Incline(family, *placement, share * steepest)

@@ -7,10 +7,10 @@ from jaxconvex.worstcase.instances.hubers import Huber
 from jaxconvex.worstcase.instances.instance import Instance
 from jaxconvex.worstcase.instances.interpolated import Interpolated
 from jaxconvex.worstcase.instances.maxima import MaxOfCoordinates
-from jaxconvex.worstcase.instances.ramps import Ramp
+from jaxconvex.worstcase.instances.ramps import Incline
 from jaxconvex.worstcase.instances.vees import Vee
 
-_KINDS: tuple[type[Instance], ...] = (Interpolated, Huber, Vee, Ramp, MaxOfCoordinates)
+_KINDS: tuple[type[Instance], ...] = (Interpolated, Huber, Vee, Incline, MaxOfCoordinates)
 
 
 def instance_from(data: dict[str, Any], family: ProblemClass) -> Instance:
