@@ -1,6 +1,7 @@
 """A user's function as a value: traced once, with its own copy of whatever it closes over."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend import core
 
 from jaxconvex.core import arguments, devices
 from jaxconvex.core.control import full_precision, standard_modes
 from jaxconvex.core.derivatives import substituted
 from jaxconvex.core.fingerprints import fingerprint
 from jaxconvex.core.generators import FROZEN, Watch
-from jaxconvex.core.jaxprs import equations, has_guarded_code
+from jaxconvex.core.jaxprs import bind, equations, has_guarded_code
 from jaxconvex.core.precision import as_written
 from jaxconvex.core.retyping import Widening
 from jaxconvex.core.struct import Struct, static
@@ -31,6 +33,7 @@ class Trace:
     jaxpr: Any = dataclasses.field(compare=False, repr=False)
     like: list[jax.ShapeDtypeStruct] = dataclasses.field(compare=False, repr=False)
     function: Callable[..., Any] = dataclasses.field(compare=False, repr=False)
+    has_numbers_as_data: bool = False
 
 
 class Traced(Struct):
@@ -40,7 +43,7 @@ class Traced(Struct):
     over new arrays compiles nothing. Given float64 arguments, it computes in float64.
     """
 
-    constants: list[Array]
+    constants: list[Any]
     program: Trace = static()
 
     @property
@@ -92,6 +95,26 @@ class Traced(Struct):
         same = structure == self.program.inputs and list(map(type_of, leaves)) == self.program.like
         return self if same else trace(self.function, *args)
 
+    def with_numbers_as_data(self) -> "Traced":
+        """The same with its single floats as leaves too, so that new values compile nothing.
+
+        A proof that holds for any data then knows nothing of them, not even their signs.
+        """
+        program, closed = self.program, self.program.jaxpr
+        literals = [eqn.invars[i] for eqn in closed.jaxpr.eqns for i in _numbers_of(eqn)]
+        if not literals:
+            return self
+
+        def of_numbers(numbers: list[Array], *inputs: Array) -> list[Array]:
+            return _evaluated(closed, numbers, inputs)
+
+        types = [_like(x.aval) for x in literals]
+        with standard_modes(), devices.without_mesh():
+            jaxpr = jax.make_jaxpr(of_numbers)(types, *map(_like, closed.in_avals))
+            digest = fingerprint(jaxpr)
+        program = dataclasses.replace(program, digest=digest, jaxpr=jaxpr, has_numbers_as_data=True)
+        return Traced([*(float(x.val) for x in literals), *self.constants], program)
+
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
@@ -99,7 +122,13 @@ class Traced(Struct):
         program = self.program
         types = [(like.shape, like.dtype.name, like.weak_type) for like in program.like]
         places = jax.tree.unflatten(program.inputs, range(len(types)))
-        return restore_traced, (program.function, places, types, program.x64)
+        return restore_traced, (
+            program.function,
+            places,
+            types,
+            program.x64,
+            program.has_numbers_as_data,
+        )
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Traced:
@@ -143,7 +172,11 @@ def _without_draws(
 
 
 def restore_traced(
-    function: Callable[..., Any], places: Any, types: list[Any], x64: bool
+    function: Callable[..., Any],
+    places: Any,
+    types: list[Any],
+    x64: bool,
+    has_numbers_as_data: bool = False,
 ) -> Traced:
     """What a pickle calls to open a `Traced`."""
 
@@ -154,12 +187,43 @@ def restore_traced(
         return jax.ShapeDtypeStruct(shape, dtype, weak_type=weak)
 
     with jax.enable_x64(x64):
-        return trace(function, *jax.tree.map(at_place, places))
+        traced = trace(function, *jax.tree.map(at_place, places))
+        return traced.with_numbers_as_data() if has_numbers_as_data else traced
+
+
+def _numbers_of(eqn: core.JaxprEqn) -> list[int]:
+    """The places of its inputs that are single finite floats. An exponent is not counted."""
+    atoms = eqn.invars[:1] if eqn.primitive.name == "pow" else eqn.invars
+    return [i for i, atom in enumerate(atoms) if _is_number(atom)]
+
+
+def _is_number(atom: Any) -> bool:
+    if not isinstance(atom, core.Literal) or np.ndim(atom.val):
+        return False
+    return jnp.issubdtype(atom.aval.dtype, jnp.floating) and math.isfinite(atom.val)  # type: ignore[attr-defined]
+
+
+def _evaluated(closed: Any, numbers: list[Array], inputs: tuple[Array, ...]) -> list[Array]:
+    """The outputs of a jaxpr, with these values in place of its numbers."""
+    jaxpr, remaining = closed.jaxpr, iter(numbers)
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        replaced = {i: next(remaining) for i in _numbers_of(eqn)}
+        operands = substituted(list(map(read, eqn.invars)), replaced)
+        values.update(zip(eqn.outvars, bind(eqn, operands), strict=True))
+    return list(map(read, jaxpr.outvars))
 
 
 def type_of(x: Any) -> jax.ShapeDtypeStruct:
     """The shape and type in which a value is traced."""
-    aval = x if isinstance(x, jax.ShapeDtypeStruct) else jax.typeof(x)
+    return _like(x if isinstance(x, jax.ShapeDtypeStruct) else jax.typeof(x))
+
+
+def _like(aval: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 

@@ -474,5 +474,11 @@ def source_of(
     like_a_key = jax.eval_shape(jax.random.key, 0)
     sample = inputs.drawing_from_key(trace(data, like_a_key))
     function = inputs.scalar_valued(trace(loss, w0, sample.results))
-    exact_risk = None if risk is None else inputs.scalar_valued(trace(risk, w0))
-    return Sampler(function, sample, exact_risk)
+    exact_risk = None if risk is None else _for_any_numbers(inputs.scalar_valued(trace(risk, w0)))
+    return Sampler(function, sample.with_numbers_as_data(), exact_risk)
+
+
+def _for_any_numbers(risk: Traced) -> Traced:
+    """With its numbers as data, unless what is known of its slopes rests on them."""
+    general = risk.with_numbers_as_data()
+    return general if survey_of(general) == survey_of(risk) else risk
