@@ -18,6 +18,8 @@ from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.counterexamples import checks
 from jaxconvex.frontends.storage import load, save
+from jaxconvex.frontends.sweeps.result import Sweep
+from jaxconvex.frontends.sweeps.running import sweep
 from jaxconvex.maths import kinks, penalties, sets
 from jaxconvex.methods import schedules
 from jaxconvex.methods.accelerated import fista, ogm
@@ -67,6 +69,7 @@ __all__ = [
     "SeparationOracle",
     "Solution",
     "Status",
+    "Sweep",
     "Verdict",
     "WorstCase",
     "adagrad_norm",
@@ -109,6 +112,7 @@ __all__ = [
     "sgd",
     "subgradient",
     "svrg",
+    "sweep",
     "trials",
     "unlearnable",
     "verify",

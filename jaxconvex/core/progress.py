@@ -1,16 +1,29 @@
 """A progress bar for long work, shown only on a terminal."""
 
 import contextlib
+import contextvars
 import sys
 from collections.abc import Callable, Iterator
 
 import jax
 
+_hidden = contextvars.ContextVar("hidden", default=False)
+
+
+@contextlib.contextmanager
+def without_bars() -> Iterator[None]:
+    """For a part of some work that has a bar of its own. Two would overwrite each other."""
+    token = _hidden.set(True)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
+
 
 @contextlib.contextmanager
 def progress(name: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Gives a function that is told each amount of work done. With no total, the bar pulses."""
-    if not sys.stderr.isatty() or jax.process_index():
+    if _hidden.get() or not sys.stderr.isatty() or jax.process_index():
         yield lambda _: None
         return
     from rich.console import Console

@@ -10,6 +10,10 @@ import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
 from jaxconvex.counterexamples.evidence import Support
+from jaxconvex.frontends import pytrees
+from jaxconvex.frontends.sweeps.grid import Grid
+from jaxconvex.frontends.sweeps.result import CellResult, Sweep
+from jaxconvex.running.solution import Solution
 from jaxconvex.studies.table import Result, TheoremTable
 from jaxconvex.verdicts.comparison import Comparison, Curve
 from jaxconvex.verdicts.report import Check, Report, Verdict
@@ -127,6 +131,32 @@ def _theorems(data: Data) -> TheoremTable:
     return TheoremTable(tuple(_built(Result, row, check=_check(row)) for row in data["checks"]))
 
 
+def _solution_data(solution: Solution) -> Data:
+    return {name: pytrees.to_data(part) for name, part in _fields(solution).items()}
+
+
+def _solution(data: Data) -> Solution:
+    names = [field.name for field in dataclasses.fields(Solution)]  # type: ignore[arg-type]
+    return Solution(**{name: pytrees.from_data(data[name]) for name in names})
+
+
+def _sweep_data(study: Sweep) -> Data:
+    name = next(name for name, kind in KINDS.items() if isinstance(study.results[0], kind.type))
+    return {
+        "grid": [{"name": name, "values": values} for name, values in study.grid.items()],
+        "kind": name,
+        "results": list(map(KINDS[name].to_data, study.results)),
+    }
+
+
+def _sweep(data: Data) -> Sweep:
+    grid = Grid.of({axis["name"]: axis["values"] for axis in data["grid"]})
+    results = tuple(map(KINDS[data["kind"]].from_data, data["results"]))
+    if len(results) != len(grid.points) or not isinstance(results[0], CellResult):
+        raise ValueError("it needs a report, a comparison or a worst case for each point")
+    return Sweep(grid.axes, results)
+
+
 class Kind(NamedTuple):
     """A type of result that can be stored."""
 
@@ -140,12 +170,16 @@ KINDS = {
     "comparison": Kind(Comparison, _comparison_data, _comparison),
     "worst case": Kind(WorstCase, WorstCase.to_dict, WorstCase.from_dict),
     "theorems": Kind(TheoremTable, _theorems_data, _theorems),
+    "solution": Kind(Solution, _solution_data, _solution),
+    "sweep": Kind(Sweep, _sweep_data, _sweep),
 }
 """By the name that a file gives it. A name is never changed or used again."""
 
 
 def has_worst_case(result: Any) -> bool:
-    """Whether it is a worst case, or a report that holds one."""
+    """Whether it is a worst case, or a result that holds one."""
+    if isinstance(result, Sweep):
+        return any(map(has_worst_case, result.results))
     checks = result.checks if isinstance(result, Report) else ()
     return isinstance(result, WorstCase) or any(check.worst for check in checks)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxconvex.certificates.optimum import Optimum
 from jaxconvex.core import arguments
+from jaxconvex.core.internal import internal
 from jaxconvex.core.tables import Shown, TextTable, figure, frame
 from jaxconvex.maths import intervals
 from jaxconvex.problems.problem import Problem
@@ -246,7 +247,7 @@ class Comparison(Shown):
         header += ["10%", "median", "90%"]
         rows = [row for name, curve in self.curves.items() for row in _rows(name, curve)]
         lines = [f"{name}: {curve.method}." for name, curve in self.curves.items()]
-        lines += dict.fromkeys([*self._differences(), *self._caveats()])
+        lines += dict.fromkeys([*self._differences(), *self.caveats(), *self._bracket()])
         return TextTable(f"Comparison of the {self.quantity}", header, rows, lines, left=1)
 
     def _differences(self) -> list[str]:
@@ -267,7 +268,9 @@ class Comparison(Shown):
             )
         return lines + [one.note for one in found.values() if one.note]
 
-    def _caveats(self) -> list[str]:
+    @internal
+    def caveats(self) -> list[str]:
+        """What a reader of its figures must know."""
         lines = []
         for name, curve in self.curves.items():
             if count := curve.diverged[-1]:
@@ -276,12 +279,15 @@ class Comparison(Shown):
                 lines.append(f"{name}: {curve.noise}")
             if curve.doubt[-1] > 0.01 * abs(curve.mean[-1]):
                 lines.append(f"{name}: the values are known only to {curve.doubt[-1]:.1g}.")
-        if best := self.optimum:
-            lines.append(
-                f"The least risk is from {best.lower:.8g} to {best.gap:.1g} more ({best.basis}). "
-                "The excess is measured from the lower end."
-            )
         return lines + self._notes
+
+    def _bracket(self) -> list[str]:
+        if (best := self.optimum) is None:
+            return []
+        return [
+            f"The least risk is from {best.lower:.8g} to {best.gap:.1g} more ({best.basis}). "
+            "The excess is measured from the lower end."
+        ]
 
 
 def _rows(name: str, curve: Curve) -> list[list[str]]:

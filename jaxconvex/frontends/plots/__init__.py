@@ -1,8 +1,9 @@
 """Figures. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 from jaxconvex.frontends.plots.comparisons import curves
+from jaxconvex.frontends.plots.grids import grid
 from jaxconvex.frontends.plots.instances import instance
 from jaxconvex.frontends.plots.reports import excess
 from jaxconvex.frontends.plots.shapes import losses, path, separator
 
-__all__ = ["curves", "excess", "instance", "losses", "path", "separator"]
+__all__ = ["curves", "excess", "grid", "instance", "losses", "path", "separator"]

@@ -74,11 +74,11 @@ def curves(
     for name, line in lines.items():
         colour, marker = style.next_look(ax)
         if name in bands:
-            ax.fill_between(along[name], *_shown_band(ax, bands[name]), fc=colour, alpha=0.2)
+            ax.fill_between(along[name], *style.shown_band(ax, bands[name]), fc=colour, alpha=0.2)
         marks |= style.mark_edges(ax, along[name], line, colour)
         (legend[name],) = ax.plot(
             along[name],
-            _shown(ax, line),
+            style.shown(ax, line),
             color=colour,
             marker=marker,
             markersize=3.5,
@@ -88,7 +88,12 @@ def curves(
         known = np.isfinite(limit)
         marker = "" if known.all() and len(x) > 1 else "."
         (marks[label],) = ax.plot(
-            x[known], _shown(ax, limit[known]), "k", linestyle=dashes, marker=marker, linewidth=1.2
+            x[known],
+            style.shown(ax, limit[known]),
+            "k",
+            linestyle=dashes,
+            marker=marker,
+            linewidth=1.2,
         )
     if bands and quantiles is not None:
         low, high = (f"{100 * level:g}%" for level in quantiles)
@@ -190,13 +195,3 @@ def _frame(
     # A sum over the steps, such as regret, may rightly grow in proportion to them.
     steps = max(curve.steps[-1] / curve.steps[0] for curve in result.curves.values())
     style.log_frame(ax, x, heights.clip(max=max(_EXPLOSION, 10 * steps) * highest))
-
-
-def _shown(ax: Axes, values: np.ndarray) -> np.ndarray:
-    if ax.get_yscale() == "log":
-        return style.on_log_axis(values)
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _shown_band(ax: Axes, ends: np.ndarray) -> np.ndarray:
-    return style.past_the_frame(ends) if ax.get_yscale() == "log" else _shown(ax, ends)

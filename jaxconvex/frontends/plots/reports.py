@@ -133,11 +133,7 @@ def _whiskers(ax: Axes, checks: list[Check], x: np.ndarray, colour: str) -> Lege
 
 def _rings(ax: Axes, checks: list[Check], x: np.ndarray) -> Legend:
     is_violated = np.array([check.verdict == Verdict.VIOLATED for check in checks])
-    if not is_violated.any():
-        return {}
-    heights = _figures(checks, "estimate")[is_violated].clip(*ax.get_ylim())
-    rings = ax.scatter(x[is_violated], heights, s=160, fc="none", ec="red", clip_on=False)
-    return {"violated": rings}
+    return style.ring_violations(ax, x[is_violated], _figures(checks, "estimate")[is_violated])
 
 
 def _figures(checks: list[Check], name: str) -> np.ndarray:

@@ -98,3 +98,23 @@ def mark_edges(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> Legend:
                 x[is_off], heights, marker, color=colour, transform=on_edge, clip_on=False
             )
     return legend
+
+
+def shown(ax: Axes, values: np.ndarray) -> np.ndarray:
+    """With NaN, which is not drawn, for what the vertical axis cannot show."""
+    if ax.get_yscale() == "log":
+        return on_log_axis(values)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def shown_band(ax: Axes, ends: np.ndarray) -> np.ndarray:
+    """The same for the ends of a band, which on a log axis run out of the frame instead."""
+    return past_the_frame(ends) if ax.get_yscale() == "log" else shown(ax, ends)
+
+
+def ring_violations(ax: Axes, x: np.ndarray, y: np.ndarray) -> Legend:
+    """A red ring round each of these points, or on the edge of the frame if it lies beyond."""
+    if not len(x):
+        return {}
+    rings = ax.scatter(x, y.clip(*ax.get_ylim()), s=160, fc="none", ec="red", clip_on=False)
+    return {"violated": rings}
