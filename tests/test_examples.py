@@ -70,3 +70,40 @@ def test_adam_or_amsgrad(tmp_path):
     result = run("adam_or_amsgrad", tmp_path / "figure.png", steps=20_000)
     assert result.difference("Adam", "AMSGrad").lower > 0.5
     assert (tmp_path / "figure.png").stat().st_size
+
+
+# Each of these checks its own numbers, against a closed form or NumPy.
+
+
+@pytest.mark.slow
+def test_pegasos_iterates(tmp_path):
+    result = run("pegasos_iterates", tmp_path / "figure.png", steps=(100, 1000), n=64)
+    assert result.difference("suffix", "mean").upper < 0
+    assert (tmp_path / "figure.png").stat().st_size
+
+
+@pytest.mark.slow
+def test_bach_moulines(tmp_path):
+    study = run("bach_moulines", tmp_path / "figure.png", dimensions=(4,), steps=(30, 100), n=500)
+    assert (study.verdict, study.error) == ("holds", 0.002)
+
+
+@pytest.mark.slow
+def test_clipping_heavy_tails(tmp_path):
+    result = run("clipping_heavy_tails", tmp_path / "figure.png", steps=100, n=2000)
+    assert result.difference("clipped", "plain", quantile=0.99).upper < 0
+
+
+@pytest.mark.slow
+def test_private_sgd(tmp_path):
+    frame = run("private_sgd", tmp_path / "figure.png", clips=(0.03, 0.3, 3.0), n=64).to_frame()
+    small, middle, large = frame.query("noise == 2")["mean"]
+    assert middle < min(small, large)
+
+
+@pytest.mark.parametrize(
+    "name", ["pegasos_iterates", "bach_moulines", "clipping_heavy_tails", "private_sgd"]
+)
+def test_a_study_takes_under_sixty_lines(name):
+    script = Path(__file__).parents[1] / "examples" / f"{name}.py"
+    assert len(script.read_text().splitlines()) < 60
