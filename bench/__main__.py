@@ -22,7 +22,7 @@ SECTIONS = {
     "verify": processes.verify,
     "theorems": processes.theorems,
     "worstcase": worstcase.descent,
-    "exact": worstcase.exact_check,
+    "harder": worstcase.harder,
     "files": frontends.files,
     "estimators": frontends.estimators,
     "scaling": scaling.growth,
@@ -36,6 +36,7 @@ parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
 parser.add_argument("--seeds", type=int, help="default: 1024 on a CPU, 65536 elsewhere")
 parser.add_argument("--data", help="a CSV file to use in place of generated rows of 4601 x 57")
+parser.add_argument("--baseline", help="a folder with another commit, for the section harder")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

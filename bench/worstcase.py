@@ -1,65 +1,97 @@
-"""The worst case of gradient descent on smooth functions, beside PEPit with the same solver."""
+"""Worst cases as whole processes, beside PEPit and beside another copy of this library."""
 
 import argparse
-import dataclasses
-import functools
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
 
-import jax
+from bench.timing import agree, installed
 
-import jaxconvex as jc
-from bench.timing import agree, installed, race
-from jaxconvex.worstcase.classes.estimation import Estimation
-from jaxconvex.worstcase.sdp.solver import solve
+_OURS = """
+import jax, jaxconvex as jc
+family = jc.ProblemClass(B=1.0, {constants})
+worst = jc.worst_case({method}, family, steps={steps}, key=jax.random.key(0))
+ends = worst.lower, worst.upper
+"""
+
+_PEPIT = """
+from PEPit import PEP
+from PEPit.functions import SmoothConvexFunction
+pep = PEP()
+f = pep.declare_function(SmoothConvexFunction, L=1)
+best, w = f.stationary_point(), pep.set_initial_point()
+pep.set_initial_condition((w - best) ** 2 <= 1)
+for _ in range({steps}):
+    w = w - f.gradient(w)
+pep.set_performance_metric(f(w) - f(best))
+ends = 2 * [pep.solve(verbose=0, wrapper="cvxpy", solver="CLARABEL")]
+"""
+
+_REPORT = """
+import resource, sys
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(*ends, peak / (1e6 if sys.platform == "darwin" else 1e3))
+"""
+
+_DESCENT = "jc.gd(1.0, output='last')"
+
+_CASES = {
+    "projected gradient descent": (_DESCENT, "beta=1.0, constrained=True", 40),
+    "projected SGD with draws": ("jc.sgd()", "rho=1.0, constrained=True", 16),
+    "silver steps": ("jc.gd(jc.schedules.silver(), output='last')", "beta=1.0", 63),
+    "ogm": ("jc.ogm()", "beta=1.0", 50),
+    "the last iterate with kinks": ("jc.gd(output='last')", "rho=1.0", 40),
+}
 
 
-def _ours(steps: int) -> tuple[float, float]:
+class _Process(NamedTuple):
+    seconds: float
+    lower: float
+    upper: float
+    megabytes: float
+
+
+def _run(code: str, folder: str | None = None) -> _Process:
+    """In a new process with no cache of programs, which imports from this folder first."""
+    settings = {name: text for name, text in os.environ.items() if "COMPILATION_CACHE" not in name}
+    command = [sys.executable, "-c", code + _REPORT]
+    start = time.perf_counter()
+    done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, check=True)
+    return _Process(time.perf_counter() - start, *map(float, done.stdout.split()[-3:]))
+
+
+def _ours(method: str, constants: str, steps: int, folder: str | None = None) -> _Process:
     """With the instance built and run, and the proof checked."""
-    method, family = jc.gd(1.0, output="last"), jc.ProblemClass(B=1.0, beta=1.0)
-    worst = jc.worst_case(method, family, steps=steps, key=jax.random.key(0))
-    return worst.lower, worst.upper
-
-
-def _pepit(steps: int) -> float:
-    from PEPit import PEP
-    from PEPit.functions import SmoothConvexFunction
-
-    pep = PEP()
-    f = pep.declare_function(SmoothConvexFunction, L=1)
-    best, w = f.stationary_point(), pep.set_initial_point()
-    pep.set_initial_condition((w - best) ** 2 <= 1)
-    for _ in range(steps):
-        w = w - f.gradient(w)
-    pep.set_performance_metric(f(w) - f(best))
-    return pep.solve(verbose=0, wrapper="cvxpy", solver="CLARABEL")
-
-
-def exact_check(options: argparse.Namespace) -> None:
-    """the exact check of a proof of 50 steps, beside the solve that proposed it"""
-    family, key = jc.ProblemClass(B=1.0, beta=1.0), jax.random.key(0)
-    for method in (jc.gd(1.0, output="last"), jc.fista()):
-        proof = jc.worst_case(method, family, steps=50, key=key).proof
-        program = Estimation.of(proof.run, family, proof.quantity).program(family)
-        runs = {
-            "check": lambda proof=proof: dataclasses.replace(proof).check(),
-            "solve": lambda program=program: solve(program, margin=1e-8).value,
-        }
-        check, solved = race(runs, 2).values()
-        agree("bound", check.result, solved.result, 1e-4 * solved.result)
-        share = check.seconds / solved.seconds
-        print(f"  {method!r}: {check.seconds:.2f} s, {share:.2f} of the solve's time", flush=True)
+    return _run(_OURS.format(method=method, constants=constants, steps=steps), folder)
 
 
 def descent(options: argparse.Namespace) -> None:
     """`worst_case` for gradient descent, beside PEPit with Clarabel"""
     if not installed("PEPit"):
         return
-    for steps in (10, 50):
-        runs = {run.__name__: functools.partial(run, steps) for run in (_ours, _pepit)}
-        ours, peer = race(runs, 1).values()
-        for end in ours.result:
-            agree("worst case", end, peer.result, 1e-4 * peer.result)
+    peers = {steps: _run(_PEPIT.format(steps=steps)) for steps in (10, 50)}
+    for steps, peer in peers.items():
+        agree("worst case", 1 / (4 * steps + 2), peer.upper, 1e-4 * peer.upper)
+    for steps, peer_steps in ((10, 10), (50, 50), (200, 50)):
+        ours, peer = _ours(_DESCENT, "beta=1.0", steps), peers[peer_steps]
+        for end in (ours.lower, ours.upper):
+            agree("worst case", end, 1 / (4 * steps + 2), 1e-5 * end)
         print(
-            f"  T = {steps}: {ours.seconds + ours.compiling:.2f} s and then {ours.seconds:.2f} s, "
-            f"against {peer.seconds:.2f} s: {ours.seconds / peer.seconds:.2f} of its time",
+            f"  T = {steps}: {ours.seconds:.1f} s and {ours.megabytes:.0f} MB, against PEPit's "
+            f"{peer.seconds:.1f} s at T = {peer_steps}: {ours.seconds / peer.seconds:.2f} of that",
             flush=True,
         )
+
+
+def harder(options: argparse.Namespace) -> None:
+    """`worst_case` with projections, draws or many rows, beside the copy in --baseline"""
+    for name, case in _CASES.items():
+        ours = _ours(*case)
+        line = f"  {name}, T = {case[-1]}: {ours.seconds:.1f} s"
+        if options.baseline:
+            other = _ours(*case, options.baseline)
+            agree(name, ours.upper, other.upper, 1e-3 * other.upper)
+            line += f", against {other.seconds:.1f} s: {ours.seconds / other.seconds:.2f} of that"
+        print(line, flush=True)

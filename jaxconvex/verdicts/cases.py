@@ -26,11 +26,8 @@ TIE = 1e-6
 NEAR_MISS = 1e-3
 """A proof that exceeds the bound by a smaller part may only be short of digits."""
 
-_RESOLUTION = 1e-7
-"""The least part of a quantity's natural unit, such as B rho, that the solver tells from 0."""
-
-_STALLED = 1e-5
-"""The same for a worst case near 0, where the program is degenerate and the solver stalls."""
+_RESOLUTION = 1e-14
+"""A smaller part of a quantity's natural unit, such as B^2, has too few digits to show a tie."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,11 +42,9 @@ class Case:
         """How far a value is over the bound, as a part of the bound."""
         return (value - self.limit) / (abs(self.limit) or 1e-300)
 
-    @functools.cached_property
+    @property
     def excess(self) -> float:
         """The `share` of the least upper bound that could be proved."""
-        if TIE < self.share(self.study.upper) < NEAR_MISS:
-            self.study.sharpen()
         return self.share(self.study.upper)
 
     @property
@@ -63,10 +58,11 @@ class Case:
         is_unsolved = isinstance(self.study.obstacle, Unsolved)
         if self.is_proved or not (self.study.proof or is_unsolved):
             return False
-        if is_unsolved and self.limit >= unit / _RESOLUTION**0.5:
+        if self.study.upper <= _RESOLUTION * unit or (
+            is_unsolved and self.limit >= unit / _RESOLUTION
+        ):
             return True
-        seeming = min(self.study.upper, self.study.linear.solved_value())
-        return seeming - self.limit <= _RESOLUTION * unit or seeming <= _STALLED * unit
+        return self.share(self.study.linear.least_value()) <= TIE
 
 
 class _LeftOpen(Exception):

@@ -19,13 +19,14 @@ from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.interpolated import penalised_line
+from jaxconvex.worstcase.instances.screening import Screen
 from jaxconvex.worstcase.instances.search import search
 from jaxconvex.worstcase.linear import LinearStudy
 from jaxconvex.worstcase.proofs.proof import Proof
-from jaxconvex.worstcase.tracing.recording import NotTranslatable
+from jaxconvex.worstcase.tracing.recording import NotTranslatable, TooLarge
 from jaxconvex.worstcase.tracing.subject import Subject
 
-MOST_STEPS = 64
+MOST_STEPS = 256
 
 QUANTITIES = (quantities.excess_risk, quantities.squared_distance, quantities.squared_gradient)
 
@@ -49,7 +50,7 @@ def worst_case(
         method: A method, or an optax optimiser. That is run as `sgd` if the class bounds the noise
             by rho or sigma, and otherwise as `gd`.
         family: The class.
-        steps: The horizon, at most 64.
+        steps: The horizon, at most 256.
         key: For the search, and for any randomness in the method.
         quantity: `excess_risk`, `squared_distance` or `squared_gradient`, from `quantities`.
 
@@ -71,9 +72,9 @@ def checked_horizon(steps: Any) -> int:
     """Past the limit, a solve would take many minutes and gigabytes."""
     steps = arguments.count("steps", steps)
     if steps > MOST_STEPS:
-        raise ValueError(
+        raise TooLarge(
             f"a whole class can be studied for at most {MOST_STEPS} steps, got {steps:,}: the work "
-            "grows like the sixth power of the steps"
+            "grows at least like the cube of the steps"
         )
     return steps
 
@@ -134,10 +135,14 @@ class Study:
         if self.reason is not None:
             return None
         try:
-            return self.linear.proof()
+            return self.linear.proof(self._cheaply_attained)
         except Obstacle as obstacle:
             self.reason, self.obstacle = str(obstacle), obstacle
             return None
+
+    def _cheaply_attained(self) -> float:
+        screen = Screen(self.method, self.family, self.steps, self.quantity.name, self.key)
+        return max((one.value for one in screen.without_noise(is_linear=True)), default=-math.inf)
 
     @property
     def upper(self) -> float:
@@ -146,11 +151,6 @@ class Study:
     def withhold(self, reason: str) -> None:
         """Give no proof, whether or not one was found."""
         self.proof, self.reason, self.obstacle = None, reason, None
-
-    def sharpen(self) -> None:
-        """Spend a few more solves on the last digits of `upper`."""
-        if self.proof:
-            self.proof = self.linear.sharpened(self.proof)
 
     @functools.cached_property
     def worst(self) -> WorstCase:

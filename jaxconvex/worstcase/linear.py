@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from jaxconvex.core.progress import progress
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
@@ -15,19 +16,14 @@ from jaxconvex.worstcase.instances.realising import realise, tightening
 from jaxconvex.worstcase.instances.restrictions import restricted
 from jaxconvex.worstcase.proofs.check import NoProof
 from jaxconvex.worstcase.proofs.proof import Proof
-from jaxconvex.worstcase.proofs.sharpening import sharpened
-from jaxconvex.worstcase.sdp.program import Program
-from jaxconvex.worstcase.sdp.solver import Solved, in_units_of, solve
+from jaxconvex.worstcase.sdp.interior import MOST_ROWS
+from jaxconvex.worstcase.sdp.program import Program, Solved
+from jaxconvex.worstcase.sdp.solving import first_rows, maximise, proposals
+from jaxconvex.worstcase.tracing.recording import TooLarge
 from jaxconvex.worstcase.tracing.subject import Subject
 
-_MARGINS = (1e-9, 1e-8, 1e-7, 1e-6, 1e-4)
-"""How far inside the cone a proof's remainder is asked to lie, until it passes our check."""
-
-_LARGE = 40
-"""With more unknown vectors, the solver seldom achieves the first margin."""
-
-_FAR = 10
-"""How many times its natural unit a vector must be, to be given another."""
+_SHORT = 32
+"""With no more unknown vectors, finding every row takes less time than trying instances."""
 
 
 class Unsolved(Obstacle):
@@ -52,6 +48,7 @@ class LinearStudy:
         self._read = functools.cache(subject.read)
         self._posed = functools.cache(self._pose)
         self._solved = functools.cache(self._solve)
+        self._first: Solved | None = None
 
     @property
     def is_noisy(self) -> bool:
@@ -62,56 +59,39 @@ class LinearStudy:
     def _of_proof(self) -> Setting:
         return Setting(self.family, noisy=self.is_noisy)
 
-    def proof(self) -> Proof:
-        """Of the least upper bound that passes our check."""
+    def proof(self, attained: Callable[[], float] | None = None) -> Proof:
+        """Of the least upper bound that passes our check.
+
+        Args:
+            attained: Gives the value of some instance, which can spare a long run many rows.
+        """
         family = self.family
         estimation, program = self._posed(self._of_proof)
-        sampling = self.method.sampling
-        if self.is_noisy and sampling and sampling.order != "independent":
-            raise Obstacle(f"{sampling.order} rows are not independent draws")
-        if estimation.points.draws and not family.bounds_noise:
-            raise Obstacle(
-                "the method draws rows, and smoothness alone does not bound their noise: give the "
-                "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
-            )
+        self.check_draws(estimation)
         reading = self._read(family, noisy=self.is_noisy, inside=False)
-        for solved in self._proposals():
-            run = self.subject.vouch(family, reading, noisy=self.is_noisy)
-            proof = Proof(family, self.quantity, run, solved.weights, tuple(program.keys))
+        run = self.subject.vouch(family, reading, noisy=self.is_noisy)
+        is_long = program.size > _SHORT
+        self._first = _maximised(program, attained if is_long else None)
+        for weights in proposals(program, self._first):
+            proof = Proof(family, self.quantity, run, weights, tuple(program.keys))
             if _bound_of(proof) < math.inf:
                 return proof
         raise Unsolved("the solver found no weights that pass the check")
 
-    def solved_value(self) -> float:
-        """The worst case as the solver sees it, which proves nothing. The program must be posed."""
-        solved = self._solved(self._of_proof, 0.0)
-        return solved.value if solved else math.inf
+    def check_draws(self, estimation: Estimation) -> None:
+        """Raise `Obstacle` unless the rows about draws hold for the method's."""
+        sampling = self.method.sampling
+        if self.is_noisy and sampling and sampling.order != "independent":
+            raise Obstacle(f"{sampling.order} rows are not independent draws")
+        if estimation.points.draws and not self.family.bounds_noise:
+            raise Obstacle(
+                "the method draws rows, and smoothness alone does not bound their noise: give the "
+                "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
+            )
 
-    def _proposals(self) -> Iterator[Solved]:
-        """Weights that look right in floats, with ever wider margins."""
-        _, program = self._posed(self._of_proof)
-        margins = _margins(program)
-        first = self._solved(self._of_proof, 0.0)
-        if first and program.estimate(first.weights) < math.inf:
-            yield first
-        rescaled = self._rescaled()
-        for margin in margins[1:] if rescaled is program else margins:
-            solved = solve(rescaled, margin=margin)
-            if solved and rescaled.estimate(solved.weights) < math.inf:
-                yield solved
-
-    def _rescaled(self) -> Program:
-        """The program in other units, if its first solution is far larger than the natural ones."""
-        _, program = self._posed(self._of_proof)
-        first = self._solved(self._of_proof, 0.0)
-        rescaled = in_units_of(first, program) if first else program
-        return rescaled if max(rescaled.vector_units / program.vector_units) > _FAR else program
-
-    def sharpened(self, proof: Proof) -> Proof:
-        """Its own proof, after a few more solves have been spent on the last digits."""
-        program = self._rescaled()
-        other = dataclasses.replace(proof, weights=sharpened(program, proof.weights))
-        return min(proof, other, key=_bound_of)
+    def least_value(self) -> float:
+        """The least that the solver thinks the worst case may be. It is known after `proof`."""
+        return self._first.value - self._first.error if self._first else math.inf
 
     def instances(self, upper: float) -> Iterator[tuple[float, Callable[[], Instance]]]:
         """Values that instances with no noise can attain, the best first, and how to build each.
@@ -171,16 +151,29 @@ class LinearStudy:
             estimation = Estimation.of(run, family, self.quantity)
         else:
             estimation = restricted(run, family, self.quantity, limit)
-        return estimation, estimation.program(family)
+        return estimation, affordable(estimation, family)
 
     def _solve(self, setting: Setting, slack: float) -> Solved | None:
-        """With the least of the margins."""
+        if setting == self._of_proof and not slack and self._first and self._first.is_whole:
+            return self._first
         _, program = self._posed(setting)
-        return solve(program, margin=_margins(program)[0], tightening=tightening(program, slack))
+        return _maximised(program.tightened(tightening(program, slack)))
 
 
-def _margins(program: Program) -> tuple[float, ...]:
-    return _MARGINS[1:] if program.size > _LARGE else _MARGINS
+def _maximised(program: Program, attained: Callable[[], float] | None = None) -> Solved | None:
+    with progress("solving for the worst case", None) as report:
+        return maximise(program, attained, report)
+
+
+def affordable(estimation: Estimation, family: ProblemClass) -> Program:
+    """Its program. Raises `TooLarge` if the solver would have to begin with too many rows."""
+    program = estimation.program(family)
+    if len(program.keys) > MOST_ROWS and (count := first_rows(program).sum()) > MOST_ROWS:
+        raise TooLarge(
+            f"at most {MOST_ROWS:,} rows can be solved for, and this run needs {count:,}, since "
+            "each draw has one for every earlier vector: take fewer steps"
+        )
+    return program
 
 
 def _bound_of(proof: Proof) -> float:

@@ -113,9 +113,10 @@ STRONG = [*SMOOTH, h.strongly_convex]
 
 
 def test_ratios_under_the_resolution_are_left_out_of_the_scope(key):
-    report = jc.verify(claim(contraction, assumes=STRONG, quantity=DISTANCE), steps=2, key=key)
+    report = jc.verify(claim(contraction, assumes=STRONG, quantity=DISTANCE), steps=[2, 5], key=key)
     assert report.verdict == "holds" and "values of beta / mu from 1.1 to 1e6" in report.scope
-    assert {"beta / mu": 1.01} not in report.record["ratios"]["2"]
+    assert {"beta / mu": 1.01} in report.record["ratios"]["2"]
+    assert {"beta / mu": 1.01} not in report.record["ratios"]["5"]
 
 
 def test_a_dip_between_two_values_of_a_ratio_is_found(key):

@@ -94,7 +94,8 @@ def test_a_saved_worst_case_prints_and_runs_as_before(worst, tmp_path):
 
 
 def test_a_solver_that_fails_gives_a_wider_bracket(key, monkeypatch):
-    monkeypatch.setattr("jaxconvex.worstcase.linear.solve", lambda *_, **__: None)
+    monkeypatch.setattr("jaxconvex.worstcase.sdp.solving.solve", lambda *_, **__: None)
+    monkeypatch.setattr("jaxconvex.worstcase.sdp.solving.follow_path", lambda *_, **__: None)
     monkeypatch.setattr("jaxconvex.verdicts.study.search", lambda *_, **__: [])
     worst = jc.worst_case(descent(0.5), SMOOTH, steps=5, key=key)
     assert 0 < worst.lower <= B**2 * BETA / 12 and worst.upper == math.inf
@@ -121,7 +122,7 @@ def test_inconsistent_constants_are_refused(constants, cause):
 @pytest.mark.parametrize(
     ("method", "options", "cause"),
     [
-        (jc.gd(), {"steps": 65}, "at most 64 steps"),
+        (jc.gd(), {"steps": 257}, "at most 256 steps"),
         (jc.ellipsoid(1.0), {"steps": 4}, "stops"),
         (jc.gd(), {"steps": 4, "quantity": jc.quantities.regret}, "covers these quantities"),
     ],

@@ -195,8 +195,10 @@ def test_a_run_is_refused_by_its_size(key):
     def step(w, oracle):
         return oracle.project(w - oracle.grad(oracle.project(w - oracle.grad(w))))
 
-    with pytest.raises(ValueError, match="242 unknown vectors"):
-        jc.worst_case(exact(step), INSIDE, steps=60, key=key)
+    with pytest.raises(ValueError, match="at most 520 unknown vectors"):
+        jc.worst_case(exact(step), INSIDE, steps=140, key=key)
+    with pytest.raises(ValueError, match="at most 6,000 rows"):
+        jc.worst_case(jc.sgd(), jc.ProblemClass(B=1.0, rho=1.0), steps=80, key=key)
 
 
 def test_ctrl_c_ends_a_solve(key, monkeypatch):
@@ -217,6 +219,7 @@ def test_ctrl_c_ends_a_solve(key, monkeypatch):
 
     stopped = threading.Event()
     monkeypatch.setattr(clarabel, "DefaultSolver", Endless)
+    monkeypatch.setattr("jaxconvex.worstcase.sdp.solving.follow_path", lambda *_: None)
     study = Study(Subject.on(SMOOTH, jc.gd(1.0), 2), SMOOTH, jc.quantities.excess_risk, key)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

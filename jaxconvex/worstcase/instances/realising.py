@@ -1,5 +1,6 @@
 """From a solved Gram matrix to an instance, in as few dimensions as will do."""
 
+import bisect
 import dataclasses
 
 import numpy as np
@@ -9,8 +10,8 @@ from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR
 from jaxconvex.worstcase.instances.interpolated import Interpolated, Samples
-from jaxconvex.worstcase.sdp.program import Program
-from jaxconvex.worstcase.sdp.solver import Solved, solve
+from jaxconvex.worstcase.sdp.program import Program, Solved
+from jaxconvex.worstcase.sdp.solver import solve
 
 _LOSS = 2e-6
 """The part of the worst case that may be given up for fewer dimensions."""
@@ -23,7 +24,7 @@ _MOST_FLATTENED = 24
 
 
 def tightening(program: Program, slack: float) -> np.ndarray:
-    """For `solve`: each plane tops the others at its own point, by `slack` natural units."""
+    """For `tightened`: each plane tops the others at its point, by `slack` natural units."""
     kinked = (f"{functions.convex.__name__}(", f"{functions.strongly_convex.__name__}(")
     is_plane = np.array([key.startswith(kinked) for key in program.keys])
     return np.where(is_plane, slack * program.value_unit, 0) / program.row_units[1:]
@@ -87,9 +88,9 @@ def _flattest(
     """
     best = _factor(program, solved, slack)
     values = solved.values
-    if program.size > _MOST_FLATTENED:
-        return best, values
     worth = abs(solved.value) / program.row_units[0]
+    if program.size > _MOST_FLATTENED or worth < _LOSS:  # Clarabel would not see so small a value.
+        return best, values
     enough = solved.value - _LOSS * abs(solved.value)
     heights = tightening(program, slack)
     latest = solved
@@ -116,15 +117,14 @@ def _natural(program: Program, solved: Solved) -> np.ndarray:
 
 def _factor(program: Program, solved: Solved, slack: float) -> np.ndarray:
     """The Gram matrix's factor with the fewest columns that leaves every row about as it was."""
-    eigenvalues, axes = np.linalg.eigh(_natural(program, solved))
-    lengths = np.sqrt(np.maximum(eigenvalues, 0))
-    longest_first = np.fliplr(axes * lengths)
+    axes, lengths, _ = np.linalg.svd(solved.vectors / program.vector_units[:, None], False)
+    longest_first = axes * lengths
     wanted = np.append(0, tightening(program, slack))
     worth = abs(solved.value) / program.row_units[0]
     allowed = np.where(wanted > 0, wanted / 2, _LOSS * worth / program.size)
-    for rank in range(1, program.size + 1):
-        kept, dropped = np.hsplit(longest_first, [rank])
-        changes = program.gram @ (dropped @ dropped.T).ravel()
-        if np.all(np.abs(changes) <= allowed):
-            break
-    return program.vector_units[:, None] * kept
+
+    def is_enough(rank: int) -> bool:
+        return bool(np.all(np.abs(program.inner_products(longest_first[:, rank:])) <= allowed))
+
+    rank = bisect.bisect_left(range(len(lengths)), True, lo=1, key=is_enough)
+    return program.vector_units[:, None] * longest_first[:, :rank]

@@ -22,6 +22,7 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.running.inspection import inspect
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances import tables
 from jaxconvex.worstcase.instances.cheap import Cheap
 from jaxconvex.worstcase.instances.instance import Instance, reaches
@@ -30,6 +31,9 @@ from jaxconvex.worstcase.tracing import symbols
 
 _MOST_ENTRIES = 160
 """The dimension is T + 1, or less if the gradients would have more entries than this."""
+
+_MOST_STEPS = 64
+"""The table has a condition for each pair of steps, and the search holds them all at once."""
 
 _STARTS, _ITERATIONS = 12, 200
 
@@ -60,6 +64,8 @@ def search(
         cheap: With the worst first. A search starts from the first that its dimension holds.
         moves_start: Whether to move the start away from the origin too.
     """
+    if steps > _MOST_STEPS:
+        raise Obstacle(f"that takes at most {_MOST_STEPS} steps")
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     radius = ball_radius(family)
     length = radius or family.B

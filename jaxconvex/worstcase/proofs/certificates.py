@@ -16,6 +16,9 @@ from jaxconvex.worstcase.sdp.forms import Number
 _CLEARLY_NEGATIVE = -1e-13
 """An eigenvalue of the remainder, with its diagonal near 1, that is not worth an exact look."""
 
+_FAINT = 50
+"""Where floats cannot see the least eigenvalue, it is taken to be ten to minus this."""
+
 
 class Certificate(NamedTuple):
     """Weights that have passed the exact check, with what they prove and what they leave.
@@ -74,7 +77,7 @@ def _rounded_squares(remainder: Matrix) -> Squares | None:
     """From the Cholesky factor of a slightly smaller matrix, cut to the digits that matter.
 
     That keeps the integers short, as elimination in fractions does not. None if the matrix is
-    singular, to the eye of floating point.
+    singular, or all but.
     """
     entries = np.array([[float(entry) for entry in line] for line in remainder.tolist()])
     used = np.flatnonzero(entries.any(1))
@@ -89,19 +92,48 @@ def _rounded_squares(remainder: Matrix) -> Squares | None:
     least = np.linalg.eigvalsh(scaled)[0]
     if least < _CLEARLY_NEGATIVE * len(used):
         raise NoProof("they do not leave a sum of squares")
-    if least < -_CLEARLY_NEGATIVE:
-        return None
 
-    factor = np.linalg.cholesky(scaled - least / 2 * np.eye(len(used)))
+    is_faint = least < -_CLEARLY_NEGATIVE
+    least = 10.0**-_FAINT if is_faint else least
     digits = math.ceil(math.log10(8 * len(used) ** 1.5 / least))
+    if is_faint:  # As it is in the proof of a tiny bound.
+        whole = _whole_numbers(remainder, used, digits - powers)
+        shift = np.eye(len(used), dtype=int).astype(object) * 10 ** (2 * digits - _FAINT)
+        if (factor := _long_cholesky(whole - shift)) is None:
+            if _long_cholesky(whole + shift) is None:
+                raise NoProof("they do not leave a sum of squares")
+            return None
+    else:
+        floats = np.linalg.cholesky(scaled - least / 2 * np.eye(len(used)))
+        factor = [[round(entry * 10**digits) for entry in line] for line in floats.tolist()]
+
     lines: list[list[Number]] = [[0] * len(entries) for _ in used]
     scales: list[Number] = [1] * len(entries)
     for column, power, entries_of_unknown in zip(used, powers.tolist(), factor, strict=True):
         scales[column] = Fraction(10) ** -power
         last_digit = Fraction(10) ** (power - digits)
-        for line, entry in zip(lines, entries_of_unknown.tolist(), strict=True):
-            line[column] = round(entry * 10**digits) * last_digit
+        for line, entry in zip(lines, entries_of_unknown, strict=True):
+            line[column] = entry * last_digit if entry else 0
     return Squares([1] * len(lines), lines, scales)
+
+
+def _whole_numbers(remainder: Matrix, used: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """Its used rows and columns, each times a power of ten, rounded down to Python's integers."""
+    tens = [check.rational(Fraction(10) ** power) for power in powers.tolist()]
+    pairs = list(zip(used.tolist(), tens, strict=True))
+    lines = [[int((remainder[i, j] * a * b).floor()) for j, b in pairs] for i, a in pairs]
+    return np.array(lines, object)
+
+
+def _long_cholesky(whole: np.ndarray) -> Any:
+    """The factor of a matrix of long integers, rounded down. None unless it is definite."""
+    factor = np.zeros_like(whole)
+    for j in range(len(whole)):
+        column = whole[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if column[0] <= 0:
+            return None
+        factor[j:, j] = column // math.isqrt(column[0])
+    return factor
 
 
 def _exact_squares(remainder: Matrix) -> Squares:

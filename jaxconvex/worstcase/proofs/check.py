@@ -87,16 +87,18 @@ def proved(balanced: Balance, squares: Squares) -> Fraction:
 
 def _quadratic_form(theorem: Estimation, terms: list[tuple[Fraction, Form]]) -> Matrix:
     """The symmetric matrix of the weighted inner products, in the unknown vectors."""
+    import flint
+
     place = {name: i for i, name in enumerate(theorem.basis)}
-    named = [[rational(0)] * len(place) for _ in place]
+    named = flint.fmpq_mat(len(place), len(place))
     for weight, form in terms:
         for factor, left, right in form.products:
             scale = rational(weight) * rational(factor)
             for u, a in left.items():
                 for v, b in right.items():
-                    named[place[u]][place[v]] += scale * rational(a * b)
+                    named[place[u], place[v]] += scale * rational(a * b)
     basis = matrix(list(theorem.basis.values()))
-    product = basis.transpose() * matrix(named) * basis
+    product = basis.transpose() * named * basis
     return (product + product.transpose()) / 2
 
 
@@ -111,4 +113,4 @@ def matrix(lines: Sequence[Any]) -> Matrix:
     """From its rows."""
     import flint
 
-    return flint.fmpq_mat([list(map(rational, line)) for line in lines])
+    return flint.fmpq_mat([[x if type(x) is int else rational(x) for x in line] for line in lines])

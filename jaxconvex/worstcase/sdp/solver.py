@@ -3,24 +3,15 @@
 import math
 import queue
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from jaxconvex.core.progress import progress
-from jaxconvex.worstcase.sdp.program import Program
+from jaxconvex.worstcase.sdp.program import Program, Solved
 
 _ITERATION = object()
-
-
-class Solved(NamedTuple):
-    """In the problem's own units: the objective, a weight for each row, and the unknowns."""
-
-    value: float
-    weights: np.ndarray
-    gram: np.ndarray
-    values: dict[str, float]
 
 
 def solve(
@@ -52,8 +43,9 @@ def solve(
     objective = triangles[[0]].toarray()[0] + np.where(i == j, margin, 0)
     if charge is not None:
         objective -= charge[i, j] * stretch
+    of_objective = program.numbers[[0]].toarray()[0]
     constraints = [
-        sparse.csr_array(program.numbers[1:].T) @ shrunk,
+        program.numbers[1:].T @ shrunk,
         -sparse.eye_array(count, format="csr")[inequalities],
         -triangles[1:].T @ shrunk,
     ]
@@ -66,7 +58,7 @@ def solve(
         sparse.csc_matrix((count, count)),
         (program.limits[1:] - tightening) * shrinkage,
         sparse.csc_matrix(sparse.vstack(constraints)),
-        np.concatenate([program.numbers[0], np.zeros(len(inequalities)), -objective]),
+        np.concatenate([of_objective, np.zeros(len(inequalities)), -objective]),
         cones,
         _settings(clarabel.DefaultSettings()),
     )
@@ -77,24 +69,11 @@ def solve(
         return None
     gram = np.zeros((size, size))
     gram[i, j] = gram[j, i] = primal[-len(i) :] / stretch
-    values = -primal[: len(program.values)]
-    value = (program.gram[[0]] @ gram.ravel())[0] + program.numbers[0] @ values
-    weights = np.where(program.is_equation, dual, np.maximum(dual, 0))
-    return Solved(
-        value=float(value * program.row_units[0]),
-        weights=weights * program.row_units[0] / program.row_units[1:],
-        gram=gram * np.outer(program.vector_units, program.vector_units),
-        values=dict(zip(program.values, values * program.value_unit, strict=True)),
-    )
-
-
-def in_units_of(solved: Solved, program: Program) -> Program:
-    """The program, with larger units for the unknowns that a solution shows to be large."""
-    lengths = np.sqrt(np.abs(np.diag(solved.gram)))
-    largest_value = max(map(abs, solved.values.values()))
-    return program.in_units(
-        np.maximum(program.vector_units, lengths), max(program.value_unit, largest_value)
-    )
+    eigenvalues, axes = np.linalg.eigh(gram)
+    vectors = axes * np.sqrt(np.maximum(eigenvalues, 0))
+    solved = program.solved(dual, vectors, -primal[: len(program.values)])
+    bound = (dual @ program.limits[1:] - program.limits[0]) * program.row_units[0]
+    return solved._replace(error=abs(bound - solved.value))
 
 
 def _settings(settings: Any) -> Any:

@@ -15,10 +15,10 @@ from jaxconvex.worstcase.combinations import (
     Query,
 )
 
-MOST_UNKNOWNS = 132
-"""What 64 projected steps need. The solver's memory grows like the fourth power of this."""
+MOST_UNKNOWNS = 520
+"""What 256 projected steps need. The solver's work grows at least like the cube of this."""
 
-_ROOM = 256
+_ROOM = MOST_UNKNOWNS
 """How many unknowns a vector has room for while a method is read.
 
 It has as many places again. With a domain, a proximal step returns a point of which only the
@@ -39,13 +39,7 @@ class NotTranslatable(Obstacle):
 
 
 class TooLarge(ValueError):
-    """The run has more unknown vectors than a solve can afford."""
-
-    def __init__(self, count: str) -> None:
-        super().__init__(
-            f"this run has {count} unknown vectors, one for each gradient, draw and projection, "
-            f"and at most {MOST_UNKNOWNS} can be solved for: take fewer steps"
-        )
+    """The run is longer than a solve can afford."""
 
 
 class Recorder:
@@ -120,8 +114,6 @@ class Recorder:
         answer, run = self._checked(answer), self.run
         self.query(answer, drawn=False)
         size = len(run.kinds)
-        if size > MOST_UNKNOWNS:
-            raise TooLarge(str(size))
         return dataclasses.replace(
             run,
             answer=answer[:size],
@@ -154,6 +146,9 @@ class Recorder:
 
     def _new(self, kind: str) -> int:
         if len(self.run.kinds) == _ROOM:
-            raise TooLarge(f"over {_ROOM}")
+            raise TooLarge(
+                f"at most {MOST_UNKNOWNS} unknown vectors can be solved for, one for each "
+                "gradient, draw and projection, and this run has more: take fewer steps"
+            )
         self.run.kinds.append(kind)
         return len(self.run.kinds) - 1
