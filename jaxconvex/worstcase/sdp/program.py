@@ -12,7 +12,7 @@ from scipy import sparse
 from jaxconvex.worstcase.sdp.forms import Form, Multiples
 
 
-class Products(NamedTuple):
+class InnerProducts(NamedTuple):
     """Row r is the sum over k of factors[r, k] <left[k], right[k]>, in some named vectors."""
 
     factors: sparse.csr_array
@@ -20,7 +20,7 @@ class Products(NamedTuple):
     right: sparse.csr_array
 
     @classmethod
-    def of(cls, forms: Sequence[Form], names: Sequence[str]) -> "Products":
+    def of(cls, forms: Sequence[Form], names: Sequence[str]) -> "InnerProducts":
         """Those of each form."""
         products = [product for form in forms for product in form.products]
         factors = np.array([product[0] for product in products], float)
@@ -52,8 +52,8 @@ class Products(NamedTuple):
         """For each row, the sum over its products of (factor norm(left) norm(right))^2."""
         each = sparse.eye_array(self.left.shape[0], format="csr")
         names, gram = sparse.eye_array(len(named)), (named @ named.T).ravel()
-        left = Products(each, self.left, self.left).matrices(names) @ gram
-        right = Products(each, self.right, self.right).matrices(names) @ gram
+        left = InnerProducts(each, self.left, self.left).matrices(names) @ gram
+        right = InnerProducts(each, self.right, self.right).matrices(names) @ gram
         return self.factors.power(2) @ np.abs(left * right)
 
 
@@ -101,7 +101,7 @@ class Program:
     is_equation: np.ndarray
     values: Sequence[str]
     named: np.ndarray
-    products: Products
+    products: InnerProducts
     numbers: sparse.csr_array
     limits: np.ndarray
     vector_units: np.ndarray
@@ -130,7 +130,7 @@ class Program:
             is_equation=np.array([is_equation for _, is_equation in rows.values()]),
             values=values,
             named=np.array(list(basis.values()), float) * vector_units,
-            products=Products.of(forms, list(basis)),
+            products=InnerProducts.of(forms, list(basis)),
             numbers=value_unit * _by_rows([form.values for form in forms], values),
             limits=-np.array([form.constant for form in forms], float),
             vector_units=vector_units,
