@@ -12,6 +12,7 @@ from bench import ellipsoid, frontends, processes, samplers, scaling, sgd, spars
 SECTIONS = {
     "sgd": sgd.headline,
     "methods": sgd.methods,
+    "repeats": sgd.repeats,
     "shapes": sgd.shapes,
     "samplers": samplers.noise,
     "ties": ties.cost,

@@ -92,22 +92,44 @@ def headline(options: argparse.Namespace) -> None:
         print(f"  bandwidth floor {floor * 1e9:9.3g}; peak on the device {peak:.0f} MB")
 
 
-def methods(options: argparse.Namespace) -> None:
-    """your own loss with other methods: how many times as fast as the optax loop"""
-    (x, y), key, steps = rows(options.data), jax.random.key(0), 10_000
-    problem = jc.Problem(own_hinge, (x, y), np.zeros(x.shape[1]), domain=jc.sets.Ball(RADIUS))
-    fixed = *jax.device_put((x, y)), jax.random.split(key, options.seeds)
-    cases = {
-        "your own method": (OWN_METHOD, optax.sgd, STEP),
-        "Adam": (jc.sgd(optax.adam(0.01)), optax.adam, 0.01),
+def _own_code(x: Any, y: Any) -> dict[str, tuple[jc.Problem, Any, Any, float, int]]:
+    """For each case: a problem and a method, and the optax rule, step and batch that match them."""
+    ball = jc.sets.Ball(RADIUS)
+    own = jc.Problem(own_hinge, (x, y), np.zeros(x.shape[1]), domain=ball)
+    return {
+        "your own method": (own, OWN_METHOD, optax.sgd, STEP, 1),
+        "Adam": (own, jc.sgd(optax.adam(0.01)), optax.adam, 0.01, 1),
+        "batches of 32": (own, jc.sgd(STEP, batch=32), optax.sgd, STEP, 32),
     }
-    for name, (method, rule, size) in cases.items():
-        run = functools.partial(jc.trials, problem, method, steps=steps, n=options.seeds, key=key)
-        loop = functools.partial(peers.optax_loop, *fixed, size, RADIUS, steps, 1, rule)
+
+
+def methods(options: argparse.Namespace) -> None:
+    """your own loss, at 5,000 steps: how many times as fast as the optax loop"""
+    (x, y), key, steps = rows(options.data), jax.random.key(0), 5000
+    for name, (problem, method, rule, size, batch) in _own_code(x, y).items():
+        seeds = options.seeds if batch == 1 else options.seeds // 4
+        fixed = *jax.device_put((x, y)), jax.random.split(key, seeds)
+        run = functools.partial(jc.trials, problem, method, steps=steps, n=seeds, key=key)
+        loop = functools.partial(peers.optax_loop, *fixed, size, RADIUS, steps, batch, rule)
         ours, peer = race({"ours": run, "peer": loop}).values()
         agree(name, risk(x, y, ours.result.w), risk(x, y, peer.result), 5e-4)
-        each = ours.seconds / options.seeds / steps * 1e9
+        each = ours.seconds / seeds / steps * 1e9
         print(f"  {name}: {each:.3g} ns a step, {peer.seconds / ours.seconds:.1f}", flush=True)
+
+
+def repeats(options: argparse.Namespace) -> None:
+    """what a repeated `trials` spends beside its steps, from a run of one step"""
+    (x, y), key = rows(options.data), jax.random.key(0)
+    runs = {
+        name: functools.partial(jc.trials, problem, method, steps=1, n=1, key=key)
+        for name, (problem, method, *_) in _own_code(x, y).items()
+    }
+    fixed = *jax.device_put((x, y)), jax.random.split(key, options.seeds)
+    loop = functools.partial(peers.optax_loop, *fixed, STEP, RADIUS, 5000, 1, optax.sgd)
+    peer = race({"": loop}, 2)[""]
+    for name, timing in race(runs, 20).items():
+        share = timing.seconds / peer.seconds
+        print(f"  {name}: {timing.seconds:.3f} s, {share:.3f} of the optax loop's 5,000 steps")
 
 
 def shapes(options: argparse.Namespace) -> None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxconvex.core.devices import LANES, Target, on_cpu, target, tracing_for, without_mesh
-from jaxconvex.core.trees import PyTree, entries, select
+from jaxconvex.core.trees import REGISTER, PyTree, entries, select
 
 T = TypeVar("T")
 
@@ -112,11 +112,26 @@ def take_in_turn(data: PyTree, i: Array) -> tuple[PyTree, Array]:
     rows = []
     for array in arrays:
         row = at(array, i)
+        if in_turn and target().final:
+            row = _copied_by_vectors(row)
         if in_turn and array.size * array.dtype.itemsize >= _HEAVY:
             row = lax.optimization_barrier(row)
             i = after(row, i)
         rows.append(row)
     return jax.tree.unflatten(structure, rows), i
+
+
+def _copied_by_vectors(row: Array) -> Array:
+    """`row`, by way of arithmetic that changes nothing and that XLA cannot see through.
+
+    A short loop that only copies is unrolled into a move for each entry, which takes half the time
+    of a step on a batch. A longer body gets vector code.
+    """
+    is_float = jnp.issubdtype(row.dtype, jnp.floating)
+    if not (is_float and row.ndim and 2 * REGISTER <= row.shape[-1] < 8 * REGISTER):
+        return row
+    one, zero = lax.optimization_barrier((jnp.ones((), row.dtype), -jnp.zeros((), row.dtype)))
+    return (row * one + zero) * one + zero
 
 
 def after(value: Array, index: Array) -> Array:

@@ -5,6 +5,7 @@ function may read a global that has changed.
 """
 
 import hashlib
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,9 +15,11 @@ import numpy as np
 from jax.extend import core
 
 from jaxconvex.core.derivatives import substituted
-from jaxconvex.core.jaxprs import bind, opened
+from jaxconvex.core.jaxprs import bind, is_reused, opened
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+
+_of_reused: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
 
 def fingerprint(*programs: Any, with_rules: bool = True) -> bytes:
@@ -46,12 +49,21 @@ def _pieces(program: Any, *, with_rules: bool) -> Iterator[Any]:
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name
         yield name, read(eqn.invars), define(eqn.outvars)
+        if with_rules and is_reused(eqn):
+            yield _remembered(eqn.params["jaxpr"])
+            continue
         for key, value in eqn.params.items():
             if name not in _CUSTOM or key == "call_jaxpr":
                 yield from _parameter(value, with_rules)
         if name in _CUSTOM and with_rules:
             yield from _pieces(_rule(eqn), with_rules=False)
     yield read(jaxpr.outvars)
+
+
+def _remembered(program: Any) -> bytes:
+    if program not in _of_reused:
+        _of_reused[program] = fingerprint(program)
+    return _of_reused[program]
 
 
 def _parameter(value: Any, with_rules: bool) -> Iterator[Any]:

@@ -15,6 +15,9 @@ Program: TypeAlias = core.Jaxpr | core.ClosedJaxpr
 CALLS = frozenset({"closed_call", "eval_jaxpr", "jit"})
 """Primitives that only call a jaxpr."""
 
+REUSED = "jaxconvex_reused"
+"""The name of a call whose jaxpr is the library's own, and is kept from one trace to the next."""
+
 _LIBRARIES = (f"{Path(jax.__file__).parents[1]}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
 """Where code that is not the user's lies: the installed packages, and this one."""
 
@@ -67,6 +70,11 @@ class Term:
 Apply = Callable[[core.JaxprEqn, tuple[Term, ...]], Sequence[Any]]
 
 
+def is_reused(eqn: core.JaxprEqn) -> bool:
+    """Whether it is a call named `REUSED`."""
+    return eqn.primitive.name == "jit" and eqn.params["name"] == REUSED
+
+
 def walk(
     program: Any,
     arguments: Sequence[Term],
@@ -74,10 +82,12 @@ def walk(
     inline: Collection[str] = CALLS,
     *,
     merge: bool = True,
+    enter_reused: bool = True,
 ) -> list[Term]:
     """The outputs of an open or closed jaxpr, with `apply` giving each equation's values.
 
-    With `merge`, an expression written twice, as in `w[0] * w[0]`, becomes one term.
+    With `merge`, an expression written twice, as in `w[0] * w[0]`, becomes one term. Without
+    `enter_reused`, a call named `REUSED` is given to `apply` whole.
     """
     made: dict[object, list[Term]] = {}
 
@@ -112,7 +122,7 @@ def walk(
         for eqn in jaxpr.eqns:
             eqn = eqn.replace(source_info=borrowed.source_info) if borrowed else eqn
             inputs = tuple(map(read, eqn.invars))
-            if eqn.primitive.name in inline:
+            if eqn.primitive.name in inline and (enter_reused or not is_reused(eqn)):
                 body = eqn.params.get("call_jaxpr", eqn.params.get("jaxpr"))
                 results = run(body, inputs, eqn)
             else:

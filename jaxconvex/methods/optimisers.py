@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
 from jaxconvex.core import arguments
+from jaxconvex.core.devices import target
 from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.traced import type_of
-from jaxconvex.core.trees import PyTree
+from jaxconvex.core.trees import PyTree, entries
 from jaxconvex.methods.oracle import Oracle
 
 Optimiser: TypeAlias = optax.GradientTransformation
@@ -64,6 +65,8 @@ def update(
     leaves, structure = jax.tree.flatten((state, w))
     aggregates = _aggregates(optimiser, structure, tuple(map(type_of, leaves)))
     given = oracle.grads(w) if aggregates else grad
+    if target().in_lanes and entries(state) >= 2 * entries(w):
+        given = lax.optimization_barrier(given)  # Otherwise each moment computes it again.
 
     @as_stepped
     def apply(state: optax.OptState, w: PyTree, given: PyTree, asked: Any, oracle: Oracle) -> Any:

@@ -149,7 +149,9 @@ class Problem(Stored, views.Views):
     @property
     def distance(self) -> Array:
         """B: the `radius` if that is finite, else the distance to the declared minimiser."""
-        return checkpoint_name(_distance(self.domain, self.w0, self.minimiser), READS_DISTANCE)
+        known = self.minimiser
+        found = self.radius if known is None else _distance(self.domain, self.w0, known)
+        return checkpoint_name(found, READS_DISTANCE)
 
     @property
     def risk_smoothness(self) -> Any:
@@ -365,8 +367,6 @@ def _diameter(domain: sets.ConvexSet, w0: PyTree) -> Array:
 @compiled
 def _distance(domain: sets.ConvexSet, w0: PyTree, minimiser: PyTree) -> Array:
     radius = _radius(domain, w0)
-    if minimiser is None:
-        return radius
     start = domain.project(w0)
     to_minimiser = l2_norm(flat(minimiser) - flat(start))
     return jnp.where(radius < jnp.inf, radius, to_minimiser)

@@ -199,7 +199,7 @@ def run(program: Any, arguments: Sequence[Counter]) -> list[Counter]:
     types = input_types(program)
     unknown = [Counter()] * (len(types) - len(arguments))
     terms = [Term(x, aval) for x, aval in zip([*arguments, *unknown], types, strict=True)]
-    outputs = walk(program, terms, _apply, _CALLS, merge=False)
+    outputs = walk(program, terms, _apply, _CALLS, merge=False, enter_reused=False)
     return list(map(_read, outputs))
 
 
@@ -332,7 +332,7 @@ def _repeated(loop: Loop[Counter]) -> list[Counter]:
 
 
 def _resting_on(inputs: Sequence[Counter], *, by_entry: bool = False) -> Counter:
-    spoilt = [x for x in inputs if np.any(x.wrapped)]
+    spoilt = [x for x in inputs if x.origin and np.any(x.wrapped)]
     if not spoilt:
         return Counter()
     flags = np.broadcast_arrays(*(x.wrapped if by_entry else _by_step(x.wrapped) for x in spoilt))

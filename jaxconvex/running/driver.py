@@ -77,10 +77,15 @@ class Run(Struct):
             drawn=drawn,
         )
 
+    @property
+    def start(self) -> PyTree:
+        """The first iterate."""
+        return self.problem.start
+
     def begin(self) -> State:
         """The state before the first step."""
         zero = jnp.int32(0)
-        inner = self.method.init(self.problem.start, self.oracle(zero))
+        inner = self.method.init(self.start, self.oracle(zero))
         return State(jax.tree.map(_strongly_typed, inner), zero, self.horizon)
 
     def resume(self, state: State) -> State:

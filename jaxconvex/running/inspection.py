@@ -28,6 +28,7 @@ from jaxconvex.running import counters
 from jaxconvex.running.counters import Counter
 from jaxconvex.running.driver import Run
 from jaxconvex.running.horizons import counts_down
+from jaxconvex.running.reuse import run_type
 from jaxconvex.running.solution import State
 
 _IN_PLACE = {"dynamic_update_slice": 1, "scatter": 2, "scatter-add": 2}
@@ -89,24 +90,25 @@ def inspect(problem: Problem, method: Method, seed: Array | None) -> Inspection:
 def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool) -> Inspection:
     problem, method, seed = like = jax.tree.unflatten(structure, leaves)
     counter = jax.ShapeDtypeStruct((), jnp.int32)
+    kind = run_type(problem) if method.has_own_code else Run
     has_fast_blocks = []
 
     def begin(seed: Array | None, problem: Problem, method: Method, horizon: Array) -> Any:
-        run = Run.of(problem, method, horizon, seed)
+        run = kind.of(problem, method, horizon, seed)
         has_fast_blocks.append(run.method.fast_blocks(problem, in_lanes=False) is not None)
         return run.begin()
 
     def draw(seed: Array | None, problem: Problem, method: Method, t: Array) -> Drawn | None:
-        return Run.of(problem, method, t, seed).draw_one_step(t)
+        return kind.of(problem, method, t, seed).draw_one_step(t)
 
     def step(seed: Array | None, state: State, problem: Problem, method: Method, drawn: Any) -> Any:
-        run = Run.of(problem, method, state.horizon, seed)
+        run = kind.of(problem, method, state.horizon, seed)
         inner = run.method.step(state.method, run.oracle(state.t + 1, drawn))
         _check_kept(state.method, inner)
         return inner
 
     def answer(seed: Array | None, state: State, problem: Problem, method: Method) -> Any:
-        run = Run.of(problem, method, state.horizon, seed)
+        run = kind.of(problem, method, state.horizon, seed)
         return run.method.answer(state.method, run.oracle(state.t))
 
     watch = Watch(method if method.has_own_code else None)

@@ -11,6 +11,7 @@ import pytest
 
 import jaxconvex as jc
 from jaxconvex.frontends import cache, cli, posing
+from jaxconvex.verdicts import one_problem
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -29,6 +30,19 @@ def test_verify_on_the_bundled_data(capsys, tmp_path):
     assert (
         check["lower"] < check["estimate"] < check["upper"] <= check["bound"] == pytest.approx(0.5)
     )
+
+
+def test_ctrl_c_prints_the_finished_checks(capsys, monkeypatch):
+    def interrupted(request, experiment, *rest):
+        if experiment.steps > 100:
+            raise KeyboardInterrupt
+        return check(request, experiment, *rest)
+
+    check = one_problem._check
+    monkeypatch.setattr(one_problem, "_check", interrupted)
+    status, out, _ = run(capsys, "verify", "--json")
+    verdicts = [check["verdict"] for check in json.loads(out)["checks"]]
+    assert (status, verdicts) == (130, ["holds", "inconclusive", "inconclusive"])
 
 
 def test_exit_status_tells_the_verdict(capsys, monkeypatch):

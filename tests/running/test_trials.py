@@ -101,7 +101,10 @@ jax.config.update("jax_enable_x64", True)
 import jaxconvex as jc
 data = np.load(sys.argv[1])
 problem = jc.linear_problem(jc.losses.hinge, data["x"], data["y"], domain=jc.sets.Ball(2.0))
-runs = jc.trials(problem, jc.sgd(0.1), steps=200, n=37, key=jax.random.key(0))
+runs = None
+for steps in [200] if len(sys.argv) == 2 else [80, 120]:
+    state = runs and runs.state
+    runs = jc.trials(problem, jc.sgd(0.1), steps=steps, n=37, key=jax.random.key(0), state=state)
 print("RESULT", jax.device_count(), *np.asarray(runs.value))
 """
 
