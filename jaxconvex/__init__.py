@@ -11,6 +11,7 @@ from typing import Any
 from jaxconvex import moved
 from jaxconvex.analysis import Analysis, Curvature, analyze, subgradient
 from jaxconvex.certificates import margins
+from jaxconvex.certificates.erm import erm
 from jaxconvex.certificates.optimum import Optimum, optimum
 from jaxconvex.claims import bounds, hypotheses, instances, quantities
 from jaxconvex.claims.bound import Bound
@@ -81,6 +82,7 @@ __all__ = [
     "datasets",
     "decompose",
     "ellipsoid",
+    "erm",
     "find_point",
     "fista",
     "frank_wolfe",

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxconvex.analysis import batching
 from jaxconvex.analysis.facts import Facts, Unproved, join
-from jaxconvex.analysis.prover import Prover
+from jaxconvex.analysis.prover import Conclusion, Prover
 from jaxconvex.analysis.region import region
 from jaxconvex.core import arguments
 from jaxconvex.core.jaxprs import Term
@@ -64,6 +64,8 @@ class Analysis:
         lower: A number with ``lower <= f(w)``.
         upper: A number with ``f(w) <= upper``.
         reason: For an unknown curvature, the operation and source line where the proof stopped.
+        strong_convexity: A number mu for which ``f(w) - mu / 2 * norm(w) ** 2`` is convex, from
+            the squares of w's entries among the terms of f. It is 0 if none was found.
 
     Examples:
         >>> found = jc.analyze(lambda w: jnp.sin(2 * w), 0.0)
@@ -77,6 +79,7 @@ class Analysis:
     lower: float = -np.inf
     upper: float = np.inf
     reason: str | None = None
+    strong_convexity: float = 0.0
 
 
 def analyze(
@@ -160,18 +163,19 @@ def _require_concrete(tree: PyTree) -> None:
 
 def _prove(
     prover: Prover, loss: batching.Loss, w0: PyTree, z: PyTree, *, z_is_known: bool
-) -> Facts:
+) -> Conclusion:
     program = jax.make_jaxpr(loss)(w0, z)
     _require_concrete(program.consts)
     count = len(jax.tree.leaves(w0))
     terms = prover.variables(program.in_avals[:count])
     for leaf, aval in zip(jax.tree.leaves(z), program.in_avals[count:], strict=True):
         terms.append(Term(jnp.asarray(leaf), aval) if z_is_known else prover.unknown(aval))
-    return prover.prove(program, terms).but(along=None)  # The largest field is no longer needed.
+    return prover.prove(program, terms)
 
 
-def summary(parts: list[Facts]) -> Analysis:
+def summary(conclusions: list[Conclusion]) -> Analysis:
     """What holds for every entry of every part."""
+    parts = [conclusion.facts for conclusion in conclusions]
     whole = join(parts)
     lipschitz = _largest(whole.lipschitz)
     curvature = _curvature(whole, lipschitz)
@@ -186,6 +190,7 @@ def summary(parts: list[Facts]) -> Analysis:
         lower=0.0 - _largest(-whole.lower),
         upper=_largest(whole.upper),
         reason=reason,
+        strong_convexity=min(conclusion.strong_convexity for conclusion in conclusions),
     )
 
 

@@ -1,7 +1,7 @@
 """Carry facts through a jaxpr: fold what is known, apply the rules, note where a proof stops."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,7 @@ from jax.extend import core
 from jax.typing import ArrayLike
 from scipy import sparse
 
-from jaxconvex.analysis import calls, layout, patterns
+from jaxconvex.analysis import calls, layout, patterns, ridges
 from jaxconvex.analysis.calls import ALL_CALLS
 from jaxconvex.analysis.facts import Facts, Stopped, Unproved, affine, constant, join
 from jaxconvex.analysis.rules import RULES, FactReader, logarithms
@@ -27,16 +27,24 @@ _LARGEST_BOUNDED = 2**14
 """The most entries of unknown data that are followed one by one."""
 
 
+class Conclusion(NamedTuple):
+    """The facts of a result, and a floor under the curvature of each of its entries."""
+
+    facts: Facts
+    strong_convexity: float
+
+
 class Prover(FactReader):
     """Walks a jaxpr, and finds the `Value` of each term."""
 
-    def prove(self, program: Program, arguments: Sequence[Term]) -> Facts:
-        """The facts of a jaxpr's one output."""
+    def prove(self, program: Program, arguments: Sequence[Term]) -> Conclusion:
+        """What holds of a jaxpr's one output."""
         (output,) = self._walk(program, arguments)
         result = self.facts(output)
         if not result.finite:
             raise Unproved("its value is infinite or NaN")
-        return result
+        facts = result.but(along=None)  # The largest field is no longer needed.
+        return Conclusion(facts, ridges.strong_convexity(self, output))
 
     def variables(self, avals: Sequence[ShapedArray]) -> list[Term]:
         """The terms that stand for the leaves of w."""

@@ -3,92 +3,76 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxconvex.core.trees import ravel
+from jaxconvex.core.compiling import compiled
+from jaxconvex.core.trees import PyTree, flat, select
+from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.oracle import Oracle
-from jaxconvex.methods.tangents import loss_tangent
-from jaxconvex.problems.linear import Linear
+from jaxconvex.methods.tangents import is_refuted_at, tangent_error
 from jaxconvex.problems.problem import Problem
 
 _SAFETY_ULPS = 64
 """Units of rounding, of the terms that make up a lower bound, by which it is lowered."""
 
 
-class Lines(NamedTuple):
-    """A line under each row's loss, as a function of its score.
+class Minorant(NamedTuple):
+    """A plane under the mean loss, by its height at a point and its slope."""
 
-    Attributes:
-        slopes: One for each row.
-        height: The lines' mean height at the current scores.
-    """
-
-    slopes: Array
-    height: Array
+    height: Any
+    slope: Any
 
 
-class Model(NamedTuple):
-    """At x: the mean loss, a smoothed one with this gradient, and a minorant with the same."""
+class PrimalDualBounds(NamedTuple):
+    """Limits on the least risk: `best` attains `upper`, and a tangent at `witness` gave `lower`."""
 
-    value: Array
-    smoothed: Array
-    minorant: Array
-    grad: Array
+    lower: Array
+    upper: Array
+    best: Array
+    witness: Array
 
+    @classmethod
+    def at_start(cls, problem: Problem, w: PyTree) -> "PrimalDualBounds":
+        value = problem.risk(w)
+        floor = jnp.asarray(problem.loss_range[0], value.dtype)
+        ceiling = jnp.where(jnp.isnan(value), jnp.inf, value)
+        return cls(floor, ceiling, best=flat(w), witness=flat(w))
 
-def mean_link(linear: Linear, scores: Array) -> Array:
-    """The mean loss at these scores, without any l2 term."""
-    return linear.average(linear.link(scores, linear.y))
-
-
-def lines_at(linear: Linear, scores: Array, smoothing: Any) -> Lines:
-    """Tangents, or for a loss with a kink, lines through it with the slopes of its rounded form."""
-    link = linear.link
-    if linear.loss.kink is None:
-        return Lines(link.slope(scores, linear.y), mean_link(linear, scores))
-    # The loss is the largest a * (s - kink) over an interval of slopes a, so any a is a minorant.
-    kink = link.kink(linear.y)
-    away = 1 + jnp.abs(kink)
-    left = link.slope(kink - away, linear.y)
-    right = link.slope(kink + away, linear.y)
-    past_kink = scores - kink
-    slopes = jnp.clip(past_kink / smoothing, left, right)
-    return Lines(slopes, linear.average(slopes * past_kink))
+    def tightened(self, lower: Array, witness: Array, value: Array, x: Array) -> "PrimalDualBounds":
+        lower, witness = select(lower > self.lower, (lower, witness), (self.lower, self.witness))
+        upper, best = select(value < self.upper, (value, x), (self.upper, self.best))
+        return PrimalDualBounds(lower, upper, best, witness)
 
 
-def model_at(problem: Problem, x: Array, smoothing: Any) -> Model:
-    """The model at a flat point. Only a linear model's kink is smoothed."""
-    linear = problem.source.linear
-    if not (linear and linear.loss.kink):
-        _, restore = ravel(problem.w0)
-        value, grad = loss_tangent(problem, restore(x))
-        return Model(value, value, value, grad)
-    scores = linear.rows @ x
-    slopes, height = lines_at(linear, scores, smoothing)
-    ridge = linear.ridge / 2 * x @ x
-    minorant = height + ridge
-    return Model(
-        value=mean_link(linear, scores) + ridge,
-        smoothed=minorant - smoothing / 2 * linear.average(slopes * slopes),
-        minorant=minorant,
-        grad=linear.rows.combine(linear.shares * slopes) + linear.ridge * x,
-    )
+@compiled
+def allowing_for_rounding(problem: Problem, bracket: PrimalDualBounds) -> tuple[Array, Array]:
+    """Its two ends, moved apart by their rounding errors. A refuted tangent gives no floor."""
+
+    def error_at(x: Array) -> Array:
+        reach = problem.domain.farthest(x)
+        reach = jnp.where(reach < jnp.inf, reach, l2_norm(x))
+        return tangent_error(problem, x, reach)
+
+    below, above = lax.map(error_at, jnp.stack([bracket.witness, bracket.best]))
+    lower = jnp.where(is_refuted_at(problem, bracket.witness), -jnp.inf, bracket.lower - below)
+    upper = bracket.upper + jnp.where(jnp.isfinite(above), above, 0)
+    return jnp.fmax(lower, problem.loss_range[0]), upper
 
 
 def lower_bound(
-    oracle: Oracle, x: Array, model: Model, *, mu: Any, cap: Array, step: Array
+    problem: Problem, x: Array, minorant: Minorant, *, mu: Any, step: Array, cap: Any = jnp.inf
 ) -> Array:
-    """A bound under minorant + <grad, u - x> + mu / 2 norm(u - x)^2 + penalty(u) on the domain.
+    """A bound under height + <slope, u - x> + mu / 2 norm(u - x)^2 + penalty(u) on the domain.
 
     Args:
-        cap: A risk that some point attains.
         step: For a proximal step, whose subgradient of the penalty gives one of the bounds.
+        cap: A risk that some point attains.
     """
-    problem = oracle.problem
+    oracle = Oracle(problem, t=jnp.int32(0), horizon=jnp.int32(0))
+    mu = mu * (1 - 1e-6)  # It may have been rounded up.
     domain = problem.domain
     penalty = problem.penalty
-    height = model.minorant
-    slope = model.grad
+    height, slope = minorant
     at_zero = height - slope @ x
     bounds = [at_zero - domain.support(-slope)]
 
@@ -110,10 +94,10 @@ def lower_bound(
         bounds.append(at_zero + penalty.floor_with_slope(slope, largest_penalty))
 
     best = jnp.nanmax(jnp.array(bounds))
-    return rounded_down(best, height=height, slope=slope, x=x)
+    return _rounded_down(best, height=height, slope=slope, x=x)
 
 
-def rounded_down(lower: Array, *, height: Array, slope: Array, x: Array) -> Array:
+def _rounded_down(lower: Array, *, height: Array, slope: Array, x: Array) -> Array:
     """Less its rounding error, a bound from the minorant with this height and slope at `x`."""
     size = jnp.abs(height) + jnp.abs(slope) @ jnp.abs(x) + jnp.abs(lower)
     return lower - _SAFETY_ULPS * jnp.finfo(x.dtype).eps * size

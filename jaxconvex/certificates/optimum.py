@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import weakref
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,13 @@ import numpy as np
 
 from jaxconvex.certificates.curvature import risk_curvatures
 from jaxconvex.certificates.duality import Accelerated, AveragedTangents
+from jaxconvex.certificates.second_order import certified
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled, from_host
-from jaxconvex.core.precision import float64, keep_precision
-from jaxconvex.core.trees import PyTree, entries, flat, host_flat
+from jaxconvex.core.jaxprs import equations, may_raise_or_hang
+from jaxconvex.core.precision import float64, is_switched, keep_precision
+from jaxconvex.core.traced import Traced
+from jaxconvex.core.trees import PyTree, entries, flat, host_flat, ravel
 from jaxconvex.counterexamples import evidence
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.methods.ellipsoid import Ellipsoid
@@ -24,6 +28,11 @@ from jaxconvex.running.solution import Solution
 
 SMALL = 64
 """The most dimensions in which the ellipsoid method is used."""
+
+_USUAL, _FINE = 1e-6, 1e-9
+"""Any width between these is taken as the finer, so that verdicts at many horizons share one."""
+
+_found: weakref.WeakKeyDictionary[Problem, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,12 +71,13 @@ def optimum(problem: Problem, *, tol: float = 1e-6, steps: int = 20_000) -> Opti
     """Bracket the least risk on the domain. It works in float64, and can be interrupted.
 
     The bracket is true however wide it ends: look at its `gap`. For a loss that is found not to be
-    convex, the lower end is just the loss's floor.
+    convex, the lower end is just the loss's floor. A problem remembers its bracket, so asking
+    again costs nothing.
 
     Args:
         problem: With rows, a plain objective, or a sampler whose risk is known.
         tol: The width to aim at.
-        steps: The most steps of the first-order solvers.
+        steps: The most steps of each solver.
 
     >>> best = jc.optimum(jc.linear_problem(jc.losses.squared, [[1.0], [1.0]], [0.0, 2.0]))
     >>> best.lower <= 1 <= best.upper and best.gap <= 1e-6
@@ -95,7 +105,33 @@ def optimum_in_float64(problem: Problem, *, tol: float, steps: int = 20_000) -> 
         with float64():
             least, error = map(float, _at_minimiser(problem.widened()))
         return Optimum(least - error, least + error, problem.minimiser, "declared")
+    found = _remembered(problem, _FINE if _FINE < tol < _USUAL else tol, steps)
+    return dataclasses.replace(found, w=jax.tree.map(np.array, found.w))
 
+
+def _remembered(problem: Problem, tol: float, steps: int) -> Optimum:
+    """The answer is that of the same request, so it never depends on what was asked before."""
+    parts = [problem.domain, problem.penalty]
+    if _runs_unread_code(problem) or any(part and part.is_users_own for part in parts):
+        return _solved(problem, tol, steps)  # That code may read something that has changed.
+    leaves, structure = jax.tree.flatten(problem)
+    # A JAX array cannot change, but a dict that holds it can, and so can a NumPy array.
+    contents = [id(x) if isinstance(x, jax.Array) else np.asarray(x).tobytes() for x in leaves]
+    request = tol, steps, jax.enable_x64.value, is_switched(), structure, *contents
+    known = _found.setdefault(problem, {})
+    if request not in known:
+        known[request] = _solved(problem, tol, steps), leaves  # Held, they keep their ids.
+    return known[request][0]
+
+
+def _runs_unread_code(problem: Problem) -> bool:
+    """Whether the loss has a callback or a loop, which may raise or hang off the domain."""
+    nodes = jax.tree.leaves(problem.source, lambda node: isinstance(node, Traced))
+    programs = (node.program.jaxpr for node in nodes if isinstance(node, Traced))
+    return any(may_raise_or_hang(eqn) for program in programs for eqn in equations(program))
+
+
+def _solved(problem: Problem, tol: float, steps: int) -> Optimum:
     key = jax.random.key(0)
     convex = evidence.convex(problem, key)
     if not evidence.declared(problem, "strong_convexity", key).met:
@@ -133,6 +169,11 @@ def _at_minimiser(problem: Problem) -> tuple[jax.Array, jax.Array]:
     return problem.risk(problem.minimiser), jax.numpy.nan_to_num(error, posinf=0)
 
 
+@compiled
+def _shaped_like(w0: PyTree, x: Any) -> PyTree:
+    return ravel(w0)[1](x)
+
+
 class _Attained(NamedTuple):
     value: float
     w: PyTree
@@ -156,7 +197,11 @@ class _Solver:
     def solve(self, *, convex: bool, bounded: bool, mu: float) -> None:
         is_small = entries(self.problem.w0) <= SMALL
         is_linear = self.problem.source.linear is not None
-        if is_linear or not (convex and bounded and is_small):
+        if convex and (is_linear or self._suits_newton):
+            self._by_newton(mu)
+        is_built_in = is_linear and self.problem.link.is_built_in
+        is_well_served = convex and (is_built_in or (bounded and is_small))
+        if self.is_open and not is_well_served:
             self._descend(Accelerated(self.tol, mu))
         if not (convex and self.is_open):
             return
@@ -170,6 +215,20 @@ class _Solver:
                     self._cut(centre, radius)
         elif bounded and not is_linear:
             self._descend(AveragedTangents(self.tol))
+
+    @property
+    def _suits_newton(self) -> bool:
+        """Whether a user's loss has slopes that need no tests, and derivatives of those."""
+        found = self.problem.source.survey()
+        is_plain = found.is_readable and not found.has_loose_ties
+        return is_plain and not _runs_unread_code(self.problem)
+
+    def _by_newton(self, mu: float) -> None:
+        try:
+            found = certified(self.problem, tol=self.tol, steps=self.steps, mu=mu)
+        except NotImplementedError:  # JAX has no second derivative of some operation.
+            return
+        self._take(found.lower, found.upper, _shaped_like(self.problem.w0, found.x))
 
     def _run(self, problem: Problem, method: Method, steps: int | None) -> Solution:
         method, steps, _ = prepare(problem, method, steps)

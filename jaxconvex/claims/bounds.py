@@ -7,6 +7,7 @@ domain's diameter. The excess of a point is its risk less the least risk.
 
 import math
 
+from jaxconvex.certificates.erm import erm
 from jaxconvex.claims import hypotheses as h
 from jaxconvex.claims import quantities
 from jaxconvex.claims.bound import Bound, theorem
@@ -38,6 +39,7 @@ from jaxconvex.claims.smooth import (
 from jaxconvex.core import arguments
 from jaxconvex.core.struct import documented
 from jaxconvex.methods import adagrad, mirror, schedules
+from jaxconvex.methods.base import Method
 from jaxconvex.methods.gradient import gd, sgd
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "perceptron_batch",
     "perceptron_cyclic",
     "perceptron_inseparable",
+    "regularised_erm",
     "saga",
     "sgd_high_probability",
     "sgd_linear_decay",
@@ -187,6 +190,24 @@ def sgd_strongly_convex(c: Constants, T: int) -> float:
     0.04
     """
     return 2 * c.rho**2 / (c.mu * (T + 1))
+
+
+def _stable_erm(c: Constants, T: int) -> Method:
+    return erm(c.rho * math.sqrt(8 / T) / c.B if c.B else 0.0)
+
+
+@theorem(_stable_erm, _LIPSCHITZ)
+def regularised_erm(c: Constants, T: int) -> float:
+    """Regularised risk minimisation on convex, rho-Lipschitz losses over a bounded domain.
+
+    Minimise the mean loss of T independent examples plus l2 / 2 * norm(w - start)^2, with
+    l2 = rho sqrt(8 / T) / B. Then expected excess <= B rho sqrt(8 / T) (Shalev-Shwartz and
+    Ben-David). The term must be centred at the start, from which B is measured, and not at 0.
+
+    >>> jc.bounds.regularised_erm.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 128)
+    0.5
+    """
+    return c.B * c.rho * math.sqrt(8 / T)
 
 
 @theorem(adagrad.adagrad_norm(), _LIPSCHITZ, kind="always")

@@ -71,6 +71,12 @@ class Penalty(Struct):
         """The set, if this is an indicator."""
         return None
 
+    @property
+    @internal
+    def is_entrywise(self) -> bool:
+        """Whether it is known to be a sum of functions of one entry each."""
+        return False
+
     @internal
     def floor_with_slope(self, v: Array, cap: Array) -> Array:
         """A lower bound on <v, u> + h(u) over the u with h(u) <= cap, for certificates."""
@@ -135,6 +141,7 @@ class ElasticNet(Penalty):
 
     l1: Any
     l2: Any
+    is_entrywise = True
 
     def __post_init__(self) -> None:
         self._set(l1=arguments.positive("l1", self.l1, or_zero=True))

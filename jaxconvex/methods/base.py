@@ -28,7 +28,7 @@ class Status(enum.IntEnum):
     COMPLETED = 0
     """It took all its steps. The method makes no claim about the optimum."""
     CONVERGED = 1
-    """The value is within `tol` of the least in the starting ball."""
+    """The value is within `tol` of the least in the starting ball, or `erm` is certified."""
     ON_EDGE = 2
     """Converged at the edge of the starting ball: better points may lie outside. Enlarge it."""
     FOUND = 3
@@ -45,6 +45,10 @@ class Status(enum.IntEnum):
     """The budget ran out with rows still misclassified: they may be inseparable."""
     DIVERGED = 9
     """A NaN, an explosion, or no subgradient. Shrink the step; check the function and the data."""
+    NO_MINIMISER = 10
+    """The sample's risk keeps falling as w runs away. Give `erm` an l2, or the problem a domain."""
+    UNCERTIFIED = 11
+    """The answer could not be shown to minimise the sample's risk. Use float64, or an l2."""
 
 
 RUNNING = -1
@@ -124,6 +128,11 @@ class Method(Struct):
     def has_own_code(self) -> bool:
         """Whether it runs a function of the user's, whose meaning must be read from its trace."""
         return self.is_users_own
+
+    @property
+    def solves_for_answer(self) -> bool:
+        """Whether its work lies in its answer, which it solves for, and not in its steps."""
+        return False
 
     @property
     def feasible(self) -> bool:

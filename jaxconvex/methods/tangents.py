@@ -15,6 +15,7 @@ from jaxconvex.core.trees import PyTree, flat, generic, ravel
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods.probes import Plane, all_around, on_a_line, refutation
 from jaxconvex.problems.constraints import Constraint
+from jaxconvex.problems.draws import Drawn
 from jaxconvex.problems.problem import Problem
 
 Tangent = Callable[[Array], tuple[Array, Array]]
@@ -24,9 +25,9 @@ _TRIES = 4
 """At how many points a tangent is sought that no value refutes."""
 
 
-def loss_tangent(problem: Problem, w: PyTree) -> tuple[Array, Array]:
+def loss_tangent(problem: Problem, w: PyTree, drawn: Drawn | None = None) -> tuple[Array, Array]:
     """The mean loss and a flat subgradient, read from the loss itself wherever that is proved."""
-    value, grad = problem.source.value_and_grad(w, None, problem.domain, by_reading=True)
+    value, grad = problem.source.value_and_grad(w, drawn, problem.domain, by_reading=True)
     return value, flat(grad)
 
 

@@ -57,6 +57,10 @@ class Wrapper(Method):
         return self.inner.has_own_code
 
     @property
+    def solves_for_answer(self) -> bool:
+        return self.inner.solves_for_answer
+
+    @property
     def feasible(self) -> bool:
         return self.inner.feasible
 

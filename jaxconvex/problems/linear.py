@@ -1,5 +1,6 @@
 """Linear models: a loss of the score <w, x>, with constants in closed form."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxconvex import analysis
+from jaxconvex.analysis.smoothing import smooth_max, smoothed
 from jaxconvex.analysis.survey import Survey, survey_of
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled
@@ -59,6 +61,21 @@ class Link(Struct):
         """The score at which a loss of two lines is 0."""
         assert self.loss.kink is not None
         return as_written(self.loss.kink)(y)
+
+    def smoothed(self, dtype: Any) -> Callable[[Array, Array, Array], Array] | None:
+        """The loss of one score, label and width, as `analysis.smoothing` rounds it, if it can."""
+        if self.loss.kink is not None:
+            return self._two_lines
+        number = jax.ShapeDtypeStruct((), dtype)
+        found = None if self.own is None else smoothed(self.own, number, number)
+        return None if found is None else found.f
+
+    def _two_lines(self, score: Array, y: Array, width: Array) -> Array:
+        kink = self.kink(y)
+        away = 1 + jnp.abs(kink)
+        left = self.slope(kink - away, y)
+        right = self.slope(kink + away, y)
+        return smooth_max(left * (score - kink), right * (score - kink), width)
 
 
 class Linear(Finite):

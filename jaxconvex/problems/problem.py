@@ -40,7 +40,7 @@ class Problem(Stored, views.Views):
     """Minimise the risk, E loss(w, z) + penalty(w), over a domain.
 
     The loss is traced now, and the problem keeps its own copy of the data and of whatever the loss
-    closes over. Convexity, the first two constants and the loss's range are proved from the loss
+    closes over. Convexity, the first three constants and the loss's range are proved from the loss
     where they can be and are not given.
 
     Args:

@@ -34,6 +34,7 @@ def loss_constants(
     return LossConstants(
         lipschitz=found.lipschitz,
         smoothness=found.smoothness,
+        strong_convexity=found.strong_convexity,
         loss_range=(found.lower, found.upper),
         largest_entry=largest_entry,
         evidence=Evidence(convex=convex, obstacle=found.reason),

@@ -146,8 +146,18 @@ class Source(Struct):
         """The loss averaged over a batch, or over the whole distribution."""
         if drawn is None:
             return self.expected_loss(w)
-        values = self.over(lambda item: self.pointwise(w, self.example(item)), drawn.items)
+        return self.mean_of(lambda z: self.pointwise(w, z), drawn)
+
+    def mean_of(self, f: Callable[[PyTree], Array], drawn: Drawn | None) -> Array:
+        """The mean of `f(z)` over a batch, or over all rows. With no rows, z is None."""
+        if drawn is None:
+            return self.mean_of(f, self.every_row()) if self.size else f(None)
+        values = self.on_examples(f, drawn.items)
         return jnp.mean(values if drawn.scale is None else values * drawn.scale)
+
+    def on_examples(self, f: Callable[[PyTree], Array], items: PyTree) -> Array:
+        """`f(z)` for the example that each drawn item stands for."""
+        return self.over(lambda item: f(self.example(item)), items)
 
     @property
     def loss_survey(self) -> Survey:

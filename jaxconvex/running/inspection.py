@@ -115,6 +115,11 @@ def _inspect(structure: Any, leaves: tuple[Any, ...], x64: bool, switched: bool)
 
     with for_reading():
         (first, state), init_draws = watch.trace(begin, seed, problem, method, counter)
+        if not method.has_own_code and method.solves_for_answer:
+            work = 64 * _work_by_rows(problem, method, state)
+            is_guarded = problem.source.is_guarded
+            # An idle lane would cost a whole solve.
+            return Inspection(None, like, state, work, work, branches=True, is_guarded=is_guarded)
         if not method.has_own_code and (method.stopping or has_fast_blocks[0]):
             work = _work_by_rows(problem, method, state)
             return Inspection(

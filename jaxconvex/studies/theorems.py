@@ -82,6 +82,7 @@ def _noisy_rows(x: Array, y: Array) -> list[_Instance]:
         bounds.sgd_high_probability,
         bounds.sgd_linear_decay,
         bounds.online_gd,
+        bounds.regularised_erm,
     ]
     smooth = [bounds.sgd_smooth, bounds.sgd_smooth_accuracy, bounds.frank_wolfe]
     return [

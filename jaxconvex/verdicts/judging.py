@@ -75,6 +75,9 @@ class Judge:
         if np.isnan(sample.values).any():
             note = f"The {self.bound.quantity.name} of a run is NaN."
             return dataclasses.replace(blank, note=note)
+        if unsolved := int(sample.unsolved.sum()):
+            note = f"In {unsolved} of the trials no minimiser was certified: give erm an l2."
+            return dataclasses.replace(blank, note=note)
         estimate = self._with_brackets(self._estimate(sample), sample)
         verdict = decide(self.limit, estimate.lower, estimate.upper, allowance)
         note = estimate.note

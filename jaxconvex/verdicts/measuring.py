@@ -32,6 +32,7 @@ class Sample(NamedTuple):
         diverged: Whether it gave no finite result.
         unfinished: Whether its count may still grow.
         imprecise: Whether the method ran out of precision.
+        unsolved: Whether it found no certified minimiser of its sample. Its value is infinite.
     """
 
     values: np.ndarray
@@ -40,6 +41,7 @@ class Sample(NamedTuple):
     diverged: np.ndarray
     unfinished: np.ndarray
     imprecise: np.ndarray
+    unsolved: np.ndarray
 
     @classmethod
     def of(cls, metric: Metric, runs: Solution) -> "Sample":
@@ -47,13 +49,15 @@ class Sample(NamedTuple):
             values, below, above = np.broadcast_arrays(*metric.read(runs))
         status = np.asarray(runs.status)
         diverged = status == Status.DIVERGED
+        unsolved = np.isin(status, [Status.NO_MINIMISER, Status.UNCERTIFIED])
         return cls(
-            values=np.where(diverged, np.inf, values),
+            values=np.where(diverged | unsolved, np.inf, values),
             below=np.where(diverged, 0, below),
             above=np.where(diverged, 0, above),
             diverged=diverged,
             unfinished=metric.may_still_grow(runs),
             imprecise=status == Status.OUT_OF_PRECISION,
+            unsolved=unsolved,
         )
 
     @property

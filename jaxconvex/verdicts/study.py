@@ -89,6 +89,11 @@ def refuse_stopping(method: Any) -> None:
             f"{method!r} stops when it is done, so it has no worst case at a fixed horizon: verify "
             "it on a problem"
         )
+    if isinstance(method, Method) and method.solves_for_answer:
+        raise Stops(
+            f"{method!r} solves for its answer, and a class of problems covers only methods that "
+            "take gradient steps: verify it on a problem"
+        )
 
 
 def not_covered(quantity: Any) -> str:

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import jaxconvex as jc
-from jaxconvex.certificates.intercept import ExceptIntercept, FreeIntercept
+from jaxconvex.certificates.intercept import ExceptIntercept, levelled
+from jaxconvex.certificates.second_order import certified
 
 pytestmark = pytest.mark.usefixtures("quick_compile", "x64")
 
@@ -26,10 +27,10 @@ def test_the_bracket_holds_the_optimum_at_every_stage_and_closes(l1, l2):
     penalty = ExceptIntercept(jc.penalties.ElasticNet(l1, l2))
     problem = jc.linear_problem(jc.losses.hinge, X, Y, intercept=True, penalty=penalty)
     least = least_hinge_risk(l1, l2)
-    for steps in (1, 3, 10, 30, 100, 300, 20_000):
-        run = jc.learn(problem, FreeIntercept(1e-5), steps=steps)
-        assert run.lower_bound - 1e-7 <= least <= run.value + 1e-7
-    assert run.value - run.lower_bound <= 1e-5
+    for steps in (1, 3, 10, 30, 20_000):
+        found = certified(problem, tol=1e-5, steps=steps, mend=levelled)
+        assert found.lower - 1e-7 <= least <= found.upper + 1e-7
+    assert found.upper - found.lower <= 1e-5
 
 
 def test_the_penalty_and_its_proximal_step_leave_the_last_entry():

@@ -1,10 +1,12 @@
 import cvxpy as cp
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
 
 import jaxconvex as jc
+from jaxconvex.certificates import optimum
 from jaxconvex.certificates.ranges import risk_range
 
 REFERENCE = {
@@ -53,6 +55,74 @@ def test_linear_brackets_against_cvxpy(quick_compile, x64, rows, loss, form, opt
     assert problem.risk(best.w) == pytest.approx(best.upper) and best.basis == "proved"
     rough = jc.optimum(problem, steps=3, tol=0.3)
     assert rough.lower - 2e-8 <= least <= rough.upper + 2e-8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "extra", "rules"),
+    [
+        ({"domain": jc.sets.Box(-1.0, 1.0)}, lambda w: 0, lambda w: [cp.abs(w) <= 1]),
+        ({"domain": jc.sets.Simplex()}, lambda w: 0, lambda w: [w >= 0, cp.sum(w) == 1]),
+        ({"penalty": jc.penalties.L1(1e-4)}, lambda w: 1e-4 * cp.norm1(w), lambda w: []),
+    ],
+    ids=["box", "simplex", "l1"],
+)
+def test_badly_scaled_columns_do_not_jam_against_a_limit(quick_compile, x64, options, extra, rules):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 80)) * np.geomspace(1, 0.01, 80)
+    y, w = np.sign(x @ rng.normal(size=80) + 0.3 * rng.normal(size=300)), cp.Variable(80)
+    objective = cp.Minimize(cp.mean(REFERENCE["hinge"](x @ w, y)) + extra(w))
+    least = cp.Problem(objective, rules(w)).solve(cp.CLARABEL)
+    best = jc.optimum(jc.linear_problem(jc.losses.hinge, x, y, **options))
+    assert best.lower - 2e-8 <= least <= best.upper + 2e-8 and best.gap <= 1e-6
+
+
+def softmax_loss(scores, label):
+    return -jax.nn.log_softmax(scores)[label]
+
+
+def multiclass_hinge(scores, label):
+    return jnp.max(scores + 1 - jax.nn.one_hot(label, 4)) - scores[label]
+
+
+@pytest.mark.slow_cases("multiclass_hinge")
+@pytest.mark.parametrize("loss", [softmax_loss, multiclass_hinge], ids=lambda f: f.__name__)
+def test_a_ridge_gives_a_multiclass_loss_a_tight_bracket(quick_compile, x64, rows, loss):
+    x, labels = rows[0], np.arange(60) % 4
+    problem = jc.Problem(
+        lambda w, z: loss(z[0] @ w, z[1]) + 0.01 / 2 * jnp.sum(w**2), (x, labels), np.zeros((20, 4))
+    )
+    w, chosen = cp.Variable((20, 4)), np.eye(4)[labels]
+    if loss is softmax_loss:
+        highest = cp.log_sum_exp(x @ w, axis=1)
+    else:
+        highest = cp.max(x @ w + 1 - chosen, axis=1)
+    total = cp.sum(highest) - cp.sum(cp.multiply(chosen, x @ w))
+    least = cp.Problem(cp.Minimize(total / 60 + 0.005 * cp.sum_squares(w))).solve(cp.CLARABEL)
+    best = jc.optimum(problem)
+    assert best.lower - 2e-8 <= least <= best.upper + 2e-8 and best.gap <= 1e-6
+    assert problem.strong_convexity == pytest.approx(0.01) and best.basis == "proved"
+
+
+def test_a_problem_is_solved_once_and_no_other_takes_its_answer(quick_compile, monkeypatch):
+    solves = []
+    solved = optimum._solved
+    monkeypatch.setattr(optimum, "_solved", lambda *given: solves.append(1) or solved(*given))
+    centre = np.array([1.0, 3.0])
+
+    def loss(w):
+        return jnp.sum((w - centre) ** 2) + centre.sum()
+
+    first = jc.Problem(loss, None, np.zeros(2))
+    assert jc.optimum(first).upper == jc.Constants(first).optimum.upper == pytest.approx(4)
+    assert len(solves) == 1
+    centre = centre + 1
+    assert jc.optimum(first).upper == pytest.approx(4) and len(solves) == 1
+    on_ball = first.on(jc.sets.Ball(0.0))
+    assert jc.optimum(on_ball).upper == pytest.approx(14)
+    with jax.enable_x64():
+        jc.optimum(first)
+    assert len(solves) == 3
 
 
 def test_a_large_own_loss_gets_a_true_bracket():

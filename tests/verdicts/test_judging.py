@@ -31,7 +31,7 @@ JUDGE = Judge(
 
 def sample(value, *, above=0.0, n=200):
     no = np.zeros(n, bool)
-    return Sample(np.full(n, value), np.zeros(n), np.full(n, above), no, no, no)
+    return Sample(np.full(n, value), np.zeros(n), np.full(n, above), no, no, no, no)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ RULES: dict[str, Callable[[FactReader, Term], Facts | list[Facts]]] = {
     "rsqrt": powers.power,
     "scatter-add": arrays.linear_map,
     "sign": arithmetic.sign,
+    "smooth_max": arithmetic.smooth_max,
     "sqrt": powers.power,
     "square": powers.power,
     "stop_gradient": arrays.stop_gradient,

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxconvex.analysis import combine, curves, layout, patterns
 from jaxconvex.analysis.combine import Groups
-from jaxconvex.analysis.facts import Facts, constant
+from jaxconvex.analysis.facts import Facts, constant, derive
 from jaxconvex.analysis.rules import logarithms, matrices, powers
 from jaxconvex.analysis.rules.reader import ANYTHING, FactReader, numbers
 from jaxconvex.core.jaxprs import Term
@@ -143,6 +143,16 @@ def _grouped(reader: FactReader, reduction: Term) -> tuple[Facts, Groups]:
 
 def larger(reader: FactReader, term: Term) -> Facts:
     return combine.larger(*reader.operands(term))
+
+
+def smooth_max(reader: FactReader, term: Term) -> Facts:
+    """At any width it is convex, rises with both inputs, and is at least the larger."""
+    a, b, _ = reader.operands(term)
+    a.require_finite()
+    b.require_finite()
+    lower = np.maximum(a.lower, b.lower)
+    upper = np.full(len(lower), np.inf)
+    return derive(reader.region, lower=lower, upper=upper, convex=a.convex & b.convex)
 
 
 def smaller(reader: FactReader, term: Term) -> Facts:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from jaxconvex.certificates.duality import Accelerated
-from jaxconvex.certificates.intercept import FreeIntercept
+from jaxconvex.certificates.intercept import levelled
+from jaxconvex.certificates.second_order import certified
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.precision import float64
 from jaxconvex.frontends.estimators.objective import Batch, PenalisedRisk
@@ -26,7 +26,7 @@ from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 from jaxconvex.running.tuning import choose_step
 
-_CERTIFYING_STEPS = 2000
+_CERTIFYING_STEPS = 500
 """The most steps spent on a lower bound for another method's answer."""
 
 _MOST_MOVES = 20
@@ -95,27 +95,26 @@ class Solver(NamedTuple):
 
     def _minimise(self, problem: Problem) -> Fit:
         tol = self._tolerance()
-        certifier = FreeIntercept if self.objective.spares_intercept else Accelerated
+        mend = levelled if self.objective.spares_intercept else None
         if self.method == "auto":
             budget = self.max_iter or 20_000
-            run = _run(problem, certifier(tol), budget)
-            proof = run
+            proof = certified(problem, tol=tol, steps=budget, mend=mend)
+            w, value, steps = proof.x, proof.upper, proof.steps
         else:
-            budget = _CERTIFYING_STEPS
             run = self._descend(problem)
-            from_answer = problem._replace(w0=jax.device_put(run.w))
-            proof = _run(from_answer, certifier(tol / 10), budget)
+            budget = _CERTIFYING_STEPS
+            proof = certified(problem, tol=tol / 10, steps=budget, mend=mend)
+            w, value, steps = np.asarray(run.w), float(run.value), int(run.steps)
 
-        value = float(run.value)
-        gap = max(value - float(proof.lower_bound), 0.0)
-        fit = Fit(np.asarray(run.w), steps=int(run.steps), gap=gap)
+        gap = max(value - proof.lower, 0.0)
+        fit = Fit(w, steps=steps, gap=gap)
         if gap <= tol:
             return fit
         if self.objective.is_penalised:
             doubt = f"the fit is certified only to {gap:.2g}, not tol = {tol:g}"
             return fit._replace(doubt=f"{doubt}: raise max_iter or alpha")
         # With no penalty the only lower bound is 0, so all that can be seen is a lack of progress.
-        if proof.steps < budget and value - float(proof.value) <= tol:
+        if proof.steps < budget and value - proof.upper <= tol:
             return fit._replace(gap=None)
         return fit._replace(gap=None, doubt="the fit was still improving: raise max_iter")
 
