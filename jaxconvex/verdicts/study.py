@@ -211,9 +211,8 @@ class Study:
 
     def _search(self, end: LowerEnd) -> None:
         subject = self.method, self.family, self.steps, self.quantity.name, self.key
-        cheap = [one.instance for one in end.cheap]
         try:
-            for versions in search(*subject, cheap=cheap, moves_start=end.moves_start):
+            for versions in search(*subject, cheap=end.cheap, moves_start=end.moves_start):
                 for expected, instance in versions:
                     if not end.reaches(expected):
                         end.measure(instance)

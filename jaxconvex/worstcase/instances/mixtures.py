@@ -13,6 +13,7 @@ _ROUNDS_PER_VECTOR = 8
 
 
 @jax.custom_jvp
+@jax.jit  # So that its loop is traced once.
 def best_mixture(vectors: Array, gains: Array) -> Array:
     """The weights a >= 0 with sum 1 that maximise a @ gains - norm(a @ vectors)^2 / 2."""
     most_rounds = _ROUNDS_PER_VECTOR * len(gains)

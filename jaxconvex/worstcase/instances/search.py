@@ -27,6 +27,7 @@ from jaxconvex.worstcase.instances import tables
 from jaxconvex.worstcase.instances.cheap import Cheap
 from jaxconvex.worstcase.instances.instance import Instance, reaches
 from jaxconvex.worstcase.instances.interpolated import Interpolated, ball_radius, slacks
+from jaxconvex.worstcase.instances.screening import Screened
 from jaxconvex.worstcase.tracing import symbols
 
 _MOST_ENTRIES = 160
@@ -35,7 +36,17 @@ _MOST_ENTRIES = 160
 _MOST_STEPS = 64
 """The table has a condition for each pair of steps, and the search holds them all at once."""
 
-_STARTS, _ITERATIONS = 12, 200
+_STARTS = 12
+"""The most that are random."""
+
+_ITERATIONS = 400
+"""The most for one start. One that is cut short seldom ends in the class, so it is given many."""
+
+_ALL_ITERATIONS = (200, 1500)
+"""The least and the most for all starts together. A larger table gets fewer."""
+
+_THIN = 1e-2
+"""Gradients that stray from a line by a smaller part of their length may as well lie on it."""
 
 _AGREEING = 3
 """The search ends once this many starts have reached the best value."""
@@ -53,10 +64,10 @@ def search(
     quantity: str,
     key: Array,
     *,
-    cheap: Sequence[Cheap],
+    cheap: Sequence[Screened],
     moves_start: bool,
 ) -> list[Iterator[tuple[float, Instance]]]:
-    """For a line and for more dimensions, the worse first: an instance, and sturdier versions.
+    """For each dimension that is searched, the worse first: an instance, and sturdier versions.
 
     Each comes with the value that it should give.
 
@@ -69,8 +80,8 @@ def search(
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     radius = ball_radius(family)
     length = radius or family.B
-    searchers = []
-    for d in (1, max(min(steps + 1, _MOST_ENTRIES // (steps + 1)), 2)):
+
+    def searched(d: int) -> _Searcher:
         # It has the constants and the domain that the instance will have.
         centre = length * np.eye(1, d)[0]
         template = Interpolated(family, 0 * centre, centre, np.zeros((1, d + 1)), radius)
@@ -88,19 +99,24 @@ def search(
                 unit=family.unit(METRICS[quantity].units),
                 start_radius=_START_RADIUS * family.length if moves_start else 0.0,
             )
-        first = next((instance for instance in cheap if instance.dimension <= d), None)
-        searchers.append(_Searcher(job, template, first, rng))
-    line, space = searchers
-    if not reaches(line.best.value, space.best.value):
-        searchers.reverse()
-    return [searcher.instances() for searcher in searchers]
+        first = next((one.instance for one in cheap if one.instance.dimension <= d), None)
+        return _Searcher(job, template, first, rng)
+
+    space = searched(max(min(steps + 1, _MOST_ENTRIES // (steps + 1)), 2))
+    on_lines = (one.value for one in cheap if one.instance.dimension == 1)
+    if space.needs_axes(to_beat=max(on_lines, default=-math.inf)):
+        return [space.instances()]
+    line = searched(1)
+    in_order = (line, space) if reaches(line.best.value, space.best.value) else (space, line)
+    return [searcher.instances() for searcher in in_order]
 
 
 class _Reached(NamedTuple):
-    """A value in natural units, and the unknowns that give it."""
+    """A value in natural units, the unknowns that give it, and the iterations that were spent."""
 
     value: float
     z: np.ndarray
+    iterations: int = 0
 
 
 class _Searcher:
@@ -119,18 +135,31 @@ class _Searcher:
         with float64():
             self.count = jax.eval_shape(tables.queries, job).shape[0]
             self.job = jax.device_put(job._replace(same=np.arange(self.count)), cpu)
-            self.program = executable(tables.evaluate, "cpu", self.job, self._random(), 0.0)
+            operands = self.job, self._random(), 0.0
+            self.program = executable(tables.evaluate, "cpu", *operands)
+            self.derivatives = executable(tables.derivatives, "cpu", *operands)
             self.leaves = jax.tree.leaves(self.job)
             self.leaves = jax.tree.leaves(self.job._replace(same=jax.device_put(self._ties(), cpu)))
         self.best = self._from_several_starts(first, slacks(template.family)[0])
+
+    def needs_axes(self, to_beat: float) -> bool:
+        """Whether a full search beat this value off any line, so that none is needed on one."""
+        if self._iterations < max(_ALL_ITERATIONS) or self.best.value == -math.inf:
+            return False
+        if reaches(to_beat, self.best.value * self.unit):
+            return False
+        _, table, _ = self._evaluate(self.best.z, 0.0)
+        along, across, *_ = np.linalg.svd(np.asarray(table.g), compute_uv=False)
+        return bool(across > _THIN * along)
 
     def instances(self) -> Iterator[tuple[float, Instance]]:
         family = self.template.family
         ladder, best = slacks(family), self.best
         for slack in ladder if best.value > -math.inf else ():
-            reached = best if slack == ladder[0] else self._maximise(best.z, slack)
+            most = min(self._iterations, _ITERATIONS)
+            reached = best if slack == ladder[0] else self._maximise(best.z, slack, most)
             if reached.value > -math.inf:
-                table, samples = jax.device_get(self._evaluate(reached.z, slack)[2])
+                _, table, samples = jax.device_get(self._evaluate(reached.z, slack))
                 planes = samples.planes(family.beta, family.mu)
                 found = dataclasses.replace(
                     self.template, start=table.start, centre=table.centre, planes=planes
@@ -141,18 +170,24 @@ class _Searcher:
         with jax.enable_x64():
             return self.program(*self.leaves, z, slack)
 
-    def _from_several_starts(self, first: Cheap | None, slack: float) -> _Reached:
+    @property
+    def _iterations(self) -> int:
         # SLSQP's work grows with the square of the unknowns, and with the inequalities.
         work = self.count**4 * (self.d + 1) ** 2
-        starts = int(np.clip(1e8 // work, 1, _STARTS))
-        results = [self._maximise(self._near(first), slack)] if first else []
-        with progress("searching for the worst case", starts) as report:
-            for _ in range(starts):
-                results.append(self._maximise(self._random(), slack))
-                report(1)
+        return int(np.clip(2e10 // work, *_ALL_ITERATIONS))
+
+    def _from_several_starts(self, first: Cheap | None, slack: float) -> _Reached:
+        starts = [self._near(first)] if first else []
+        starts += [self._random() for _ in range(_STARTS)]
+        left, results = self._iterations, []
+        with progress("searching for the worst case", left) as report:
+            for z in starts:
+                results.append(reached := self._maximise(z, slack, min(left, _ITERATIONS)))
+                report(reached.iterations)
+                left -= reached.iterations
                 best = max(results, key=lambda result: result.value)
                 agree = [math.isclose(one.value, best.value, rel_tol=1e-6) for one in results]
-                if sum(agree) >= _AGREEING and len(results) > _STARTS // 2:
+                if left <= 0 or (sum(agree) >= _AGREEING and len(results) > _STARTS // 2):
                     break
         return best
 
@@ -173,7 +208,7 @@ class _Searcher:
         offset = (problem.minimiser - problem.w0) / length
         z = np.concatenate([np.zeros(self.d), offset, np.zeros(self.count * (self.d + 1))])
         for _ in range(self.count):  # Each round settles one more row of the table.
-            points = np.asarray(self._evaluate(z, 0.0)[2][1].x)[1:]
+            points = np.asarray(self._evaluate(z, 0.0)[2].x)[1:]
             with float64():
                 f, g = jax.device_get(_answers(problem, np.nan_to_num(points) + problem.minimiser))
             z[2 * self.d :] = np.nan_to_num(np.append(g / slope, f / (length * slope)))
@@ -181,11 +216,11 @@ class _Searcher:
 
     def _ties(self) -> np.ndarray:
         """A step may ask twice about one point, and a function has only one answer there."""
-        tries = [self._evaluate(self._random(), 0.0)[2][1].x for _ in range(8)]
+        tries = [self._evaluate(self._random(), 0.0)[2].x for _ in range(8)]
         points = np.hstack(jax.device_get(tries))[1:]
         return np.argmax((points[:, None] == points).all(-1) | np.eye(self.count, dtype=bool), 1)
 
-    def _maximise(self, z: np.ndarray, slack: float) -> _Reached:
+    def _maximise(self, z: np.ndarray, slack: float, iterations: int) -> _Reached:
         """The best that is met on the way, among the tables that keep the inequalities."""
         from scipy.optimize import minimize
         from threadpoolctl import threadpool_limits
@@ -193,34 +228,39 @@ class _Searcher:
         best = _Reached(-math.inf, z)
 
         @functools.lru_cache(1)
-        def at(point: bytes) -> tuple[np.ndarray, np.ndarray]:
+        def terms(point: bytes) -> np.ndarray:
             nonlocal best
             z = np.frombuffer(point)
-            terms, slopes = map(np.asarray, self._evaluate(z, slack)[:2])
-            is_feasible = terms[2:].min() >= -max(slack / 4, 1e-8) and abs(terms[1]) < 1e-7
-            if is_feasible and best.value < terms[0] < math.inf:
-                best = _Reached(float(terms[0]), z.copy())
+            found = np.asarray(self.program(*self.leaves, z, slack)[0])
+            is_feasible = found[2:].min() >= -max(slack / 4, 1e-8) and abs(found[1]) < 1e-7
+            if is_feasible and best.value < found[0] < math.inf:
+                best = _Reached(float(found[0]), z.copy())
             # A run that breaks down is treated as far outside the class.
-            terms = np.where(np.isfinite(terms), terms, -1e3)
-            return terms, np.where(np.isfinite(slopes), slopes, 0)
+            return np.where(np.isfinite(found), found, -1e3)
 
-        def part(index: Any, order: int, sign: float = 1.0) -> Callable[[np.ndarray], Any]:
-            return lambda z: sign * at(z.tobytes())[order][index]
+        @functools.lru_cache(1)
+        def slopes(point: bytes) -> np.ndarray:
+            found = np.asarray(self.derivatives(*self.leaves, np.frombuffer(point), slack))
+            return np.where(np.isfinite(found), found, 0)
+
+        def part(of: Any, index: Any, sign: float = 1.0) -> Callable[[np.ndarray], Any]:
+            return lambda z: sign * of(z.tobytes())[index]
 
         rest = slice(2, None)
-        with threadpool_limits(1):  # On matrices this small, threads only wait for each other.
-            minimize(
-                part(0, 0, -1),
+        # On matrices this small, threads only wait for each other.
+        with threadpool_limits(1), jax.enable_x64():
+            result = minimize(
+                part(terms, 0, -1),
                 z,
-                jac=part(0, 1, -1),
+                jac=part(slopes, 0, -1),
                 method="SLSQP",
                 constraints=[
-                    {"type": "eq", "fun": part(1, 0), "jac": part(1, 1)},
-                    {"type": "ineq", "fun": part(rest, 0), "jac": part(rest, 1)},
+                    {"type": "eq", "fun": part(terms, 1), "jac": part(slopes, 1)},
+                    {"type": "ineq", "fun": part(terms, rest), "jac": part(slopes, rest)},
                 ],
-                options={"maxiter": _ITERATIONS, "ftol": 1e-9},
+                options={"maxiter": iterations, "ftol": 1e-9},
             )
-        return best
+        return best._replace(iterations=result.nit)
 
 
 @compiled

@@ -52,20 +52,17 @@ class SearchTask(NamedTuple):
     same: Any = None
 
 
-def evaluate(
-    job: SearchTask, z: Array, slack: Array
-) -> tuple[Array, Array, tuple[OracleTable, Samples]]:
-    """`_terms` at the unknowns z, their derivatives, and what they were computed from."""
+def evaluate(job: SearchTask, z: Array, slack: Array) -> tuple[Array, OracleTable, Samples]:
+    """`_terms` at the unknowns z, and what they were computed from."""
+    table = _table(job, z)
+    points = queries(job, table) - table.centre
+    samples = Samples(*(_after_zero(rows) for rows in (points, table.g, table.f)))
+    return _terms(job, table, samples, slack), table, samples
 
-    def terms(z: Array) -> tuple[Array, Any]:
-        table = _table(job, z)
-        points = queries(job, table) - table.centre
-        samples = Samples(*(_after_zero(rows) for rows in (points, table.g, table.f)))
-        values = _terms(job, table, samples, slack)
-        return values, (values, (table, samples))
 
-    slopes, (values, parts) = jax.jacfwd(terms, has_aux=True)(z)
-    return values, slopes, parts
+def derivatives(job: SearchTask, z: Array, slack: Array) -> Array:
+    """Those of the terms. A line search needs none, and they are most of the work."""
+    return jax.jacfwd(lambda z: evaluate(job, z, slack)[0])(z)
 
 
 def _after_zero(rows: Array) -> Any:
