@@ -7,7 +7,18 @@ import platform
 
 import jax
 
-from bench import ellipsoid, frontends, processes, samplers, scaling, sgd, sparse, ties, worstcase
+from bench import (
+    ellipsoid,
+    frontends,
+    processes,
+    samplers,
+    scaling,
+    search,
+    sgd,
+    sparse,
+    ties,
+    worstcase,
+)
 
 SECTIONS = {
     "sgd": sgd.headline,
@@ -24,6 +35,7 @@ SECTIONS = {
     "theorems": processes.theorems,
     "worstcase": worstcase.descent,
     "harder": worstcase.harder,
+    "search": search.no_proof,
     "files": frontends.files,
     "estimators": frontends.estimators,
     "scaling": scaling.growth,

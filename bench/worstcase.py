@@ -1,6 +1,8 @@
 """Worst cases as whole processes, beside PEPit and beside another copy of this library."""
 
 import argparse
+import compileall
+import importlib.resources
 import os
 import subprocess
 import sys
@@ -71,11 +73,16 @@ def descent(options: argparse.Namespace) -> None:
     """`worst_case` for gradient descent, beside PEPit with Clarabel"""
     if not installed("PEPit"):
         return
-    peers = {steps: _run(_PEPIT.format(steps=steps)) for steps in (10, 50)}
-    for steps, peer in peers.items():
-        agree("worst case", 1 / (4 * steps + 2), peer.upper, 1e-4 * peer.upper)
-    for steps, peer_steps in ((10, 10), (50, 50), (200, 50)):
-        ours, peer = _ours(_DESCENT, "beta=1.0", steps), peers[peer_steps]
+    # pip has done this for the peer, but does not for a checkout.
+    compileall.compile_dir(str(importlib.resources.files("jaxconvex")), quiet=1)
+    peers = {}
+    for steps, peer_steps, rounds in ((10, 10, 5), (50, 50, 1), (200, 50, 1)):
+        own, theirs = [], []
+        for _ in range(rounds):
+            own.append(_ours(_DESCENT, "beta=1.0", steps))
+            theirs.append(peers.get(peer_steps) or _run(_PEPIT.format(steps=peer_steps)))
+        ours, peer = min(own), peers.setdefault(peer_steps, min(theirs))
+        agree("worst case", 1 / (4 * peer_steps + 2), peer.upper, 1e-4 * peer.upper)
         for end in (ours.lower, ours.upper):
             agree("worst case", end, 1 / (4 * steps + 2), 1e-5 * end)
         print(

@@ -118,7 +118,8 @@ before = dict(jax.config.values)
 import jaxconvex
 assert not xla_bridge.backends_are_initialized()
 assert all(jax.config.values[name] == value for name, value in before.items())
-assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
+assert not {"sklearn", "pandas", "matplotlib", "optax", "scipy.special"} & set(sys.modules)
+assert jaxconvex.minimize(lambda w: w * w, 1.0, jaxconvex.gd(0.25), steps=2).w == 0.75
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from scipy.special import expit, xlogy
 
 from jaxconvex.analysis.facts import Facts, Unproved, derive, times
 from jaxconvex.analysis.patterns import Spline
 from jaxconvex.analysis.region import Vector
+from jaxconvex.core.deferred import special
 
 
 class ScalarFunction(NamedTuple):
@@ -171,8 +171,12 @@ def _quadratic_at(quadratic: Polynomial, t: Vector) -> Vector:
     return constant + times(t, linear + times(t, square))
 
 
+def _sigmoid(t: Vector) -> Vector:
+    return special.expit(t)
+
+
 def _sigmoid_slope(t: Vector) -> Vector:
-    return expit(t) * expit(-t)
+    return _sigmoid(t) * _sigmoid(-t)
 
 
 _LN2 = math.log(2)
@@ -183,11 +187,11 @@ _SHARPEST = math.log(2 + math.sqrt(3))
 _QUARTERS = [k * math.pi / 2 for k in range(4)]
 
 _SOFTPLUS = ScalarFunction(
-    value=lambda t: np.logaddexp(t, 0), slope=expit, bend=_sigmoid_slope, turns=[0]
+    value=lambda t: np.logaddexp(t, 0), slope=_sigmoid, bend=_sigmoid_slope, turns=[0]
 )
 
 X_LOG_X = ScalarFunction(
-    value=lambda t: xlogy(t, t),
+    value=lambda t: special.xlogy(t, t),
     slope=lambda t: np.log(t) + 1,
     bend=lambda t: 1 / t,
     turns=[0, 1 / math.e],
@@ -231,7 +235,7 @@ CURVES = {
     ),
     "cosh": ScalarFunction(value=np.cosh, slope=np.sinh, bend=np.cosh, turns=[0]),
     "logistic": ScalarFunction(
-        value=expit,
+        value=_sigmoid,
         slope=_sigmoid_slope,
         bend=lambda t: -np.tanh(t / 2) * _sigmoid_slope(t),
         turns=[-_SHARPEST, 0, _SHARPEST],

@@ -2,12 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxconvex.analysis import value_and_subgradient
 from jaxconvex.analysis.roundoff import allowance
 from jaxconvex.core.compiling import compiled
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.precision import epsilon
 from jaxconvex.core.trees import PyTree, flat, ravel, select
 from jaxconvex.methods.oracle import Oracle

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
 from jaxconvex.core import arguments
 from jaxconvex.core.control import branch, rarely
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.devices import target
 from jaxconvex.core.internal import internal
 from jaxconvex.core.trees import PyTree, flat, generic, total

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array
 
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.trees import PyTree, add_scaled
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Method, Stepped, call_text

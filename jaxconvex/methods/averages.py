@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.trees import PyTree, select
 from jaxconvex.methods.oracle import Oracle
 

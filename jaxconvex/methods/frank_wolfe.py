@@ -4,10 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxconvex.core import arguments
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.trees import PyTree, add_scaled, flat, select
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods import schedules

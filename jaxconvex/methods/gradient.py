@@ -3,10 +3,10 @@
 import math
 from typing import Any, NamedTuple, Self
 
-import optax
 from jax import Array
 
 from jaxconvex.core import arguments
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.struct import static
 from jaxconvex.core.trees import PyTree, add_scaled, select
 from jaxconvex.maths import sets
@@ -32,14 +32,14 @@ class DescentState(NamedTuple):
     w: PyTree
     mean: Mean | None
     best: tuple[Array, PyTree] | None
-    optimiser: optax.OptState
+    optimiser: PyTree
 
 
 class Descent(Method):
     """See `gd` and `sgd`. It has a schedule or an optimiser, not both."""
 
     schedule: schedules.Schedule | None
-    optimiser: optimisers.Optimiser | None = static()
+    optimiser: "optimisers.Optimiser | None" = static()
     output: str = static()
     project: bool = static()
     rows: Sampling | None = static()

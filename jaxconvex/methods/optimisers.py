@@ -2,25 +2,28 @@
 
 import functools
 import inspect
+import sys
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxconvex.core import arguments
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.devices import target
 from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import PyTree, entries
 from jaxconvex.methods.oracle import Oracle
 
-Optimiser: TypeAlias = optax.GradientTransformation
+Optimiser: TypeAlias = "optax.GradientTransformation"
 
 
-def as_optimiser(given: Any) -> Optimiser | None:
+def as_optimiser(given: Any) -> "Optimiser | None":
     """The optimiser that `given` is, if it is one."""
+    if "optax" not in sys.modules:  # Then nothing is one, and the import is spared.
+        return None
     if isinstance(given, optax.MultiSteps):
         return given.gradient_transformation()
     return given if isinstance(given, optax.GradientTransformation) else None
@@ -31,7 +34,7 @@ def name_of(optimiser: Optimiser) -> str:
     return f"<optax {getattr(optimiser.update, '__qualname__', 'optimiser').partition('.')[0]}>"
 
 
-def init(optimiser: Optimiser, w: PyTree, oracle: Oracle) -> optax.OptState:
+def init(optimiser: Optimiser, w: PyTree, oracle: Oracle) -> PyTree:
     """Its first state. In a seeded run, each key in it is replaced by a stream of the trial's."""
     state = as_stepped(optimiser.init)(w)
     if _parts(state, optax.LookaheadState):
@@ -52,11 +55,11 @@ def init(optimiser: Optimiser, w: PyTree, oracle: Oracle) -> optax.OptState:
 
 def update(
     optimiser: Optimiser,
-    state: optax.OptState,
+    state: PyTree,
     w: PyTree,
     asked: tuple[Array, PyTree],
     oracle: Oracle,
-) -> tuple[PyTree, optax.OptState]:
+) -> tuple[PyTree, PyTree]:
     """The next parameters and state, given the value and subgradient at `w`.
 
     An optimiser that aggregates a gradient for each example, as DP-SGD does, is given those.
@@ -69,7 +72,7 @@ def update(
         given = lax.optimization_barrier(given)  # Otherwise each moment computes it again.
 
     @as_stepped
-    def apply(state: optax.OptState, w: PyTree, given: PyTree, asked: Any, oracle: Oracle) -> Any:
+    def apply(state: PyTree, w: PyTree, given: PyTree, asked: Any, oracle: Oracle) -> Any:
         value, grad = asked
         extras = {"value": value, "grad": grad, "value_fn": oracle.value}
         if "grad_fn" in inspect.signature(optimiser.update).parameters:
@@ -108,7 +111,7 @@ def _aggregates(optimiser: Optimiser, structure: Any, leaves: tuple[Any, ...]) -
     """Whether it turns gradients with a leading axis of examples into one update."""
 
     @as_stepped
-    def update_from_three(state: optax.OptState, w: PyTree) -> PyTree:
+    def update_from_three(state: PyTree, w: PyTree) -> PyTree:
         grads = jax.tree.map(lambda x: jnp.stack([x, x, x]), w)
         return optimiser.update(grads, state, w)[0]
 
@@ -119,12 +122,14 @@ def _aggregates(optimiser: Optimiser, structure: Any, leaves: tuple[Any, ...]) -
         return False
 
 
-def evaluation_point(state: optax.OptState, w: PyTree) -> PyTree | None:
+def evaluation_point(state: PyTree, w: PyTree) -> PyTree | None:
     """The point that a schedule-free optimiser is judged at. It trains at another."""
+    if state is None:
+        return None
     found = _parts(state, optax.contrib.ScheduleFreeState)
     return optax.contrib.schedule_free_eval_params(found[0], w) if found else None
 
 
-def _parts(state: optax.OptState, kind: type) -> list[Any]:
+def _parts(state: PyTree, kind: type) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
+from jaxconvex.core.deferred import optax
 from jaxconvex.core.precision import epsilon
 from jaxconvex.core.trees import PyTree, add_scaled, entries, select
 from jaxconvex.maths.kinks import l2_norm

@@ -151,6 +151,11 @@ class Run(Struct):
 
         return lax.while_loop(functools.partial(self._unfinished, end), next_block, state)
 
+    def answer_after(self, steps: Any) -> PyTree:
+        """The w of a whole run. With no risk and no status, it compiles in less time."""
+        state = self.advance(self.begin(), steps)
+        return self.method.outcome(state.method, self.oracle(state.t)).w
+
     def advance_differentiably(self, state: State, steps: int, fast: bool) -> State:
         """Exactly `steps` more steps. Only with `fast` may a quicker form be used for the value."""
         if not (fast and self.method.fast_blocks(self.problem, in_lanes=False)):

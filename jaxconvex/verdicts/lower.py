@@ -16,6 +16,7 @@ from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Method
 from jaxconvex.verdicts.measuring import Experiment
 from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import Combinations
 from jaxconvex.worstcase.instances.instance import CLOSE, Instance, reaches
 from jaxconvex.worstcase.instances.screening import Screen, Screened
 
@@ -47,7 +48,7 @@ class LowerEnd:
 
     Attributes:
         upper: What has been proved of the worst case.
-        is_linear, moves_start: See `Screen.without_noise`.
+        is_linear, run, moves_start: See `Screen.without_noise`.
     """
 
     method: Method
@@ -57,6 +58,7 @@ class LowerEnd:
     key: Array
     upper: float = math.inf
     is_linear: bool = False
+    run: Combinations | None = None
     moves_start: bool = False
 
     def __post_init__(self) -> None:
@@ -83,7 +85,9 @@ class LowerEnd:
     @functools.cached_property
     def cheap(self) -> list[Screened]:
         """Those with no noise, with the most promising first."""
-        return self._screen.without_noise(is_linear=self.is_linear, moves_start=self.moves_start)
+        return self._screen.without_noise(
+            is_linear=self.is_linear, run=self.run, moves_start=self.moves_start
+        )
 
     def measure_cheap(self) -> Measured:
         """`best`, once the cheap instances are measured. Its time follows the steps."""

@@ -16,7 +16,7 @@ from jaxconvex.methods.custom import as_method
 from jaxconvex.verdicts.lower import LowerEnd, Measured
 from jaxconvex.verdicts.worst import WorstCase
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.combinations import Combinations, Obstacle
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.interpolated import penalised_line
 from jaxconvex.worstcase.instances.screening import Screen
@@ -145,9 +145,10 @@ class Study:
             self.reason, self.obstacle = str(obstacle), obstacle
             return None
 
-    def _cheaply_attained(self) -> float:
+    def _cheaply_attained(self, run: Combinations) -> float:
         screen = Screen(self.method, self.family, self.steps, self.quantity.name, self.key)
-        return max((one.value for one in screen.without_noise(is_linear=True)), default=-math.inf)
+        found = screen.without_noise(is_linear=True, run=run)
+        return max((one.value for one in found), default=-math.inf)
 
     @property
     def upper(self) -> float:
@@ -168,6 +169,7 @@ class Study:
             self.key,
             upper=upper,
             is_linear=proof is not None,
+            run=proof.run if proof and self._is_read_as_instances_run() else None,
             moves_start=isinstance(self.obstacle, NotTranslatable),
         )
         found = self._measured(end)
@@ -187,6 +189,11 @@ class Study:
             trials=found.trials,
             _instance=found.instance,
         )
+
+    def _is_read_as_instances_run(self) -> bool:
+        """An instance tells a step the constants of its class. A sweep may tell it looser ones."""
+        of_class, told = self.family.told(), self.subject.told
+        return all(of_class[name] == told[name] for name in of_class.keys() & told.keys())
 
     def _measured(self, end: LowerEnd) -> Measured:
         """The cheap instances, then those of the solved program, and last a search."""

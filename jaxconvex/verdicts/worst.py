@@ -24,7 +24,7 @@ class WorstCase(Shown):
     """A bracket, lower <= the worst case <= upper. It prints as a summary.
 
     Attributes:
-        lower: Measured by running the method on `problem`.
+        lower: What the method reaches on `problem`.
         upper: Proved for the whole class; infinite if there is no proof.
         proof: The `Proof` of `upper`, or None.
         reason: What stood in the way of a proof, or None.

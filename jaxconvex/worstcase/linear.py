@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jaxconvex.core.progress import progress
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.combinations import Combinations, Obstacle
 from jaxconvex.worstcase.instances.instance import CLOSE, Instance
 from jaxconvex.worstcase.instances.interpolated import slacks
 from jaxconvex.worstcase.instances.realising import realise, tightening
@@ -59,11 +59,11 @@ class LinearStudy:
     def _of_proof(self) -> Setting:
         return Setting(self.family, noisy=self.is_noisy)
 
-    def proof(self, attained: Callable[[], float] | None = None) -> Proof:
+    def proof(self, attained: Callable[[Combinations], float] | None = None) -> Proof:
         """Of the least upper bound that passes our check.
 
         Args:
-            attained: Gives the value of some instance, which can spare a long run many rows.
+            attained: From the run to the value of some instance, which can spare many rows.
         """
         family = self.family
         estimation, program = self._posed(self._of_proof)
@@ -71,7 +71,9 @@ class LinearStudy:
         reading = self._read(family, noisy=self.is_noisy, inside=False)
         run = self.subject.vouch(family, reading, noisy=self.is_noisy)
         is_long = program.size > _SHORT
-        self._first = _maximised(program, attained if is_long else None)
+        self._first = _maximised(
+            program, functools.partial(attained, run) if attained and is_long else None
+        )
         for weights in proposals(program, self._first):
             proof = Proof(family, self.quantity, run, weights, tuple(program.keys))
             if _bound_of(proof) < math.inf:

@@ -12,9 +12,11 @@ import pytest
 
 import jaxconvex as jc
 from jaxconvex.verdicts.lower import LowerEnd
+from jaxconvex.verdicts.study import Study
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.hubers import parabola
 from jaxconvex.worstcase.instances.stored import instance_from
+from jaxconvex.worstcase.tracing.subject import Subject
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -59,6 +61,33 @@ def test_half_of_a_linear_rate_is_refuted_and_no_instance_is_built(key, monkeypa
     claim = jc.bounds.gd_strongly_convex.scaled(0.5)
     family = jc.ProblemClass(B=1.0, beta=1.0, mu=0.5)
     assert jc.verify(claim, family, steps=3, key=key).verdict == "violated"
+
+
+@pytest.mark.parametrize(("method", "family"), [(jc.ogm(), SMOOTH), (descent(0.7), INSIDE)])
+def test_following_the_coefficients_compiles_nothing_and_is_a_real_run(
+    method, family, key, compilations
+):
+    study = Study(Subject.on(family, method, 4), family, jc.quantities.excess_risk, key)
+    upper = study.upper
+    compilations.clear()
+    worst = study.worst
+    assert not compilations and worst.lower == pytest.approx(upper, rel=1e-5)
+    assert jc.learn(worst.problem, method, steps=4).value == pytest.approx(worst.lower, rel=1e-5)
+
+
+def test_coefficients_that_cancel_are_not_followed(key):
+    family, distance = dataclasses.replace(SMOOTH, mu=0.999 * BETA), jc.quantities.squared_distance
+    run = Subject.on(family, descent(1.0), 8).read(family, noisy=False).run
+    end = LowerEnd(descent(1.0), family, 8, distance, key, is_linear=True, run=run)
+    assert end.measure_cheap().value == pytest.approx(B**2 * 0.001**16, rel=1e-6, abs=0)
+
+
+def test_nor_are_those_of_a_step_that_was_told_looser_constants(key):
+    method = jc.gd(jc.schedules.inverse_risk_smoothness(), output="last")
+    told = SMOOTH.told() | {"risk_smoothness": 4 * BETA}
+    subject = Subject(method, 2, told, method, told.__getitem__)
+    worst = Study(subject, SMOOTH, jc.quantities.excess_risk, key).worst
+    assert jc.learn(worst.problem, method, steps=2).value == pytest.approx(worst.lower, rel=1e-5)
 
 
 def test_sign_descent_is_worse_in_many_dimensions(key):
@@ -112,6 +141,9 @@ def test_each_meets_the_definitions_of_its_class(family, x64):
         values = np.array([answers(source, x, z) for z in rows])
         gradients = np.array([slopes(source, x, z) for z in rows])
         f, g = values.mean(0), gradients.mean(0)
+        by_numpy = [instance.at(offset[:d]) for offset in x - centre]
+        np.testing.assert_allclose([value for value, _ in by_numpy], f, atol=1e-9)
+        np.testing.assert_allclose([slope for _, slope in by_numpy], g[:, :d], atol=1e-9)
         assert f.min() >= 0 and not np.any(answers(source, 0 * x + centre, rows[0]))
         assert np.linalg.norm(gradients, axis=2).max() <= family.rho * (1 + 1e-9)
         assert np.linalg.norm(gradients - g, axis=2).max() <= family.sigma * (1 + 1e-9)

@@ -128,6 +128,22 @@ class Cheap(Instance):
     def loss(self, pad: Pad, **shared: Any) -> CheapLoss:
         """From the fields that every `CheapLoss` has."""
 
+    @abc.abstractmethod
+    def shape_at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and the subgradient of that loss's `shape`, by NumPy."""
+
+    def at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
+        """The same for the mean loss, at the centre plus this."""
+        value, gradient = self.shape_at(offset)
+        mu = self.family.mu
+        return value + mu / 2 * (offset @ offset), gradient + mu * offset
+
+    def projected(self, offset: np.ndarray) -> np.ndarray:
+        """The nearest offset that lies in the domain."""
+        if self.lower is None or self.upper is None:
+            return offset
+        return offset.clip(self.lower - self.centre, self.upper - self.centre)
+
     @property
     @abc.abstractmethod
     def steepness(self) -> float:

@@ -42,6 +42,11 @@ class Huber(Cheap):
     def loss(self, pad: Pad, **shared: Any) -> HuberLoss:
         return HuberLoss(curvatures=pad(self.curvatures), knees=pad(self.knees), **shared)
 
+    def shape_at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
+        inner = offset.clip(-self.knees, self.knees)
+        gradient = self.curvatures * inner
+        return gradient @ (offset - inner / 2), gradient
+
     @property
     def steepness(self) -> float:
         bends = self.curvatures > 0

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jaxconvex.maths import kinks
@@ -28,6 +29,13 @@ class MaxOfCoordinates(Cheap):
 
     def loss(self, pad: Pad, **shared: Any) -> MaxLoss:
         return MaxLoss(**shared)
+
+    def shape_at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
+        first = int(np.argmax(offset))
+        gradient = np.zeros_like(offset)
+        if offset[first] >= 0:
+            gradient[first] = self.slope
+        return gradient @ offset, gradient
 
     @property
     def steepness(self) -> float:

@@ -32,6 +32,9 @@ class Incline(Cheap):
     def loss(self, pad: Pad, **shared: Any) -> InclineLoss:
         return InclineLoss(**shared)
 
+    def shape_at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.slope * offset[0], self.slope * np.eye(1, len(offset))[0]
+
     @property
     def steepness(self) -> float:
         return self.slope

@@ -1,11 +1,12 @@
 """Running a method on the cheap instances, and fitting each series of them to that run.
 
-All instances of one kind and width share a small program, which takes any number of steps.
+All instances of one kind and width share a small program, which takes any number of steps. Where a
+method's coefficients are known, NumPy follows those, and nothing is compiled.
 """
 
 import functools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 import jax
@@ -23,6 +24,8 @@ from jaxconvex.running.driver import Run
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import METRICS
 from jaxconvex.worstcase.classes.points import Triple
+from jaxconvex.worstcase.combinations import Combinations
+from jaxconvex.worstcase.following import Locate, can_follow, follow, roughly
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.catalogue import Series
 from jaxconvex.worstcase.instances.cheap import Cheap
@@ -39,12 +42,15 @@ _SEEDS = (16, 128)
 
 _STEPS_OF_ALL_SEEDS = 2**18
 
+_ERROR, _CHANGE = 1e-13, 1e-5
+"""Coefficients may cancel. They have digits enough if such errors make a smaller change."""
+
 _STREAM = 2**31 - 1
 """Folded into the key, so that no run which chose an instance is among those that measure it."""
 
 
 class Screened(NamedTuple):
-    """An instance, and the quantity after a run on it in float64; -inf if that is not finite.
+    """An instance, and the quantity after a run on it in float64; -inf if that gave none.
 
     Attributes:
         is_exact: Whether that was the only possible run, in the instance's own dimension.
@@ -53,6 +59,13 @@ class Screened(NamedTuple):
     value: float
     instance: Cheap
     is_exact: bool
+
+
+class _Grid(NamedTuple):
+    """The shares at which a series is first tried, and how often a gap is then halved."""
+
+    shares: list[float]
+    halvings: int
 
 
 class Screen:
@@ -67,47 +80,69 @@ class Screen:
             self._wide = widen(method)
         self._traced: dict[Hashable, tuple[Keyed, bool]] = {}
 
-    def without_noise(self, *, is_linear: bool, moves_start: bool = False) -> list[Screened]:
+    def without_noise(
+        self, *, is_linear: bool, run: Combinations | None = None, moves_start: bool = False
+    ) -> list[Screened]:
         """See `catalogue.on_a_line` for `moves_start`.
 
         Args:
             is_linear: Whether the method is known to be. It then acts on each axis alone, so a sum
                 of functions of one coordinate each is no worse than its worst term.
+            run: Its coefficients on the instances of this class, if they have been vouched for.
         """
-        family = self.family
-        found = self.fitted(catalogue.on_a_line(family, moves_start=moves_start), 1, _FINE)
-        if not is_linear:
-            wider = catalogue.in_more_dimensions(family)
-            found += self.fitted(wider, max(catalogue.DIMENSIONS), _COARSE)
+        family, grid = self.family, self._grid
+        lines = list(catalogue.on_a_line(family, moves_start=moves_start))
         hidden = catalogue.with_hidden_coordinates(family, self.steps)
-        found += [self.tried(instance, self.steps + 1) for instance in hidden]
-        return _ranked(found)
+        if run is not None and can_follow(run):
+            followed = functools.partial(self._followed, run)
+            found = _ranked([*_fitted(lines, followed, grid(_FINE)), *map(followed, hidden)])
+            if found and self._has_digits(run, found[0]):
+                return found
+        found = _fitted(lines, self._run, grid(_FINE))
+        if not is_linear:
+            widely = functools.partial(self._run, width=max(catalogue.DIMENSIONS))
+            found += _fitted(catalogue.in_more_dimensions(family), widely, grid(_COARSE))
+        return _ranked([*found, *(self._run(instance, self.steps + 1) for instance in hidden)])
 
     def with_noise(self) -> list[Screened]:
         """For a method that draws rows. The values are estimates."""
         noisy = map(catalogue.with_noise, catalogue.on_a_line(self.family))
-        return _ranked(one for one in self.fitted(noisy, 1, _COARSE) if one.instance.noise)
+        found = _fitted(noisy, self._run, self._grid(_COARSE))
+        return _ranked(one for one in found if one.instance.noise)
 
-    def fitted(
-        self, group: Iterable[Series], width: int, effort: tuple[int, int]
-    ) -> list[Screened]:
-        """Of each series the worst at a few shares, and of the worst series their fits too.
-
-        A fit may end at a jump, where another precision takes the other side, so both are kept.
-        """
+    def _grid(self, effort: tuple[int, int]) -> _Grid:
         count, halvings = effort
         least = 1 / (8 * (self.steps + 1) ** 2)  # An accelerated method needs such a slope.
         shares = np.union1d(np.linspace(0, 1, count), np.geomspace(least, 1, count))
-        fits = [_Fit(self, series, width, shares.tolist()) for series in group]
-        found = [fit.best for fit in fits]
-        for fit in sorted(fits, key=lambda fit: -fit.best.value)[:_FITTED]:
-            found.append(fit.narrowed(halvings))
-        return found
+        return _Grid(shares.tolist(), halvings)
 
-    def tried(self, instance: Cheap, width: int) -> Screened:
-        """See `Cheap.sketch` for the width. One that is not in the class is not run."""
+    def _has_digits(self, run: Combinations, found: Screened) -> bool:
+        rough = self._followed(run, found.instance, roughly(_ERROR, np.random.default_rng(0)))
+        return found.is_exact and math.isclose(rough.value, found.value, rel_tol=_CHANGE)
+
+    def _followed(self, run: Combinations, instance: Cheap, locate: Locate = np.dot) -> Screened:
         if not instance.is_in_class:
-            return Screened(-math.inf, instance, is_exact=False)
+            return _failed(instance)
+        with np.errstate(all="ignore"):
+            vectors = follow(
+                run,
+                start=instance.start - instance.centre,
+                gradient=lambda offset: instance.at(offset)[1],
+                proximal_step=lambda offset, _: instance.projected(offset),
+                locate=locate,
+            )
+            answer = locate(run.answer, vectors)
+            loss, gradient = instance.at(answer)
+            star = Triple(np.zeros_like(answer), np.zeros_like(answer), 0.0)
+            value = float(METRICS[self.quantity].of(Triple(answer, gradient, loss), star))
+        if not math.isfinite(value):
+            return _failed(instance)
+        return Screened(value, instance, is_exact=True)
+
+    def _run(self, instance: Cheap, width: int = 1) -> Screened:
+        """See `Cheap.sketch` for the width."""
+        if not instance.is_in_class:
+            return _failed(instance)
         problem = instance.sketch(width)
         (device,) = devices.devices_for([], entries=width, sequential=True)
         with float64(), jax.default_device(device):
@@ -116,7 +151,7 @@ class Screen:
             operands = problem, method, Static(self.quantity), self.key, self.steps, seeds
             value = float(_mean_quantity(*operands))
         if not math.isfinite(value):
-            return Screened(-math.inf, instance, is_exact=False)
+            return _failed(instance)
         return Screened(value, instance, is_exact=width == instance.dimension and not is_random)
 
     def _trace(self, problem: Problem, width: int) -> tuple[Keyed, bool]:
@@ -128,11 +163,31 @@ class Screen:
         return self._traced[form]
 
 
+def _failed(instance: Cheap) -> Screened:
+    return Screened(-math.inf, instance, is_exact=False)
+
+
+def _fitted(
+    group: Iterable[Series], tried: Callable[[Cheap], Screened], grid: _Grid
+) -> list[Screened]:
+    """Of each series the worst on the grid, and of the worst series their fits too.
+
+    A fit may end at a jump, where another precision takes the other side, so both are kept.
+    """
+    fits = [_Fit(series, tried, grid.shares) for series in group]
+    found = [fit.best for fit in fits]
+    for fit in sorted(fits, key=lambda fit: -fit.best.value)[:_FITTED]:
+        found.append(fit.narrowed(grid.halvings))
+    return found
+
+
 class _Fit:
     """The share at which one series is worst, of those that were tried."""
 
-    def __init__(self, screen: Screen, series: Series, width: int, shares: list[float]) -> None:
-        self._at = lambda share: screen.tried(series(share), width)
+    def __init__(
+        self, series: Series, tried: Callable[[Cheap], Screened], shares: list[float]
+    ) -> None:
+        self._at = lambda share: tried(series(share))
         self._tried = {share: self._at(share) for share in shares}
 
     @property
@@ -184,9 +239,7 @@ def _mean_quantity(
 
 
 def _quantity(problem: Problem, method: Method, quantity: str, steps: int, seed: Array) -> Array:
-    run = Run.of(problem, method, steps, seed)
-    state = run.advance(run.begin(), steps)
-    answer = run.method.outcome(state.method, run.oracle(state.t)).w
+    answer = Run.of(problem, method, steps, seed).answer_after(steps)
     value, gradient = problem.value_and_grad(answer)
     star = Triple(problem.minimiser, jnp.zeros_like(gradient), 0.0)
     return METRICS[quantity].of(Triple(answer, gradient, value), star)

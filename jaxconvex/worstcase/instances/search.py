@@ -14,11 +14,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxconvex.core.compiling import Static, compiled, executable
+from jaxconvex.core.compiling import Static, executable
 from jaxconvex.core.precision import float64, widen
 from jaxconvex.core.progress import progress
 from jaxconvex.methods.base import Method
-from jaxconvex.problems.problem import Problem
 from jaxconvex.running.inspection import inspect
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import METRICS
@@ -204,14 +203,19 @@ class _Searcher:
     def _near(self, instance: Cheap) -> np.ndarray:
         """The unknowns of a run on this instance, moved a little so that it can use more axes."""
         length, slope = float(self.job.length), float(self.job.slope)
-        problem = instance.sketch(self.d)
-        offset = (problem.minimiser - problem.w0) / length
-        z = np.concatenate([np.zeros(self.d), offset, np.zeros(self.count * (self.d + 1))])
-        for _ in range(self.count):  # Each round settles one more row of the table.
-            points = np.asarray(self._evaluate(z, 0.0)[2].x)[1:]
-            with float64():
-                f, g = jax.device_get(_answers(problem, np.nan_to_num(points) + problem.minimiser))
-            z[2 * self.d :] = np.nan_to_num(np.append(g / slope, f / (length * slope)))
+        used = instance.dimension
+        offset, g, f = np.zeros(self.d), np.zeros((self.count, self.d)), np.zeros(self.count)
+        offset[:used] = instance.centre - instance.start
+
+        def unknowns() -> np.ndarray:
+            natural = offset / length, g.ravel() / slope, f / (length * slope)
+            return np.nan_to_num(np.concatenate([np.zeros(self.d), *natural]))
+
+        for row in range(self.count):  # A point depends only on the answers before it.
+            points = np.asarray(self._evaluate(unknowns(), 0.0)[2].x)[1:]
+            with np.errstate(all="ignore"):
+                f[row], g[row, :used] = instance.at(points[row, :used])
+        z = unknowns()
         return z + _NUDGE * self.rng.normal(size=z.size) / math.sqrt(self.d)
 
     def _ties(self) -> np.ndarray:
@@ -261,9 +265,3 @@ class _Searcher:
                 options={"maxiter": iterations, "ftol": 1e-9},
             )
         return best._replace(iterations=result.nit)
-
-
-@compiled
-def _answers(problem: Problem, points: np.ndarray) -> tuple[Array, Array]:
-    """The value and the gradient at each row."""
-    return jax.vmap(problem.value_and_grad)(points)

@@ -32,6 +32,9 @@ class Vee(Cheap):
     def loss(self, pad: Pad, **shared: Any) -> VeeLoss:
         return VeeLoss(slopes=pad(self.slopes), **shared)
 
+    def shape_at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.slopes @ np.abs(offset), self.slopes * np.sign(offset)
+
     @property
     def steepness(self) -> float:
         return float(np.linalg.norm(self.slopes))

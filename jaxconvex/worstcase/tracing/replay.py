@@ -1,7 +1,8 @@
 """Comparing the coefficients that were read with what `learn` does. It can only withhold a proof.
 
-The method runs on a few problems of the class, in the user's precision. NumPy then follows the
-coefficients on the same problems and rows, and must reach the same answer.
+The method runs on a few problems of the class, in the user's precision, through the checks and the
+compiled loop of `learn`. NumPy then follows the coefficients on the same problems and rows, and
+must reach the same answer.
 """
 
 import math
@@ -13,17 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxconvex.core import arguments
-from jaxconvex.core.compiling import Static, compiled
+from jaxconvex.core import arguments, devices
+from jaxconvex.core.compiling import Keyed, Static, compiled
 from jaxconvex.core.control import take
 from jaxconvex.core.precision import epsilon
 from jaxconvex.maths import penalties, sets
 from jaxconvex.methods.base import Method
+from jaxconvex.problems.draws import Drawn
 from jaxconvex.problems.problem import Problem, build
 from jaxconvex.problems.sources import Finite
-from jaxconvex.running.calls import learn
+from jaxconvex.running.driver import Run
+from jaxconvex.running.inspection import inspect
+from jaxconvex.running.preparing import check_code, prepare
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.following import follow, roughly
 from jaxconvex.worstcase.tracing.reading import Reading
 
 _WIDTHS = np.array([0.0, 0.5, 0.5, 0.5, 0.5])
@@ -55,7 +60,7 @@ def replay(
         rng, key = np.random.default_rng(seed), jax.random.key(seed)
         problem = _member(family, told, flatness, rng, noisy=bool(reading.run.noises))
         try:
-            answer = np.asarray(learn(problem, method, steps=steps, key=key).w)
+            answer = _learnt(problem, method, steps, key)
         except (ValueError, OverflowError) as refusal:
             raise Obstacle(f"the method does not run on the whole class ({refusal})") from None
 
@@ -74,6 +79,21 @@ def replay(
             )
 
 
+def _learnt(problem: Problem, method: Method, steps: int, key: Array) -> np.ndarray:
+    """The w that `learn` returns."""
+    method, steps, _ = prepare(problem, method, steps)
+    found = inspect(problem, method, key)
+    check_code(found, (key, problem, method), steps, steps, None)
+    (device,) = devices.devices_for([], entries=found.work, sequential=True)
+    with jax.default_device(device):
+        return np.asarray(_answer(problem, found.keyed(method), key, steps))
+
+
+@compiled
+def _answer(problem: Problem, method: Keyed, key: Array, steps: int) -> Array:
+    return Run.of(problem, method.value, steps, key).answer_after(steps)
+
+
 class Bowls(Finite):
     """A Huber function along each of some axes, plus mu / 2 * norm(w)^2 and a row's slope."""
 
@@ -86,10 +106,19 @@ class Bowls(Finite):
         return self.pointwise
 
     def pointwise(self, w: Array, z: Array) -> Array:
-        mirrored = jnp.asarray(_MIRROR.copy()) @ w
-        inner = lax.stop_gradient(jnp.clip(mirrored, -self.knees, self.knees))
+        mirrored = _mirrored(w)
+        inner = lax.stop_gradient(lax.clamp(-self.knees, mirrored, self.knees))
         huber = self.curvatures * inner * (mirrored - inner / 2)
-        return jnp.sum(huber + self.mu / 2 * w**2 + z * w)
+        return jnp.sum(huber + self.mu / 2 * w * w + z * w)
+
+    def value_and_grad(
+        self, w: Array, drawn: Drawn | None, domain: Any, **_: Any
+    ) -> tuple[Array, Array]:
+        """Written out, since the general form would take as long to compile as all the rest."""
+        rows = self.data if drawn is None else self.example(drawn.items)
+        z = rows.mean(0)
+        inner = lax.clamp(-self.knees, _mirrored(w), self.knees)
+        return self.pointwise(w, z), _mirrored(self.curvatures * inner) + self.mu * w + z
 
     def example(self, item: Array) -> Array:
         return take(self.data, item)
@@ -105,6 +134,10 @@ class Bowls(Finite):
         inner = np.clip(_MIRROR @ w, -np.asarray(self.knees), np.asarray(self.knees))
         of_huber = _MIRROR @ (np.asarray(self.curvatures) * inner)
         return of_huber + self.mu * w + np.asarray(self.data).mean(0)
+
+
+def _mirrored(w: Array) -> Array:
+    return jnp.sum(_MIRROR.astype(w.dtype) * w, axis=1)
 
 
 def _member(
@@ -170,24 +203,13 @@ def _followed(
     reading: Reading, problem: Any, noises: list[np.ndarray], rng: np.random.Generator, error: float
 ) -> np.ndarray:
     """The unknown vectors, by rows, when each point is off by a relative `error`."""
-    run, domain = reading.run, problem.domain
+    domain = problem.domain
     low, high = (-np.inf, np.inf) if domain.is_whole_space else (domain.lower, domain.upper)
-    vectors = np.zeros((len(run.kinds), len(_WIDTHS)))
-    vectors[0] = np.clip(np.asarray(problem.w0), low, high)
-    for (_, index), noise in zip(run.noises, noises, strict=True):
-        vectors[index] = noise
 
-    def located(coefficients: np.ndarray) -> np.ndarray:
-        rounding = error * rng.uniform(-1, 1, len(_WIDTHS))
-        return coefficients @ vectors + rounding * (np.abs(coefficients) @ np.abs(vectors))
+    def proximal_step(point: np.ndarray, size: float) -> np.ndarray:
+        shrinkage = size * problem.penalty.l1 if size else 0.0
+        return np.clip(point - np.clip(point, -shrinkage, shrinkage), low, high)
 
-    queries = {query.gradient: query for query in run.queries}
-    steps = {step.result: step for step in run.proximal_steps}
-    for index in range(len(run.kinds)):
-        if index in queries:
-            vectors[index] = problem.source.slope(located(queries[index].point))
-        elif index in steps:
-            point, size = located(steps[index].source), steps[index].size
-            shrinkage = size * problem.penalty.l1 if size else 0.0
-            vectors[index] = np.clip(point - np.clip(point, -shrinkage, shrinkage), low, high)
-    return vectors
+    start = np.clip(np.asarray(problem.w0), low, high)
+    gradient, locate = problem.source.slope, roughly(error, rng)
+    return follow(reading.run, start, gradient, proximal_step, noises=noises, locate=locate)
