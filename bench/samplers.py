@@ -43,7 +43,7 @@ def noise(options: argparse.Namespace) -> None:
     key, method = jax.random.key(0), jc.sgd(jc.schedules.power(1.0, 1.0), output="last")
     for name, draw in NOISES.items():
         problem = jc.Problem(lambda w, z: risk(w) + w @ z, draw, np.ones(D), risk=risk, optimum=0)
-        for n, steps in ((256, 300), (options.seeds, 2000)):
+        for n, steps in ((256, 300), (options.seeds // 2, 1000)):
             size: dict[str, Any] = {"steps": steps, "n": n, "key": key}
             plain, trials, compare = race(
                 {

@@ -16,16 +16,18 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
+from jaxconvex.core.compiling import KEPT
 from jaxconvex.core.control import for_reading
 from jaxconvex.core.jaxprs import Term, bind, equations, interpret, opened
 from jaxconvex.core.loops import Loop, switch
+from jaxconvex.core.traced import type_of
 from jaxconvex.core.trees import PyTree
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.wrappers import Wrapper
 from jaxconvex.problems.draws import Drawn
 from jaxconvex.problems.problem import Problem
-from jaxconvex.running.driver import Run
+from jaxconvex.running.reuse import run_type
 from jaxconvex.running.solution import Solution
 
 _MARK = "jaxconvex_gradients:"
@@ -40,19 +42,9 @@ class Cost(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, method: Method, key: Array) -> "Cost":
         """What tracing shows. A method that goes round the oracle pays for each step's rows."""
-        found = []
-
-        def trace(problem: Problem, method: Method, key: Array, t: Array) -> None:
-            run = Run.of(problem, method, t, key)
-            drawn = run.draw_one_step(t)
-            init, _ = _marked(run.method.init, problem.start, run.oracle(t))
-            step, _ = _marked(run.method.step, run.begin().method, run.oracle(t, drawn))
-            each = _fixed_cost(step) if _marks(step) else _rows(problem, drawn)
-            found.append(cls(_fixed_cost(init), each))
-
-        with for_reading():
-            jax.eval_shape(trace, problem, method, key, np.int32(1))
-        return found[0]
+        leaves, structure = jax.tree.flatten((problem, method, key))
+        read = _traced_cost.__wrapped__ if method.has_own_code else _traced_cost
+        return read(structure, tuple(map(type_of, leaves)), jax.enable_x64.value)
 
     def watch(self, method: Method) -> Method:
         """The method, made to keep a count if no formula gives it."""
@@ -72,6 +64,23 @@ class Cost(NamedTuple):
 
         state = jax.tree.map(uncounted, runs.state, is_leaf=_is_count)
         return counts[0], runs._replace(state=state)
+
+
+@functools.lru_cache(maxsize=KEPT)
+def _traced_cost(structure: Any, leaves: tuple[Any, ...], x64: bool) -> Cost:
+    found = []
+
+    def trace(problem: Problem, method: Method, key: Array, t: Array) -> None:
+        run = run_type(problem).of(problem, method, t, key)
+        drawn = run.draw_one_step(t)
+        init, _ = _marked(run.method.init, run.start, run.oracle(t))
+        step, _ = _marked(run.method.step, run.begin().method, run.oracle(t, drawn))
+        each = _fixed_cost(step) if _marks(step) else _rows(problem, drawn)
+        found.append(Cost(_fixed_cost(init), each))
+
+    with for_reading():
+        jax.eval_shape(trace, *jax.tree.unflatten(structure, leaves), np.int32(1))
+    return found[0]
 
 
 class Count(NamedTuple):

@@ -29,7 +29,7 @@ _BLOCK = 1024
 _SHORT = 2048
 """Opening and closing a longer vector would keep the steps between from being one kernel."""
 
-_PIECE_WORK = 2**17
+_PIECE_WORK = 2**16
 """A sampler's draws for a block are made in pieces of about this much work."""
 
 _EXPLOSION = 1e6
