@@ -72,6 +72,11 @@ class Metric(abc.ABC):
         return self
 
     @property
+    def solves_for_optimum(self) -> bool:
+        """Whether `with_optimum` runs a solver, whose answer the runs themselves do not need."""
+        return False
+
+    @property
     def anchor(self) -> PyTree:
         """The point whose mean loss a run is to take from its value, on the same draws, or None."""
         return None
@@ -175,6 +180,11 @@ class Excess(Metric):
         return SampledExcess(
             name=self.name, c=self.c, tol=self.tol, best=found.bracket, found=found
         )
+
+    @property
+    def solves_for_optimum(self) -> bool:
+        problem = self.c.problem
+        return not problem.estimates_risk and problem.optimum is None and problem.minimiser is None
 
     @property
     def _bracket(self) -> tuple[float, float]:

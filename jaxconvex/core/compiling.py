@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -51,7 +52,7 @@ def executable(f: Callable[..., Any], platform: str, *args: Any) -> Callable[...
     leaves, structure = jax.tree.flatten((args, {}))
     target = Target(platform, final=True)
     program = _program(_kept_executables, f, structure, leaves, target, tuned=platform == "cpu")
-    with standard_modes():
+    with standard_modes(), program.being_compiled:
         return program.jitted.lower(*leaves).compile()
 
 
@@ -83,6 +84,7 @@ class _Jitted:
 
     def __init__(self, f: Callable[..., Any], structure: Any, target: Target, tuned: bool) -> None:
         self.structure = structure
+        self.being_compiled = threading.Lock()  # A second thread waits, and finds it done.
 
         def of_leaves(*leaves: Any) -> Any:
             args, kwargs = jax.tree.unflatten(self.structure, leaves)

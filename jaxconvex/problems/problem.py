@@ -185,6 +185,12 @@ class Problem(Stored, views.Views):
             parts.append(survey_of(trace(self.penalty, self.w0)))
         return functools.reduce(Survey.joined, parts)
 
+    @property
+    @internal
+    def has_own_limits(self) -> bool:
+        """Whether its set or penalty is a user's, whose code runs at each trace, unlike a loss."""
+        return self.domain.is_users_own or (self.penalty is not None and self.penalty.is_users_own)
+
     def penalised(self, value: Array, w: PyTree) -> Array:
         """`value` plus the penalty at `w`."""
         return value if self.penalty is None else value + self.penalty(w)

@@ -64,6 +64,10 @@ class Runner:
         has_choice = draws_rows(problem, method) and problem.size != 1
         self.is_random = has_choice or noise.seeded or noise.calls_back
 
+    def compile(self, steps: int, n: int) -> None:
+        """Make the program that `chunks` would call, and run nothing."""
+        _Calls(self, [steps], n, horizon=steps, given=None)
+
     def one(self, steps: int) -> Solution:
         """Trial 0 alone."""
         (runs,) = self.chunks(steps, 1)

@@ -25,8 +25,7 @@ from jaxconvex.running.driver import Run
 
 def run_type(problem: Problem) -> type[Run]:
     """The kind of run to inspect. A user's own set or penalty is read afresh, as a method is."""
-    is_penalty_live = problem.penalty is not None and problem.penalty.is_users_own
-    return Run if problem.domain.is_users_own or is_penalty_live else _ReusingRun
+    return Run if problem.has_own_limits else _ReusingRun
 
 
 class _ReusingRun(Run):

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxconvex.claims.metrics import Metric
+from jaxconvex.core import devices
+from jaxconvex.core.compiling import on_host
 from jaxconvex.core.precision import float64, widen
 from jaxconvex.methods.base import Method, Status
 from jaxconvex.problems.problem import Problem
@@ -129,6 +132,26 @@ class Experiment:
             method, _, _ = prepare(self.problem, watched, self.steps)
             anchor = widen(self.metric.anchor) if self.in_float64 else self.metric.anchor
             return Runner(self.problem, method, self.key, by_value=True, anchor=anchor)
+
+    @contextlib.contextmanager
+    def compiling_ahead(self, most: int | None) -> Iterator[None]:
+        """Compile the trials in another thread, while this one solves for the optimum.
+
+        A user's own code is left to the user's thread. An error is met again when the trials run.
+        """
+        x64 = jax.enable_x64.value
+
+        def compile_trials() -> None:
+            with on_host(), jax.enable_x64(x64):
+                n = min(most or _FIRST_TRIALS, _FIRST_TRIALS) if self.runner.is_random else 1
+                self.runner.compile(self.steps, n)
+
+        is_ours = not (self.method.has_own_code or self.problem.has_own_limits)
+        has_spare_core = devices.cores() > 1 and jax.device_count() == 1
+        with ThreadPoolExecutor(1) as pool:
+            if self.metric.solves_for_optimum and is_ours and has_spare_core:
+                pool.submit(compile_trials)
+            yield
 
     @contextlib.contextmanager
     def trials(self, most: int) -> Iterator[Trials]:

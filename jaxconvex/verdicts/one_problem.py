@@ -59,37 +59,43 @@ def on_problem(request: Request, problem: Problem) -> Report:
     if not _all_met(supports):
         return _not_run(request, supports, record)
 
-    # The optimum, if the quantity is measured from it.
+    # The optimum, if the quantity is measured from it, and then the runs.
     posed = c if bound.pose is None else _constants(request, bound.pose(c))
-    width = _SAMPLED_WIDTH * min(map(abs, limits.values()))
     metric = metric_of(bound.quantity, posed, _tolerance(limits.values()))
-    metric = metric.with_optimum(width or None)
-    if metric.refutation:
-        refuted = Support("unmet", f"declared, but {metric.refutation}")
-        return _not_run(request, supports | {"range of the loss": refuted}, record)
+    first = Experiment(metric, posed.problem, methods[0], request.horizons[0], request.key)
+    with first.compiling_ahead(request.n):
+        width = _SAMPLED_WIDTH * min(map(abs, limits.values()))
+        metric = metric.with_optimum(width or None)
+        if metric.refutation:
+            refuted = Support("unmet", f"declared, but {metric.refutation}")
+            return _not_run(request, supports | {"range of the loss": refuted}, record)
 
-    # The runs, and the judgement of each horizon and step size.
-    error = request.error
-    if needs_draws(problem) or needs_draws(posed.problem):
-        error *= 1 - 2 * _BRACKET_SHARE
-    checks: list[Check] = []
-    try:
-        for (steps, size), method in zip(request.cases, methods, strict=True):
-            experiment = Experiment(metric, posed.problem, method, steps, request.key)
-            check = _check(request, experiment, limits[steps], error / len(request.cases))
-            if check.verdict == Verdict.VIOLATED and _lacks_distance(experiment, posed):
-                check = dataclasses.replace(
-                    check, verdict=Verdict.INAPPLICABLE, note=advice.NO_DISTANCE
-                )
-            if size is None and method.step_sizes:
-                size = float(first_size(method.step_sizes, posed.problem, steps))
-            checks.append(dataclasses.replace(check, step_size=size))
-    except KeyboardInterrupt as interrupt:
-        if checks:
+        def report(checks: list[Check]) -> Report:
+            return request.report(checks, supports, record, metric.best)
+
+        uses_draws = needs_draws(problem) or needs_draws(posed.problem)
+        error = request.error * (1 - 2 * _BRACKET_SHARE if uses_draws else 1)
+        checks: list[Check] = []
+        try:
+            for (steps, size), method in zip(request.cases, methods, strict=True):
+                experiment = Experiment(metric, posed.problem, method, steps, request.key)
+                check = _check(request, experiment, limits[steps], error / len(request.cases))
+                checks.append(_completed(check, experiment, size))
+        except KeyboardInterrupt as interrupt:
             left = [_interrupted(request, *case, limits) for case in request.cases[len(checks) :]]
-            _leave(request.report(checks + left, supports, record, metric.best), interrupt)
-        raise
-    return request.report(checks, supports, record, metric.best)
+            if checks:
+                _leave(report(checks + left), interrupt)
+            raise
+    return report(checks)
+
+
+def _completed(check: Check, experiment: Experiment, size: float | None) -> Check:
+    """With its step size, and with no violation that only the want of a distance caused."""
+    if check.verdict == Verdict.VIOLATED and _lacks_distance(experiment, experiment.metric.c):
+        check = dataclasses.replace(check, verdict=Verdict.INAPPLICABLE, note=advice.NO_DISTANCE)
+    if size is None and (schedule := experiment.method.step_sizes):
+        size = float(first_size(schedule, experiment.problem, experiment.steps))
+    return dataclasses.replace(check, step_size=size)
 
 
 def _constants(request: Request, problem: Problem) -> Constants:
