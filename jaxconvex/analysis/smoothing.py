@@ -21,7 +21,7 @@ from jaxconvex.analysis.facts import Unproved
 from jaxconvex.analysis.prover import Prover
 from jaxconvex.analysis.region import region
 from jaxconvex.core.fingerprints import fingerprint
-from jaxconvex.core.jaxprs import Program, Term, bind, dependence, interpret
+from jaxconvex.core.jaxprs import Program, Term, bind, input_types, interpret, walk
 from jaxconvex.core.trees import PyTree
 from jaxconvex.maths.sets import Whole
 
@@ -99,7 +99,9 @@ def _has_plain_body(eqn: core.JaxprEqn) -> bool:
 def _outer_kinks(program: Program) -> set[core.Var]:
     """The kinks in which the result is piecewise linear. One under a square needs no rounding."""
     found = set()
-    pending = dependence(program, 0)
+    x, *data = input_types(program)
+    arguments = [Term(None, x, varies=True), *(Term(None, aval) for aval in data)]
+    pending = walk(program, arguments, lambda eqn, _: [None] * len(eqn.outvars))
     seen = set()
     while pending:
         term = pending.pop()

@@ -261,7 +261,8 @@ class _Path:
 
         move = jnp.linalg.norm(member - last.member)
         noise = 4 * eps * jnp.linalg.norm(member) + eps**1.25 * stage.length
-        change = jnp.where(move <= noise, 0, move / distance)
+        doubt = jnp.maximum(move, jnp.linalg.norm(stage.x - member))  # A corner holds it still.
+        change = jnp.where(doubt <= noise, 0, doubt / distance)
         is_best = is_certified & (change < last.best_change)
         best, best_change = select(is_best, (member, change), (last.best, last.best_change))
 
