@@ -45,7 +45,8 @@ class Problem(Stored, views.Views):
 
     Args:
         loss: A pure scalar function `loss(w, z)`, or `loss(w)` when there is no data.
-        data: A pytree of arrays with a leading axis of rows, a sampler `key -> z`, or None.
+        data: A pytree of arrays with a leading axis of rows, a sampler `key -> z`, or None. An
+            array may be a SciPy sparse matrix, whose rows the loss is given as dense vectors.
         w0: The start, an array or a pytree. Methods begin at its projection on the domain.
         domain: A convex set; the whole space by default.
         weights: A non-negative weight for each row.

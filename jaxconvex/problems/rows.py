@@ -234,11 +234,15 @@ class SparseRows(Rows):
         axes = jnp.eye(self.shape[1], dtype=self.values.dtype)
         return lax.map(lambda axis: self.combine(weights * (self @ axis)), axes)
 
-    def dense(self, i: Array) -> Array:
+    def padded(self, i: Array) -> tuple[Array, Array]:
+        """The columns and the values of row `i`, filled up with zeros to `longest` entries."""
         start, end = at(self.starts, i), at(self.starts, i + 1)
         columns = lax.dynamic_slice_in_dim(self.columns, start, self.longest)
         values = lax.dynamic_slice_in_dim(self.values, start, self.longest)
-        values = jnp.where(jnp.arange(self.longest) < end - start, values, 0)
+        return columns, jnp.where(jnp.arange(self.longest) < end - start, values, 0)
+
+    def dense(self, i: Array) -> Array:
+        columns, values = self.padded(i)
         return jax.ops.segment_sum(values, columns, self.shape[1])
 
     def fetch(self, i: Array, *others: Array) -> tuple[Any, ...]:

@@ -19,7 +19,7 @@ from jaxconvex.core.struct import Struct
 from jaxconvex.core.traced import Traced, trace
 from jaxconvex.core.trees import PyTree, entries, floating
 from jaxconvex.maths.sets import ConvexSet
-from jaxconvex.problems import frames, inputs, proving
+from jaxconvex.problems import frames, inputs, proving, sparse_data
 from jaxconvex.problems.constants import LossConstants
 from jaxconvex.problems.draws import Drawn, Sampling, distribution
 
@@ -28,6 +28,9 @@ RISK_DRAWS = 1024
 
 _MOST_ANALYSED = 2**22
 """Rows times entries of w, up to which the mean loss is analysed as well as each row's."""
+
+_MOST_DENSIFIED = 2**24
+"""The same, up to which sparse rows are analysed. Past it, a proof is for any row."""
 
 
 class Source(Struct):
@@ -299,7 +302,7 @@ class Finite(Source):
 
     @property
     def size(self) -> int:
-        return jax.tree.leaves(self.data)[-1].shape[0]
+        return sparse_data.arrays_of(self.data)[-1].shape[0]
 
     @property
     def is_random(self) -> bool:
@@ -386,11 +389,41 @@ class Data(Finite, _OfFunction):
             return super().with_rows(data, w0)
         rows = inputs.checked_rows(frames.matched(data, self.names))
         function = inputs.scalar_valued(self.function.suited_to(w0, inputs.like_a_row(rows)))
-        return self._replace(function=function, data=rows, weights=None, thresholds=None)
+        return _on_rows(function, rows)._replace(names=self.names)
 
     def subset(self, index: np.ndarray) -> Self:
-        rows = jax.tree.map(lambda a: arguments.owned(np.asarray(a)[index]), self.data)
+        rows = sparse_data.subset(self.data, index)
         return self._replace(data=rows, weights=None, thresholds=None)
+
+
+class SparseData(Data):
+    """The same where some of the arrays are sparse matrices."""
+
+    def example(self, item: Array) -> PyTree:
+        return sparse_data.row(self.data, item)
+
+    def on_examples(self, f: Callable[[PyTree], Array], items: Array) -> Array:
+        return sparse_data.on_rows(f, self.data, items, in_turn=self.is_guarded)
+
+    def losses(self, w: PyTree) -> Array:
+        return self.on_examples(lambda z: self.pointwise(w, z), self.rows_of(None))
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        like = inputs.like_a_row(self.data)
+        work = self.size * max(entries(w0), entries(like))
+        if work <= _MOST_DENSIFIED and not arguments.is_traced(self):
+            rows = sparse_data.densified(self.data)
+            return self._analysed(w0, domain, with_risk=False, rows=rows)
+        blank = jax.tree.map(lambda z: np.zeros(z.shape, z.dtype), like)
+        return self._analysed(w0, domain, with_risk=False, like=blank)
+
+    def risk_entries(self, d: int) -> int:
+        return max(self.size, entries(self.data), d)
+
+
+def _on_rows(function: Traced, rows: PyTree) -> Data:
+    kind = SparseData if sparse_data.holds_sparse(rows) else Data
+    return kind(function=function, data=rows, weights=None, thresholds=None)
 
 
 class Sampler(_OfFunction):
@@ -476,8 +509,7 @@ def source_of(
     if data is not None and not callable(data):
         rows = inputs.checked_rows(data)
         function = inputs.scalar_valued(trace(loss, w0, inputs.like_a_row(rows)))
-        source = Data(function=function, data=rows, weights=None, thresholds=None)
-        return source.named_as(data).reweighted(weights)
+        return _on_rows(function, rows).named_as(data).reweighted(weights)
     distribution(weights, 0)
     if data is None:
         return Objective.of(loss, w0, () if arguments.takes(loss, 1) else (None,))
