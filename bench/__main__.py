@@ -10,6 +10,7 @@ import jax
 from bench import (
     ellipsoid,
     frontends,
+    optimum,
     processes,
     samplers,
     scaling,
@@ -36,6 +37,7 @@ SECTIONS = {
     "worstcase": worstcase.descent,
     "harder": worstcase.harder,
     "search": search.no_proof,
+    "optimum": optimum.svm,
     "files": frontends.files,
     "estimators": frontends.estimators,
     "scaling": scaling.growth,
@@ -50,6 +52,7 @@ parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by d
 parser.add_argument("--seeds", type=int, help="default: 1024 on a CPU, 65536 elsewhere")
 parser.add_argument("--data", help="a CSV file to use in place of generated rows of 4601 x 57")
 parser.add_argument("--baseline", help="a folder with another commit, for the section harder")
+parser.add_argument("--libsvm", help="a LIBSVM file, such as w8a, for the section optimum")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")

@@ -101,8 +101,15 @@ def test_private_sgd(tmp_path):
     assert middle < min(small, large)
 
 
+@pytest.mark.slow
+def test_learning_curves(tmp_path):
+    result = run("learning_curves", tmp_path / "figure.png", sizes=(20, 100, 2000), n=300)
+    assert result.exponent("ERM").estimate == pytest.approx(-1.07, abs=0.05)
+
+
 @pytest.mark.parametrize(
-    "name", ["pegasos_iterates", "bach_moulines", "clipping_heavy_tails", "private_sgd"]
+    "name",
+    ["pegasos_iterates", "bach_moulines", "clipping_heavy_tails", "private_sgd", "learning_curves"],
 )
 def test_a_study_takes_under_sixty_lines(name):
     script = Path(__file__).parents[1] / "examples" / f"{name}.py"
