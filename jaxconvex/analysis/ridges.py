@@ -41,21 +41,8 @@ class _Reading:
             return self.of_sum(term, np.ones(1))
         if not self._may_enter(term):
             return self.zero
-        if term.op == "reduce_sum":
-            return self._of_each_sum(term)
         parts = (scales.min() * self.of_each(part) for part, scales in self._parts(term))
         return sum(parts, self.zero)
-
-    def _of_each_sum(self, total: Term) -> Vector:
-        """For sums of squares that differ only in their centres, as norm(w - z)^2 does by row."""
-        (terms,) = total.inputs
-        squares = None if terms.op == "dot_general" else self._squares(terms)
-        if squares is None:
-            return self.zero
-        columns, curvatures = squares
-        floors = np.zeros((total.aval.size, len(self.zero)))
-        np.add.at(floors, (layout.groups(total), columns), curvatures)
-        return floors.min(0)
 
     def of_sum(self, term: Term, weights: Vector) -> Vector:
         """A floor for the sum of a term's entries, each times its weight, which is not negative."""
@@ -99,7 +86,7 @@ class _Reading:
         return [(a, ones), (b, ones)] if first.convex.all() and second.convex.all() else []
 
     def _squares(self, term: Term) -> tuple[layout.Index, Vector] | None:
-        """If it is made of squares c (a w_j + b)^2, the j and the second derivative of each."""
+        """If it is made of squares c (a w_j)^2, the j and the second derivative of each."""
         power = patterns.power(term)
         square = Multiple(power.base, []) if power and power.exponent == 2 else None
         square = square or patterns.weighted_square(term)
@@ -107,6 +94,8 @@ class _Reading:
             return None
         base = self.reader.facts(square.base)
         if base.along is None or base.offset is None or (np.diff(base.along.indptr) != 1).any():
+            return None
+        if (base.offset != 0).any():  # A ridge is centred at 0.
             return None
         shape = square.base.aval.shape
         scales = (multipliers(factor, shape) for factor in square.factors)

@@ -205,7 +205,7 @@ def _by_elimination(land: Landscape, stage: Stage, shift: Any, target: Vector) -
     return scales * xp.linalg.solve(scaled + _eps(land) ** 0.8 * identity, scales * target)
 
 
-class _Search(NamedTuple):
+class _Conjugates(NamedTuple):
     """A state of conjugate gradients. `error` is the residual's squared, preconditioned norm."""
 
     solution: Vector
@@ -219,14 +219,14 @@ def _by_conjugate_gradients(land: Landscape, stage: Stage, shift: Any, target: V
     xp = land.xp
     times, diagonal = _operator(land, stage, shift)
 
-    def step(search: _Search) -> _Search:
+    def step(search: _Conjugates) -> _Conjugates:
         image = times(search.way)
         curvature = search.way @ image
         size = xp.where(curvature > 0, search.error / curvature, 0)
         residual = search.residual - size * image
         preconditioned = residual / diagonal
         error = xp.where(curvature > 0, residual @ preconditioned, 0)
-        return _Search(
+        return _Conjugates(
             solution=search.solution + size * search.way,
             residual=residual,
             way=preconditioned + error / search.error * search.way,
@@ -234,11 +234,11 @@ def _by_conjugate_gradients(land: Landscape, stage: Stage, shift: Any, target: V
             products=search.products + 1,
         )
 
-    def going(search: _Search) -> Any:
+    def going(search: _Conjugates) -> Any:
         return (search.error > 1e-4 * first.error) & (search.products < _MOST_PRODUCTS)
 
     way = target / diagonal
-    first = _Search(xp.zeros_like(target), target, way, target @ way, xp.int32(0))
+    first = _Conjugates(xp.zeros_like(target), target, way, target @ way, xp.int32(0))
     return land.loop(going, step, first).solution
 
 

@@ -58,7 +58,7 @@ def certified(
     return Certified(lower, upper, np.asarray(bracket.best), taken)
 
 
-class _Found(NamedTuple):
+class _Evaluated(NamedTuple):
     """A minorant at `witness`, and the mean loss at a `member` of the domain."""
 
     witness: Vector
@@ -76,13 +76,13 @@ def _search(
     stage = newton.first_stage(land, size, float(limits.radius))
     longest_step = np.float64(stage.step)
 
-    def tightened(bracket: PrimalDualBounds, found: _Found) -> PrimalDualBounds:
+    def tightened(bracket: PrimalDualBounds, found: _Evaluated) -> PrimalDualBounds:
         return jax.device_get(_tightened(limits, bracket, found, np.float64(mu), longest_step))
 
     floor, ceiling = np.array([limits.loss_range[0], math.inf])
     bracket = PrimalDualBounds(floor, ceiling, best=start, witness=start)
     nothing = Minorant(np.float64(math.nan), start)
-    bracket = tightened(bracket, _Found(start, nothing, start, value))
+    bracket = tightened(bracket, _Evaluated(start, nothing, start, value))
     taken = idle = 0
     for _ in range(_MOST_STAGES):
         gap = float(bracket.upper - bracket.lower)
@@ -97,7 +97,7 @@ def _search(
         value = land.value(member)
         plain = land.minorant(witness, stage.width)
         minorant = mend(land, witness, stage.width, gap / 4) if mend else plain
-        last, bracket = bracket, tightened(bracket, _Found(witness, minorant, member, value))
+        last, bracket = bracket, tightened(bracket, _Evaluated(witness, minorant, member, value))
 
         # Sharper kinks than tol needs would only make the stages harder.
         rounded_off = land.value(witness) - plain.height if land.is_rounded else 0.0
@@ -116,7 +116,7 @@ def _has_improved(last: PrimalDualBounds, now: PrimalDualBounds, tol: float) -> 
 
 @compiled
 def _tightened(
-    limits: Problem, bracket: PrimalDualBounds, found: _Found, mu: Any, step: Any
+    limits: Problem, bracket: PrimalDualBounds, found: _Evaluated, mu: Any, step: Any
 ) -> PrimalDualBounds:
     witness, minorant, member, value = found
     value = limits.penalised(value, member)

@@ -22,7 +22,7 @@ RIDGES = {
     "dot": (lambda w, z: (abs(z @ w) + w @ w / 2) / 4, 0.25),
     "norm": (lambda w, z: jnp.linalg.norm(w) ** 2 - z @ w, 2),
     "mean": (lambda w, z: jnp.mean(3 * w * w) + z[0], 2),
-    "centred": (lambda w, z: jnp.sum((w - z) ** 2), 2),
+    "scaled": (lambda w, z: jnp.sum((2 * w) ** 2) + z @ w, 8),
     "in parts": (lambda w, z: jnp.sum(w[:2] ** 2) + 0.5 * w[2] ** 2 + z @ w, 1),
     "one left out": (lambda w, z: jnp.sum(w[:2] ** 2) + z @ w, 0),
     "of a score": (lambda w, z: (z @ w) ** 2, 0),
