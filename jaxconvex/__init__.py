@@ -46,6 +46,7 @@ from jaxconvex.studies.learnability import decompose, unlearnable
 from jaxconvex.studies.separation import separate
 from jaxconvex.verdicts.compare import compare
 from jaxconvex.verdicts.comparison import Comparison
+from jaxconvex.verdicts.rates import Rate, rate
 from jaxconvex.verdicts.report import Report, Verdict
 from jaxconvex.verdicts.study import worst_case
 from jaxconvex.verdicts.verify import verify
@@ -66,6 +67,7 @@ __all__ = [
     "ProblemClass",
     "Proof",
     "Quantity",
+    "Rate",
     "Report",
     "SeparationOracle",
     "Solution",
@@ -105,6 +107,7 @@ __all__ = [
     "perceptron",
     "perceptron_against",
     "quantities",
+    "rate",
     "reductions",
     "saga",
     "save",

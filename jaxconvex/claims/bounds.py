@@ -90,7 +90,7 @@ def gd_lipschitz(c: Constants, T: int) -> float:
     >>> jc.bounds.gd_lipschitz.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 100)
     0.2
     """
-    return c.B * c.rho / math.sqrt(T)
+    return c.B * c.rho / T**0.5
 
 
 def gd_with_step(step: float) -> Bound:
@@ -120,7 +120,7 @@ def sgd_lipschitz(c: Constants, T: int) -> float:
     >>> jc.bounds.sgd_lipschitz.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 100)
     0.2
     """
-    return c.B * c.rho / math.sqrt(T)
+    return c.B * c.rho / T**0.5
 
 
 @theorem(sgd(project=False), (h.bounded, h.no_penalty, h.convex_everywhere, h.lipschitz_everywhere))
@@ -133,7 +133,7 @@ def sgd_unprojected(c: Constants, T: int) -> float:
     >>> jc.bounds.sgd_unprojected.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 100)
     0.2
     """
-    return c.B * c.rho / math.sqrt(T)
+    return c.B * c.rho / T**0.5
 
 
 def sgd_with_probability(delta: float) -> Bound:
@@ -152,7 +152,7 @@ def sgd_with_probability(delta: float) -> Bound:
     factor = 1 + 2 * math.sqrt(-2 * math.log(arguments.probability("delta", delta)))
 
     def value(c: Constants, T: int) -> float:
-        return factor * c.B * c.rho / math.sqrt(T)
+        return factor * c.B * c.rho / T**0.5
 
     name = f"sgd_with_probability({delta:g})"
     bound = Bound(name, value, sgd(), _LIPSCHITZ, kind="probability", delta=delta)
@@ -172,7 +172,7 @@ def sgd_linear_decay(c: Constants, T: int) -> float:
     >>> jc.bounds.sgd_linear_decay.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 99)
     0.2
     """
-    return c.B * c.rho / math.sqrt(T + 1)
+    return c.B * c.rho / (T + 1) ** 0.5
 
 
 @theorem(
@@ -220,7 +220,7 @@ def adagrad_norm(c: Constants, T: int) -> float:
     >>> round(jc.bounds.adagrad_norm.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 8), 6)
     2.0
     """
-    return math.sqrt(2) * c.D * c.rho / math.sqrt(T)
+    return math.sqrt(2) * c.D * c.rho / T**0.5
 
 
 @theorem(
@@ -237,7 +237,7 @@ def mirror_descent(c: Constants, T: int) -> float:
     >>> round(jc.bounds.mirror_descent.at(problem, 100), 3)
     0.245
     """
-    return c.G * math.sqrt(2 * math.log(c.d) / T)
+    return c.G * (2 * math.log(c.d) / T) ** 0.5
 
 
 @theorem(
@@ -252,4 +252,4 @@ def online_gd(c: Constants, T: int) -> float:
     >>> jc.bounds.online_gd.at(problem, 100)
     20.0
     """
-    return c.B * c.rho * math.sqrt(T)
+    return c.B * c.rho * T**0.5

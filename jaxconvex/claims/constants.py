@@ -179,6 +179,12 @@ class Constants:
         """The risk of the first iterate."""
         return float(self.problem.risk(self.problem.start))
 
+    @property
+    @internal
+    def tight_optimum(self) -> Optimum:
+        """The bracket that `f_star` is the lower end of."""
+        return self._tight
+
     @_lazy
     def _tight(self) -> Optimum:
         if self.problem.estimates_risk:

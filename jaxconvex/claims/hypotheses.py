@@ -240,7 +240,7 @@ def has_interior(c: Constants) -> Support:
     return proved_if(c.inner > 0, f"r = {c.inner:.6g}", "none is known")
 
 
-@_hypothesis("rows of equal weight")
+@_hypothesis("rows of equal weight", "rows")
 def equal_rows(c: Constants) -> Support:
     """The risk is the plain mean over `c.n` rows."""
     true = c.n > 0 and c.problem.weights is None

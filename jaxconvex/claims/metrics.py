@@ -125,7 +125,8 @@ class Metric(abc.ABC):
         return is_declared and not problem.source.is_built_on_optimum
 
     @functools.cached_property
-    def _wide(self) -> Problem:
+    def wide(self) -> Problem:
+        """The problem in float64."""
         with float64():
             return self.c.problem.widened()
 
@@ -139,7 +140,7 @@ class Metric(abc.ABC):
             index = np.arange(start, start + size).clip(max=count - 1)
             return jax.tree.map(lambda a: np.asarray(a, float)[index], runs.w)
 
-        wide = self._wide
+        wide = self.wide
         with float64():
             parts = [_mapped(Static(f), wide, block(start)) for start in range(0, count, size)]
             return np.concatenate(parts)[:count]
@@ -262,7 +263,7 @@ class SquaredDistance(Metric):
     """From the answer to the minimiser, which must be declared or proved unique."""
 
     @functools.cached_property
-    def _target(self) -> tuple[np.ndarray, float]:
+    def target(self) -> tuple[np.ndarray, float]:
         """A point, and how far from it the minimiser can be."""
         w, gap = self.c.minimiser
         if self.c.problem.minimiser is not None:
@@ -277,7 +278,7 @@ class SquaredDistance(Metric):
         return host_flat(w), 2 * distance
 
     def read(self, runs: Solution) -> Measurement:
-        target, doubt = self._target
+        target, doubt = self.target
         count = len(runs.value)
         parts = [np.asarray(leaf, float).reshape(count, -1) for leaf in jax.tree.leaves(runs.w)]
         answers = np.hstack(parts)
@@ -305,7 +306,7 @@ class SquaredGradient(Metric):
     def _squared_gradient_at_start(self) -> float:
         start = jax.tree.map(lambda a: np.asarray(a, float)[None], self.c.problem.start)
         with float64():
-            return float(_mapped(Static(_squared_gradient), self._wide, start)[0])
+            return float(_mapped(Static(_squared_gradient), self.wide, start)[0])
 
     def read(self, runs: Solution) -> Measurement:
         return Measurement(self._each_answer(_squared_gradient, runs))

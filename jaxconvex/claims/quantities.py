@@ -12,6 +12,8 @@ from jax import Array
 
 from jaxconvex.claims import metrics
 from jaxconvex.claims.constants import Constants
+from jaxconvex.claims.defined import Defined, RunView
+from jaxconvex.core import arguments
 from jaxconvex.core.compiling import on_host
 from jaxconvex.core.internal import internal
 from jaxconvex.core.struct import documented
@@ -21,6 +23,7 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.running.solution import Solution
 
 __all__ = [
+    "define",
     "excess_risk",
     "least_squared_gradient",
     "regret",
@@ -59,6 +62,12 @@ class Quantity:
         if len(self.limits) != 2 or not self.limits[0] <= self.limits[1]:
             raise ValueError(f"limits must be a pair (low, high) in order, got {self.limits}")
 
+    @property
+    @internal
+    def definition(self) -> Callable[[RunView], Any] | None:
+        """The function that was given to `define`, if it comes from there."""
+        return self.of.function if isinstance(self.of, _OfRun) else None
+
     @internal
     def metric(self, c: Constants, tol: float) -> metrics.Metric:
         return metric_of(self, c, tol).with_optimum()
@@ -94,6 +103,47 @@ class _BuiltIn:
     def __setstate__(self, state: dict[str, Any]) -> None:
         (metric,) = state.values()  # Released pickles have another name for the one field.
         object.__setattr__(self, "metric", metric)
+
+
+@dataclasses.dataclass(frozen=True)
+class _OfRun(_BuiltIn):
+    """The `of` of a quantity from `define`."""
+
+    function: Callable[[RunView], Any]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def define(
+    name: str, function: Callable[[RunView], Any], limits: tuple[float, float] | None = None
+) -> Quantity:
+    """A quantity of your own, for one problem and for a whole class, or a potential for `rate`.
+
+    On a class it must be linear in values and inner products, and unchanged by a shift of the
+    problem.
+
+    Args:
+        name: What reports call it.
+        function: `function(run)`, in plain JAX. `run.t` is the number of steps taken, as a float,
+            `run.state` the method's state and `run.w` its answer. `run.star` is the minimiser, and
+            `run.at(w)` any point: each has the flat vector `.x`, the risk `.f` and the mean loss's
+            gradient `.g`.
+        limits: As for a `Quantity`.
+
+    >>> def t_times_excess(run):
+    ...     return run.t * (run.at(run.w).f - run.star.f)
+    >>> scaled = jc.quantities.define("t times the excess", t_times_excess)
+    >>> problem = jc.Problem(jnp.square, None, 4.0, optimum=0.0)
+    >>> float(scaled.of(jc.learn(problem, jc.gd(0.25, output="last"), steps=2), problem))
+    2.0
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, got {name!r}")
+    if not (callable(function) and arguments.takes(function, 1)):
+        raise TypeError(f"function must be a function of one run, got {function!r}")
+    metric = functools.partial(Defined, function=function)
+    return Quantity(name, _OfRun(metric, function), limits or (-math.inf, math.inf))
 
 
 def _quantity(name: str, metric: type[metrics.Metric], floor: float, text: str) -> Quantity:

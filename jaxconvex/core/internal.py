@@ -18,7 +18,8 @@ def internal_names(cls: type) -> list[str]:
     """The members that this class, or one of its bases, has marked."""
 
     def is_marked(member: object) -> bool:
-        return getattr(getattr(member, "fget", member), "is_internal", False) is True
+        function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+        return getattr(function, "is_internal", False) is True
 
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return sorted({name for name, member in members if is_marked(member)})

@@ -82,12 +82,12 @@ def walk(
     inline: Collection[str] = CALLS,
     *,
     merge: bool = True,
-    enter_reused: bool = True,
+    is_opaque: Callable[[core.JaxprEqn], bool] = lambda eqn: False,
 ) -> list[Term]:
     """The outputs of an open or closed jaxpr, with `apply` giving each equation's values.
 
-    With `merge`, an expression written twice, as in `w[0] * w[0]`, becomes one term. Without
-    `enter_reused`, a call named `REUSED` is given to `apply` whole.
+    With `merge`, an expression written twice, as in `w[0] * w[0]`, becomes one term. A call that
+    `is_opaque` is given to `apply` whole.
     """
     made: dict[object, list[Term]] = {}
 
@@ -122,7 +122,7 @@ def walk(
         for eqn in jaxpr.eqns:
             eqn = eqn.replace(source_info=borrowed.source_info) if borrowed else eqn
             inputs = tuple(map(read, eqn.invars))
-            if eqn.primitive.name in inline and (enter_reused or not is_reused(eqn)):
+            if eqn.primitive.name in inline and not is_opaque(eqn):
                 body = eqn.params.get("call_jaxpr", eqn.params.get("jaxpr"))
                 results = run(body, inputs, eqn)
             else:

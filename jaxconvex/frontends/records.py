@@ -16,6 +16,7 @@ from jaxconvex.frontends.sweeps.result import CellResult, Sweep
 from jaxconvex.running.solution import Solution
 from jaxconvex.studies.table import Result, TheoremTable
 from jaxconvex.verdicts.comparison import Comparison, Curve
+from jaxconvex.verdicts.rates import Rate
 from jaxconvex.verdicts.report import Check, Report, Verdict
 from jaxconvex.verdicts.whole_class import follows_from
 from jaxconvex.verdicts.worst import WorstCase
@@ -60,7 +61,8 @@ def _check_data(check: Check) -> Data:
 
 
 def _check(data: Data) -> Check:
-    found = WorstCase.from_dict(data["worst"]) if data.get("worst") else None
+    kind = Rate if data["steps"] is None else WorstCase
+    found = kind.from_dict(data["worst"]) if data.get("worst") else None
     check = _built(Check, data, verdict=Verdict(data["verdict"]), worst=found)
     if found and not follows_from(check, found):
         raise ValueError(f"the check at {check.steps} steps does not follow from its worst case")
@@ -169,6 +171,7 @@ KINDS = {
     "report": Kind(Report, _report_data, _report),
     "comparison": Kind(Comparison, _comparison_data, _comparison),
     "worst case": Kind(WorstCase, WorstCase.to_dict, WorstCase.from_dict),
+    "rate": Kind(Rate, Rate.to_dict, Rate.from_dict),
     "theorems": Kind(TheoremTable, _theorems_data, _theorems),
     "solution": Kind(Solution, _solution_data, _solution),
     "sweep": Kind(Sweep, _sweep_data, _sweep),
@@ -181,7 +184,7 @@ def has_worst_case(result: Any) -> bool:
     if isinstance(result, Sweep):
         return any(map(has_worst_case, result.results))
     checks = result.checks if isinstance(result, Report) else ()
-    return isinstance(result, WorstCase) or any(check.worst for check in checks)
+    return isinstance(result, WorstCase | Rate) or any(check.worst for check in checks)
 
 
 def kind_of_printed(data: Data) -> str | None:

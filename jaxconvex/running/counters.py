@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxconvex.core.jaxprs import CALLS, Term, input_types, source_line, walk
+from jaxconvex.core.jaxprs import CALLS, Term, input_types, is_reused, source_line, walk
 from jaxconvex.core.loops import Loop
 from jaxconvex.core.randomness import IN_LOSS
 from jaxconvex.running.integers import ENTRYWISE, RULES
@@ -199,7 +199,7 @@ def run(program: Any, arguments: Sequence[Counter]) -> list[Counter]:
     types = input_types(program)
     unknown = [Counter()] * (len(types) - len(arguments))
     terms = [Term(x, aval) for x, aval in zip([*arguments, *unknown], types, strict=True)]
-    outputs = walk(program, terms, _apply, _CALLS, merge=False, enter_reused=False)
+    outputs = walk(program, terms, _apply, _CALLS, merge=False, is_opaque=is_reused)
     return list(map(_read, outputs))
 
 

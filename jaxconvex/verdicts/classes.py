@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from jaxconvex.claims import quantities
 from jaxconvex.claims.bound import Bound
 from jaxconvex.core.units import LENGTH, VALUE, PhysicalUnits
 from jaxconvex.verdicts import sweep
@@ -17,7 +18,12 @@ from jaxconvex.worstcase.classes.family import ProblemClass
 _TRAITS = {"rho": "rho", "beta": "beta", "mu": "mu", "uniform_sigma": "sigma"}
 """For each constant that a problem may lack, the trait that assumes it."""
 
+START_EXCESS = "the start's excess"
+"""Is read where a formula holds a multiple of that. Any other use of it reads "gap"."""
+
 _SHIFTS = ((2, -2), (-2, 2), (2, 2))
+
+_OF_RISK = {"risk_beta", "risk_smoothness", "risk_mu"}
 
 _HALVINGS = 40
 
@@ -89,10 +95,13 @@ class Given(Classes):
     @classmethod
     def of(cls, bound: Bound, family: ProblemClass, usage: Usage) -> "Given":
         known = traits(bound)
-        for name in sorted(known & {"B", *_TRAITS.values()}):
-            if getattr(family, name) == getattr(ProblemClass, name):
-                cause = f"the claim assumes {name}, which the class lacks"
-                raise NoClass(cause, Verdict.INAPPLICABLE)
+        has = {*family.constants(), *(["convex"] if family.convex else [])}
+        has |= {"B"} if "D" in has else set()
+        for name in sorted(known & {"B", "convex", *_TRAITS.values()} - has):
+            cause = (
+                f"the claim assumes {name.replace('convex', 'convexity')}, which the class lacks"
+            )
+            raise NoClass(cause, Verdict.INAPPLICABLE)
         changes: dict[str, Any] = {}
         if "bounded" in known:
             changes |= {"constrained": True, "bounded": True}
@@ -101,8 +110,8 @@ class Given(Classes):
         if "no penalty" in known:
             changes["penalty"] = False
         told = family.told()
-        lacking = [name for name in sorted(usage.read) if told[name] in (0, math.inf)]
-        return cls(bound, _family(**(dataclasses.asdict(family) | changes)), tuple(lacking))
+        lacking = [name for name in sorted(usage.read) if told.get(name) in (0, math.inf)]
+        return cls(bound, _family(**(vars(family) | changes)), tuple(lacking))
 
     def places(self, is_met: Test) -> list[Place]:
         if not is_met(self.family.told()):
@@ -130,17 +139,22 @@ class Assumed(Classes):
     """Every problem that the hypotheses allow.
 
     A constant that is read but not assumed may be anything, so it is swept, and also left out.
+
+    Attributes:
+        read: Those constants of the risk that the claim has read.
     """
 
     bound: Bound
     regimes: tuple[Regime, ...]
-    reads_risk_beta: bool
+    read: frozenset[str]
 
     @classmethod
     def of(cls, bound: Bound, usage: Usage) -> "Assumed":
         known = traits(bound)
         assumed = {name for name, trait in _TRAITS.items() if trait in known}
-        optional = set(map(sweep.of_class, usage.read)) - assumed - {"B"}
+        optional = (set(map(sweep.of_class, usage.read)) & sweep.ABSENT.keys()) - assumed
+        is_sum = "rows" in known and bool({"n", "sigma"} & usage.read)
+        assumed |= {"sigma"} & usage.read if is_sum else set()
         if not (assumed | optional) & {"rho", "beta"}:
             optional.add("rho")  # A narrower class can still refute the claim.
         regimes = []
@@ -149,14 +163,14 @@ class Assumed(Classes):
             is_confined = {"rho", "mu"} <= present
             if not present & {"rho", "beta"} or (is_confined and "unconstrained" in known):
                 continue
-            # Lipschitz and strongly convex losses bound the distance by themselves.
-            if "B" in usage.read or usage.dropped or not is_confined:
-                present.add("B")
+            present |= _extents(known, usage, is_confined)
             absent = tuple(sorted(optional - present))
-            regimes.append(Regime(frozenset(present), absent, *_pairs(bound, usage), usage.dropped))
+            regime = Regime(frozenset(present), absent, *_pairs(bound, usage), usage.dropped)
+            counts = sweep.LOSSES if is_sum else [None]
+            regimes += [dataclasses.replace(regime, n=n) for n in counts]
         if not regimes:
             raise NoClass("no function is both Lipschitz and strongly convex on all of space")
-        return cls(bound, tuple(regimes), bool({"risk_beta", "risk_smoothness"} & usage.read))
+        return cls(bound, tuple(regimes), usage.read & _OF_RISK)
 
     def at(self, point: Point) -> Place:
         known, constants = traits(self.bound), point.constants
@@ -164,6 +178,11 @@ class Assumed(Classes):
         everywhere = all(f"{name} everywhere" in known for name in properties)
         family = _family(
             B=constants["B"],
+            D=constants.get("D"),
+            gap=constants.get("gap"),
+            n=constants.get("n"),
+            sigma_star=constants.get("sigma"),
+            convex="convex" in known or constants["risk_mu"] > 0,
             rho=constants["rho"],
             beta=constants["risk_beta"],
             mu=constants["risk_mu"],
@@ -172,7 +191,7 @@ class Assumed(Classes):
             bounded="bounded" in known,
             penalty="no penalty" not in known,
             # The risk's own smoothness is always that on the domain.
-            everywhere=(everywhere and not self.reads_risk_beta) or "unconstrained" in known,
+            everywhere=(everywhere and not self.read - {"risk_mu"}) or "unconstrained" in known,
         )
         return Place(family, constants, point)
 
@@ -195,7 +214,7 @@ class Assumed(Classes):
 
     def scattered(self) -> list[Place]:
         scaled = [
-            dataclasses.replace(regime, present=regime.present | {"B"}, dropped=(LENGTH, VALUE))
+            dataclasses.replace(regime, present=regime.with_extent(), dropped=(LENGTH, VALUE))
             for regime in reversed(self.regimes)
         ]
         pairs = zip(_SHIFTS, itertools.cycle(scaled))
@@ -207,15 +226,30 @@ class Assumed(Classes):
         return "; and ".join(regime.scope(group) for regime, group in groups.items() if group)
 
     def describe(self) -> str:
-        return (
-            f"convex problems with {self.at(self.regimes[0].points()[0]).family.describe_shape()}"
-        )
+        family = self.at(self.regimes[0].points()[0]).family
+        return f"{family.describe_losses()} with {family.describe_shape()}"
 
     @property
     def gap(self) -> str | None:
-        if "convex" not in traits(self.bound):
-            return "the claim does not assume convexity, and only convex problems are covered"
+        known = traits(self.bound)
+        is_online = self.bound.quantity == quantities.regret
+        if is_online and "rows" not in known:
+            return "weights on the rows would scale their losses: assume jc.hypotheses.equal_rows"
+        tells_rows_apart = is_online or any(regime.n for regime in self.regimes)
+        if tells_rows_apart and (self.read or "of the risk" in known):
+            return "the claim is about single losses, but has constants of their mean"
         return _posed(self.bound)
+
+
+def _extents(known: frozenset[str], usage: Usage, is_confined: bool) -> set[str]:
+    """Which of B, D and the start's excess the problems are told apart by."""
+    extents = usage.read & ({"B", "D", "gap"} if "bounded" in known else {"B", "gap"})
+    if START_EXCESS in usage.read and not extents and "bounded" not in known:
+        return {"gap"}
+    if extents == {"gap"} and "bounded" in known:
+        return {"B", "gap"}
+    # Lipschitz and strongly convex losses bound the distance by themselves.
+    return set(extents or ({"B"} if usage.dropped or not is_confined else ()))
 
 
 def classes_of(bound: Bound, family: ProblemClass | None, usage: Usage) -> Classes:

@@ -27,6 +27,7 @@ class _Outgrown(Exception):
 def explored(claim: Claim, family: ProblemClass | None, work: Callable[["Explorer"], T]) -> T:
     """The result of `work`, begun again whenever the claim is seen to need a wider sweep."""
     while True:
+        claim.left_open.clear()  # A wider sweep may give what the last one left open.
         explorer = Explorer(claim, family, classes_of(claim.bound, family, claim.usage))
         try:
             result = work(explorer)

@@ -44,7 +44,7 @@ class Check:
 
     Attributes:
         claim: The bound's name.
-        steps: The horizon.
+        steps: The horizon, or None for every T.
         trials: How many runs were judged.
         verdict: For this horizon.
         bound: The claim's value.
@@ -58,7 +58,7 @@ class Check:
         note: Why the verdict is not "holds", or what qualifies it.
         standard_error: That of the estimate. It guarantees nothing.
         worst: For a class of problems, the `WorstCase`. If the claim is violated, its `problem` is
-            the instance that breaks it.
+            the instance that breaks it. If it holds for every T, this is a `Rate`.
     """
 
     claim: str
@@ -182,7 +182,7 @@ class Report(Shown):
         checks, of_class = self.checks, "class" in self.record
         step = "first step" if self.record.get("steps vary") else "step size"
         columns = {
-            "steps": [f"{c.steps:,}" for c in checks],
+            "steps": [f"{c.steps:,}" if c.steps else "all" for c in checks],
             step: [figure(c.step_size) for c in checks],
             "constants": self.record.get("constants", ()),
             "trials": [f"{c.trials:,}" for c in checks],
@@ -196,7 +196,10 @@ class Report(Shown):
             del columns[step]
         if of_class:
             del columns["trials"]
-        if not columns["constants"]:
+        if all(c.steps is None for c in checks):
+            kept = "steps", step, "verdict"
+            columns = {name: column for name, column in columns.items() if name in kept}
+        if not columns.get("constants", True):
             del columns["constants"]
         lines = [*self._what_ran(), *self._findings(of_class)]
         lines += dict.fromkeys(c.note for c in checks if c.note)

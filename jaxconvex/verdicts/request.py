@@ -18,10 +18,10 @@ from jaxconvex.verdicts.report import Check, Report
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """See `verify`. A size of None stands for the method's own step."""
+    """See `verify`. A horizon of None stands for all, and a size of None for the method's own."""
 
     bound: Bound
-    horizons: list[int]
+    horizons: list[Any]
     sizes: list[float | None]
     key: Array
     method: Any = None
@@ -31,7 +31,7 @@ class Request:
     stop_early: bool = True
 
     @property
-    def cases(self) -> list[tuple[int, float | None]]:
+    def cases(self) -> list[tuple[Any, float | None]]:
         """The horizon and step size of each check."""
         return [(steps, size) for steps in self.horizons for size in self.sizes]
 

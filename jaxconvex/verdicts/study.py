@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jax import Array
 
@@ -16,6 +16,7 @@ from jaxconvex.methods.custom import as_method
 from jaxconvex.verdicts.lower import LowerEnd, Measured
 from jaxconvex.verdicts.worst import WorstCase
 from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.classes.metrics import metric_for
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.interpolated import penalised_line
@@ -23,12 +24,16 @@ from jaxconvex.worstcase.instances.screening import Screen
 from jaxconvex.worstcase.instances.search import search
 from jaxconvex.worstcase.linear import LinearStudy
 from jaxconvex.worstcase.proofs.proof import Proof
+from jaxconvex.worstcase.tracing.chance import TooManyRuns
 from jaxconvex.worstcase.tracing.recording import NotTranslatable, TooLarge
 from jaxconvex.worstcase.tracing.subject import Subject
 
-MOST_STEPS = 256
+if TYPE_CHECKING:
+    from jaxconvex.worstcase.rates.proof import RateProof
+    from jaxconvex.worstcase.rates.rating import Rating
 
-QUANTITIES = (quantities.excess_risk, quantities.squared_distance, quantities.squared_gradient)
+MOST_STEPS = 256
+"""Past this, a solve would take many minutes and gigabytes, so only a rate can give a proof."""
 
 
 @from_host()
@@ -50,33 +55,25 @@ def worst_case(
         method: A method, or an optax optimiser. That is run as `sgd` if the class bounds the noise
             by rho or sigma, and otherwise as `gd`.
         family: The class.
-        steps: The horizon, at most 256.
+        steps: The horizon. Past 256, `upper` is that of `rate`, and a method with none is refused.
         key: For the search, and for any randomness in the method.
-        quantity: `excess_risk`, `squared_distance` or `squared_gradient`, from `quantities`.
+        quantity: From `quantities`: any but `regret_against`, or one of your own from `define`.
 
     >>> family = jc.ProblemClass(B=1.0, rho=1.0)
     >>> worst = jc.worst_case(jc.gd(), family, steps=4, key=jax.random.key(0))
     >>> round(worst.lower, 4), round(worst.upper, 4)
     (0.5, 0.5)
     """
-    if not isinstance(family, ProblemClass):
-        raise TypeError(f"family must be a ProblemClass, got {family!r}")
-    if quantity not in QUANTITIES:
-        raise ValueError(not_covered(quantity))
+    checked_family(family)
     method = as_method(method, draws=family.bounds_noise)
-    subject = Subject.on(family, method, checked_horizon(steps))
+    steps = arguments.count("steps", steps)
+    subject = Subject.on(family, method, steps, metric=metric_for(quantity))
     return Study(subject, family, quantity, arguments.key(key)).worst
 
 
-def checked_horizon(steps: Any) -> int:
-    """Past the limit, a solve would take many minutes and gigabytes."""
-    steps = arguments.count("steps", steps)
-    if steps > MOST_STEPS:
-        raise TooLarge(
-            f"a whole class can be studied for at most {MOST_STEPS} steps, got {steps:,}: the work "
-            "grows at least like the cube of the steps"
-        )
-    return steps
+def checked_family(family: Any) -> None:
+    if not isinstance(family, ProblemClass):
+        raise TypeError(f"family must be a ProblemClass, got {family!r}")
 
 
 class Stops(ValueError):
@@ -96,14 +93,6 @@ def refuse_stopping(method: Any) -> None:
         )
 
 
-def not_covered(quantity: Any) -> str:
-    """A clause on a quantity that is not one of `QUANTITIES`."""
-    covered = ", ".join(known.name for known in QUANTITIES)
-    return (
-        f"a class covers these quantities: {covered}; got {getattr(quantity, 'name', quantity)!r}"
-    )
-
-
 @dataclasses.dataclass
 class Study:
     """One method on one class at one horizon. Each end of the bracket is found on demand.
@@ -121,6 +110,7 @@ class Study:
     def __post_init__(self) -> None:
         self.method, self.steps = self.subject.method, self.subject.steps
         self.obstacle: Obstacle | None = None
+        self._is_long = self.steps > MOST_STEPS
         refuse_stopping(self.method)
         self.method.check(catalogue.member(self.family).problem())
         self.linear = LinearStudy(self.subject, self._runnable(), self.quantity.name)
@@ -136,14 +126,39 @@ class Study:
         return self.family
 
     @functools.cached_property
-    def proof(self) -> Proof | None:
+    def proof(self) -> "Proof | RateProof | None":
         if self.reason is not None:
             return None
+        refusal = f"a worst case is solved for at most {MOST_STEPS} steps, got {self.steps:,}"
         try:
-            return self.linear.proof(self._cheaply_attained)
+            if not self._is_long:
+                return self.linear.proof(self._cheaply_attained)
         except Obstacle as obstacle:
             self.reason, self.obstacle = str(obstacle), obstacle
             return None
+        except TooManyRuns:
+            raise
+        except TooLarge as too_large:
+            refusal, self._is_long = str(too_large), True
+        try:
+            return self.vouched(self.rating(self.method).best)
+        except Obstacle as obstacle:
+            raise TooLarge(f"{refusal}. No rate can stand in, since {obstacle}") from None
+
+    def rating(self, method: Method, potential: Any = None) -> "Rating":
+        """For every T. `method` is its own, or the same with the horizon as a symbol."""
+        from jaxconvex.worstcase.rates.rating import Rating  # It brings in SymPy.
+
+        return Rating(method, self.family, self.subject.told.get, self.subject.metric, potential)
+
+    def vouched(self, proof: "RateProof") -> "RateProof":
+        """A proof for every T. Raises `Obstacle` unless the method really runs as it was read."""
+        if self.linear.family != self.family or self.subject.credit:
+            raise Obstacle(
+                self.reason or "a multiple of the start's excess is proved at one T only"
+            )
+        self.subject.vouch_briefly(self.family, noisy=self.linear.is_noisy)
+        return proof
 
     def _cheaply_attained(self, run: Combinations) -> float:
         screen = Screen(self.method, self.family, self.steps, self.quantity.name, self.key)
@@ -152,7 +167,7 @@ class Study:
 
     @property
     def upper(self) -> float:
-        return self.proof.check() if self.proof else math.inf
+        return self.proof.upper(self.steps) if self.proof else math.inf
 
     def withhold(self, reason: str) -> None:
         """Give no proof, whether or not one was found."""
@@ -169,7 +184,9 @@ class Study:
             self.key,
             upper=upper,
             is_linear=proof is not None,
-            run=proof.run if proof and self._is_read_as_instances_run() else None,
+            run=proof.run
+            if isinstance(proof, Proof) and self._is_read_as_instances_run()
+            else None,
             moves_start=isinstance(self.obstacle, NotTranslatable),
         )
         found = self._measured(end)
@@ -199,6 +216,8 @@ class Study:
         """The cheap instances, then those of the solved program, and last a search."""
         if self.proof and end.reaches(self.upper):
             return end.best
+        if self._is_long:
+            return end.measure_cheap()
         is_attained = self._attains_solved(end)
         if self.proof is None and self.linear.family.penalty:
             for steepness in (1.0, 1 / 8):

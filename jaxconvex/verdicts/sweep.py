@@ -12,10 +12,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from jaxconvex.core.units import CURVATURE, LENGTH, SLOPE, PhysicalUnits
+from jaxconvex.core.units import CURVATURE, LENGTH, PURE, SLOPE, VALUE, PhysicalUnits
 
 UNITS = {
     "B": LENGTH,
+    "D": LENGTH,
+    "gap": VALUE,
+    "n": PURE,
+    "sigma": SLOPE,
     "rho": SLOPE,
     "beta": CURVATURE,
     "risk_beta": CURVATURE,
@@ -29,11 +33,16 @@ UNITS = {
 ABSENT = {"rho": math.inf, "beta": math.inf, "mu": 0.0, "uniform_sigma": math.inf}
 """The value of each on a problem that lacks it."""
 
+LOSSES = (2, 3)
+"""The numbers of losses that are tried, for a claim about a finite sum."""
+
 _DECADES = tuple(10.0**k for k in range(-6, 7))
 _CONDITION_NUMBERS = (1.01, 1.1, 1.5, 2, 5, 10, 20, 50, 100, 1e3, 1e4, 1e5, 1e6)
 _UP_TO_TWO = (1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 1, 1.5, 2 - 1e-9)
 _NOISE_OVER_RHO = (0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.99, 1)
 _NOISE_OVER_SLOPE = (0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3)
+_DIAMETERS = tuple(1 + k / 12 for k in range(13))
+_GAPS = (1e-6, 1e-5, 1e-4, 1e-3, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 1)
 _LOOSENESS = (1, 1.01, 1.1, 1.5, 2, 5, 10, 100, 1e3, 1e4, 1e5, 3e5)
 
 _STRIDES = {0: 1, 1: 1, 2: 2, 3: 3}
@@ -71,11 +80,12 @@ class Regime:
     """The problems that have certain constants, and lack the others.
 
     Attributes:
-        present: Those that they have, of "B" and of `ABSENT`.
+        present: Those that they have, of "B", "D", "gap", "sigma" and those of `ABSENT`.
         absent: Those that they lack, and that the claim reads.
         shown: For beta and mu, the name of the constant that the class's own stands for.
         looser: The constants that the claim tells from those, and that may be far looser.
         dropped: The units that the claim treats as pure, from `Ledger.ratios`.
+        n: The number of their losses, if the claim depends on it.
     """
 
     present: frozenset[str]
@@ -83,6 +93,23 @@ class Regime:
     shown: tuple[tuple[str, str], ...]
     looser: tuple[Ratio, ...]
     dropped: tuple[PhysicalUnits, ...]
+    n: int | None = None
+
+    @property
+    def _extent(self) -> str | None:
+        """The constant that sets the unit of length, unless rho and mu do."""
+        return next((name for name in ("B", "D", "gap") if name in self.present), None)
+
+    def with_extent(self) -> frozenset[str]:
+        """Its constants, with B too if nothing else sets a length."""
+        return self.present | {self._extent or "B"}
+
+    @property
+    def _length(self) -> str:
+        """That unit, as it is shown."""
+        if self._extent != "gap":
+            return self._extent or "B"
+        return "(gap / rho)" if self._leading == "rho" else f"sqrt(gap / {self._name('beta')})"
 
     @property
     def _leading(self) -> str:
@@ -100,24 +127,31 @@ class Regime:
     def _of_scale(self) -> Iterator[Ratio]:
         for units in self.dropped:
             if units == LENGTH:
-                yield Ratio("B", "B", _DECADES)
+                yield Ratio(self._length, "length", _DECADES)
                 continue
             power = 0 if len(self.dropped) > 1 else (units / UNITS[self._leading]).length
-            factor = {"0": "", "1": " B", "-1": " / B"}.get(str(power), f" B^({power})")
+            factors = {"0": "", "1": f" {self._length}", "-1": f" / {self._length}"}
+            factor = factors.get(str(power), f" {self._length}^({power})")
             yield Ratio(self._name(self._leading) + factor, "leading", _DECADES)
 
     def _of_class(self) -> Iterator[Ratio]:
         has, beta, mu = self.present, self._name("beta"), self._name("mu")
-        if {"B", "rho", "mu"} <= has:
-            yield Ratio(f"{mu} B / rho", "mu", _UP_TO_TWO)
+        length = self._length
+        slope = "rho" if "rho" in has else f"({beta} {length})"
+        if self._extent and {"rho", "mu"} <= has:
+            yield Ratio(f"{mu} {length} / rho", "mu", _UP_TO_TWO)
         if {"beta", "mu"} <= has:
             yield Ratio(f"{beta} / {mu}", "condition", _CONDITION_NUMBERS)
         elif {"beta", "rho"} <= has:
-            yield Ratio(f"{beta} B / rho", "beta", _DECADES)
-        if {"uniform_sigma", "rho"} <= has:
-            yield Ratio("uniform_sigma / rho", "noise", _NOISE_OVER_RHO)
-        elif "uniform_sigma" in has:
-            yield Ratio(f"uniform_sigma / ({beta} B)", "noise", _NOISE_OVER_SLOPE)
+            yield Ratio(f"{beta} {length} / rho", "beta", _DECADES)
+        for noise in sorted(has & {"uniform_sigma", "sigma"}):
+            values = _NOISE_OVER_RHO if "rho" in has else _NOISE_OVER_SLOPE
+            yield Ratio(f"{noise} / {slope}", noise, values)
+        if {"B", "D"} <= has:
+            yield Ratio("D / B", "D", _DIAMETERS)
+        if "gap" in has and self._extent != "gap":
+            value = f"rho {length}" if "rho" in has else f"{beta} {length}^2"
+            yield Ratio(f"gap / ({value})", "gap", _GAPS)
 
     def _of_looser(self) -> Iterator[Ratio]:
         return (
@@ -127,10 +161,10 @@ class Regime:
         )
 
     def constants(self, values: Iterable[float]) -> dict[str, float]:
-        """Each of `UNITS`, where the ratios have these values."""
+        """Those of `UNITS`, where the ratios have these values."""
         has = self.present
         given = {ratio.fixes: value for ratio, value in zip(self.ratios, values, strict=True)}
-        length, leading = given.get("B", 1.0), given.get("leading", 1.0)
+        length, leading = given.get("length", 1.0), given.get("leading", 1.0)
         rho, beta, mu, noise = ABSENT.values()
         if "rho" in has:
             rho = slope = leading
@@ -143,18 +177,24 @@ class Regime:
             if "mu" in has:
                 mu = beta / given["condition"]
         if "uniform_sigma" in has:
-            noise = given["noise"] * slope
+            noise = given["uniform_sigma"] * slope
         in_step = beta * given.get("loose risk_smoothness", 1.0)
-        return {
-            "B": length if "B" in has else math.inf,
-            "rho": rho,
-            "beta": in_step * given.get("loose beta", 1.0),
-            "risk_smoothness": in_step,
-            "risk_beta": beta,
-            "mu": mu / given.get("loose mu", 1.0),
-            "risk_mu": mu,
-            "uniform_sigma": noise,
-        }
+        sizes = {"D": length, "gap": slope * length, "sigma": slope}
+        others = {name: given.get(name, 1.0) * sizes[name] for name in sizes.keys() & has}
+        return (
+            others
+            | ({"n": self.n} if self.n else {})
+            | {
+                "B": length if "B" in has else math.inf,
+                "rho": rho,
+                "beta": in_step * given.get("loose beta", 1.0),
+                "risk_smoothness": in_step,
+                "risk_beta": beta,
+                "mu": mu / given.get("loose mu", 1.0),
+                "risk_mu": mu,
+                "uniform_sigma": noise,
+            }
+        )
 
     @functools.cached_property
     def grids(self) -> tuple[tuple[float, ...], ...]:
@@ -178,16 +218,13 @@ class Regime:
     def scope(self, points: list["Point"]) -> str:
         """What proofs at these of its points cover, such as "for every B and beta"."""
         swept = {ratio.fixes for ratio in self.ratios}
-        free = (
-            ["B", self._name(self._leading)] if "B" in self.present else ["rho", self._name("mu")]
-        )
-        free = [
-            name for name, axis in zip(free, ("B", "leading"), strict=True) if axis not in swept
-        ]
+        units = (self._extent, self._name(self._leading)) if self._extent else None
+        pairs = zip(units or ("rho", self._name("mu")), ("length", "leading"), strict=True)
+        free = [name for name, axis in pairs if axis not in swept]
         clauses = [f"for every {' and '.join(free)}"] if free else []
-        if self.absent:
-            lacking = {self._name(name): ABSENT[name] for name in self.absent}
-            clauses.append(f"with {listed(lacking)}")
+        fixed = {self._name(name): ABSENT[name] for name in self.absent}
+        if fixed := fixed | ({"n": self.n} if self.n else {}):
+            clauses.append(f"with {listed(fixed)}")
         if self.ratios:
             columns = zip(*(point.values for point in points), strict=True)
             ranges = " and ".join(map(_range, self.ratios, columns))
@@ -205,7 +242,7 @@ class Point(NamedTuple):
 
     @property
     def constants(self) -> dict[str, float]:
-        """Each of `UNITS`."""
+        """Those of `UNITS`."""
         return self.regime.constants(self.values)
 
     @property

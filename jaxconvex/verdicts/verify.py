@@ -22,7 +22,7 @@ def verify(
     bound: Bound,
     problem: Problem | ProblemClass | None = None,
     *,
-    steps: int | Sequence[int] | None = None,
+    steps: int | Sequence[int] | str | None = None,
     key: Array,
     method: Any = None,
     n: int | None = None,
@@ -45,7 +45,7 @@ def verify(
         problem: A `Problem` or a `ProblemClass`. With neither, the class is read from the bound's
             hypotheses, and its constants are swept.
         steps: One horizon or several. By default 100, 1,000 and 10,000 on a problem, and 2, 4 and 8
-            on a class, where at most 64 are allowed.
+            on a class. There, "all" asks for an exact proof for every T.
         key: The source of all randomness.
         method: Run this in place of the bound's own: a method, an optax optimiser, or a function
             `(c, T)` that returns one. The bound's value stays as it is.
@@ -66,10 +66,14 @@ def verify(
     is_class = problem is None or isinstance(problem, ProblemClass)
     if steps is None:
         steps = (2, 4, 8) if is_class else (100, 1000, 10_000)
+    if isinstance(steps, str):
+        arguments.choice("steps", steps, ["all"])
+        if not is_class:
+            raise ValueError('steps="all" is for a class of problems: leave the problem out')
     sizes = [None] if step_sizes is None else _each("step_sizes", step_sizes, arguments.positive)
     request = Request(
         bound=bound,
-        horizons=_each("steps", steps, arguments.count),
+        horizons=[None] if isinstance(steps, str) else _each("steps", steps, arguments.count),
         sizes=sizes,
         key=arguments.key(key),
         method=method,

@@ -12,11 +12,12 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.instance import Instance
 from jaxconvex.worstcase.instances.stored import instance_from
-from jaxconvex.worstcase.proofs import proof as proofs
 from jaxconvex.worstcase.proofs.proof import Proof
 
 if TYPE_CHECKING:
     import pandas
+
+    from jaxconvex.worstcase.rates.proof import RateProof
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -26,7 +27,7 @@ class WorstCase(Shown):
     Attributes:
         lower: What the method reaches on `problem`.
         upper: Proved for the whole class; infinite if there is no proof.
-        proof: The `Proof` of `upper`, or None.
+        proof: The `Proof` of `upper`, or None. Past the limit on steps it is that of a `Rate`.
         reason: What stood in the way of a proof, or None.
         family: The class.
         steps: The horizon.
@@ -42,7 +43,7 @@ class WorstCase(Shown):
 
     lower: float
     upper: float
-    proof: Proof | None
+    proof: "Proof | RateProof | None"
     reason: str | None
     family: ProblemClass
     steps: int
@@ -67,8 +68,8 @@ class WorstCase(Shown):
         """Plain data, which `from_dict` turns back."""
         names = ("lower", "upper", "reason", "steps", "quantity", "method", "trials")
         return {name: getattr(self, name) for name in names} | {
-            "family": dataclasses.asdict(self.family),
-            "proof": self.proof and proofs.to_dict(self.proof),
+            "family": self.family.to_dict(),
+            "proof": self.proof and self.proof.to_dict(),
             "instance": self._instance.to_dict(),
         }
 
@@ -76,11 +77,12 @@ class WorstCase(Shown):
     def from_dict(cls, data: dict[str, Any]) -> "WorstCase":
         """The inverse of `to_dict`. Raises if the proof does not bear out `upper`."""
         fields = dict(data)
-        family = ProblemClass(**fields.pop("family"))
+        family = ProblemClass.from_dict(fields.pop("family"))
         instance = instance_from(fields.pop("instance"), family)
         stored = fields.pop("proof")
-        proof = stored and proofs.from_dict(stored, family, data["quantity"])
-        if not math.isclose(proof.check() if proof else math.inf, data["upper"], rel_tol=1e-9):
+        proof = stored and _kind_of(stored).from_dict(stored, family, data["quantity"])
+        proved = proof.upper(data["steps"]) if proof else math.inf
+        if not math.isclose(proved, data["upper"], rel_tol=1e-9):
             raise ValueError(f"the stored proof does not prove the upper bound {data['upper']}")
         if not data["lower"] <= data["upper"]:
             raise ValueError(f"the bracket [{data['lower']}, {data['upper']}] is not in order")
@@ -101,7 +103,15 @@ class WorstCase(Shown):
             f"At least {self.lower:.7g}: measured on .problem, of dimension {d}{sampled}.",
             f"At most {self.upper:.7g}: see .proof." if self.proof else f"No proof: {self.reason}.",
         ]
-        if self.proof and self.proof.run.for_vectors:
+        if self.proof and any(run.for_vectors for run in self.proof.runs):
             lines.append("That is for weights that are vectors: the method fails on matrices.")
         title = f"The worst {self.quantity} is in [{self.lower:.7g}, {self.upper:.7g}]"
         return TextTable(title, (), (), lines)
+
+
+def _kind_of(stored: dict[str, Any]) -> "type[Proof | RateProof]":
+    if "potential" not in stored:
+        return Proof
+    from jaxconvex.worstcase.rates.proof import RateProof  # It brings in SymPy.
+
+    return RateProof

@@ -21,8 +21,9 @@ def roughly(error: float, rng: np.random.Generator) -> Locate:
 
 
 def can_follow(run: Combinations) -> bool:
-    """Whether each unknown is the start, a gradient, a proximal step or a noise."""
-    return len(run.kinds) == 1 + len(run.queries) + len(run.proximal_steps) + len(run.noises)
+    """Whether its quantity is one of its only answer, on a problem with one loss."""
+    ending = run.endings[0]
+    return run.is_plain and not (ending.iterates or ending.formula or run.credit)
 
 
 def follow(
@@ -32,6 +33,8 @@ def follow(
     proximal_step: Callable[[np.ndarray, float], np.ndarray],
     *,
     noises: Sequence[np.ndarray] | None = None,
+    tilts: Sequence[np.ndarray] = (),
+    linear_minimiser: Callable[[np.ndarray], np.ndarray] | None = None,
     locate: Locate = np.dot,
 ) -> np.ndarray:
     """The unknown vectors, by rows. All points are measured from the minimiser.
@@ -39,6 +42,8 @@ def follow(
     Args:
         proximal_step: From a point and a size, which is 0 for a projection.
         noises: One for each draw. By default there are none.
+        tilts: For each of several losses, by how much its gradient differs from the mean's.
+        linear_minimiser: From a direction, if the run asks for any.
     """
     vectors = np.zeros((len(run.kinds), len(start)))
     vectors[0] = start
@@ -47,9 +52,13 @@ def follow(
             vectors[index] = noise
     queries = {query.gradient: query for query in run.queries}
     steps = {step.result: step for step in run.proximal_steps}
+    directions = {result: direction for direction, result in run.linear_minimisers}
     for index in range(len(run.kinds)):
         if index in queries:
-            vectors[index] = gradient(locate(queries[index].point, vectors))
+            point, _, loss = queries[index]
+            vectors[index] = gradient(locate(point, vectors)) + (tilts[loss - 1] if loss else 0)
+        elif index in directions and linear_minimiser:
+            vectors[index] = linear_minimiser(locate(directions[index], vectors))
         elif index in steps:
             vectors[index] = proximal_step(locate(steps[index].source, vectors), steps[index].size)
     return vectors

@@ -20,7 +20,7 @@ from jaxconvex.worstcase.sdp.interior import MOST_ROWS
 from jaxconvex.worstcase.sdp.program import Program, Solved
 from jaxconvex.worstcase.sdp.solving import first_rows, maximise, proposals
 from jaxconvex.worstcase.tracing.recording import TooLarge
-from jaxconvex.worstcase.tracing.subject import Subject
+from jaxconvex.worstcase.tracing.subject import Subject, check_draws
 
 _SHORT = 32
 """With no more unknown vectors, finding every row takes less time than trying instances."""
@@ -67,7 +67,7 @@ class LinearStudy:
         """
         family = self.family
         estimation, program = self._posed(self._of_proof)
-        self.check_draws(estimation)
+        check_draws(self.method, family, estimation.points.run)
         reading = self._read(family, noisy=self.is_noisy, inside=False)
         run = self.subject.vouch(family, reading, noisy=self.is_noisy)
         is_long = program.size > _SHORT
@@ -79,17 +79,6 @@ class LinearStudy:
             if _bound_of(proof) < math.inf:
                 return proof
         raise Unsolved("the solver found no weights that pass the check")
-
-    def check_draws(self, estimation: Estimation) -> None:
-        """Raise `Obstacle` unless the rows about draws hold for the method's."""
-        sampling = self.method.sampling
-        if self.is_noisy and sampling and sampling.order != "independent":
-            raise Obstacle(f"{sampling.order} rows are not independent draws")
-        if estimation.points.draws and not self.family.bounds_noise:
-            raise Obstacle(
-                "the method draws rows, and smoothness alone does not bound their noise: give the "
-                "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
-            )
 
     def least_value(self) -> float:
         """The least that the solver thinks the worst case may be. It is known after `proof`."""

@@ -94,7 +94,7 @@ def test_an_instance_in_the_plane_is_drawn_and_a_larger_one_refused(key):
 
 
 def test_what_no_class_can_express_is_inconclusive(key):
-    report = jc.verify(jc.bounds.online_gd, steps=4, key=key)
+    report = jc.verify(jc.bounds.novikoff, steps=4, key=key, method=jc.sgd())
     assert report.verdict == "inconclusive" and "covers these quantities" in str(report)
 
 

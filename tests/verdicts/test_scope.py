@@ -192,7 +192,8 @@ def test_a_coin_that_tracing_would_freeze_gets_no_verdict(key):
 
 
 def test_a_constant_that_no_class_gives_is_named(key):
-    report = jc.verify(jc.bounds.saga, steps=2, key=key)
+    weighted = dataclasses.replace(jc.bounds.saga, hypotheses=jc.bounds.saga.hypotheses[1:])
+    report = jc.verify(weighted, steps=2, key=key)
     assert report.verdict == "inconclusive" and "c.n, which the class leaves open" in str(report)
 
 

@@ -5,6 +5,7 @@ from fractions import Fraction as F
 
 import numpy as np
 import pytest
+from by_hand import START, ByHand
 
 import jaxconvex as jc
 from jaxconvex.worstcase.combinations import Obstacle
@@ -15,7 +16,6 @@ from jaxconvex.worstcase.proofs.theorem import fraction, theorem
 from jaxconvex.worstcase.sdp.forms import Form, Vector, square
 from jaxconvex.worstcase.sdp.program import Program
 from jaxconvex.worstcase.sdp.solver import solve
-from jaxconvex.worstcase.tracing.recording import Recorder, unit
 
 SMOOTH = jc.ProblemClass(B=1.0, beta=1.0)
 KINKED = jc.ProblemClass(B=1.0, rho=1.0, constrained=True)
@@ -30,9 +30,8 @@ ONE_STEP = {
 
 
 def descent(family, steps=1, noisy=False):
-    recorder, w = Recorder(family, noisy=noisy, inside=False, batch=1), unit(0)
+    recorder, w = ByHand(family, noisy=noisy), START
     for _ in range(steps):
-        recorder.next_step()
         w = w - recorder.query(w, drawn=noisy)
         w = recorder.project(w) if family.constrained else w
     return recorder.finished(w)
@@ -109,7 +108,8 @@ def moved(run, point):
     """With the last query, and the answer, at another point."""
     point = np.array(point, float)
     last = run.queries[-1]._replace(point=point)
-    return dataclasses.replace(run, queries=[*run.queries[:-1], last], answer=point)
+    ending = run.endings[0]._replace(answers=(point,))
+    return dataclasses.replace(run, queries=[*run.queries[:-1], last], endings=[ending])
 
 
 def test_a_run_that_the_rows_do_not_describe_is_refused():
@@ -136,9 +136,9 @@ def test_a_smooth_class_with_a_penalty_needs_steps_that_match():
     family = dataclasses.replace(SMOOTH, penalty=True)
 
     def posed(size, answer, quantity="excess risk"):
-        recorder = Recorder(family, noisy=False, inside=False, batch=1)
-        gradient = recorder.query(unit(0), drawn=False)
-        result = recorder.prox(unit(0) - gradient, size)
+        recorder = ByHand(family, noisy=False)
+        gradient = recorder.query(START, drawn=False)
+        result = recorder.prox(START - gradient, size)
         return theorem(recorder.finished(answer(result, gradient)), family, quantity)
 
     assert posed(1.0, lambda p, g: p).goal().values == {"f2": 1, "h1": 1}
@@ -147,7 +147,7 @@ def test_a_smooth_class_with_a_penalty_needs_steps_that_match():
     with pytest.raises(Obstacle, match="no projection"):
         posed(1.0, lambda p, g: p - g, "squared distance")
     with pytest.raises(Obstacle, match="no mean"):
-        posed(1.0, lambda p, g: (p + unit(0)) / 2)
+        posed(1.0, lambda p, g: (p + START) / 2)
     with pytest.raises(Obstacle, match="gradient at the minimiser"):
         posed(1.0, lambda p, g: p, "squared gradient")
 
@@ -178,8 +178,8 @@ def test_on_a_domain_the_minimiser_may_have_a_gradient():
 
 def test_the_penalty_of_a_mean_is_at_most_the_mean_of_the_penalties():
     family = jc.ProblemClass(B=1.0, rho=1.0, penalty=True)
-    recorder = Recorder(family, noisy=False, inside=False, batch=1)
-    first = recorder.prox(unit(0), 1.0)
+    recorder = ByHand(family, noisy=False)
+    first = recorder.prox(START, 1.0)
     run = recorder.finished(first / 4 + 3 * recorder.prox(first, 1.0) / 4)
     values = theorem(run, family, "excess risk").goal().values
     assert values == {"f1": 1, "h1": F(1, 4), "h2": F(3, 4)}
@@ -187,7 +187,7 @@ def test_the_penalty_of_a_mean_is_at_most_the_mean_of_the_penalties():
 
 @pytest.mark.parametrize(("family", "gradients"), [(KINKED, 2), (SMOOTH, 1)])
 def test_at_a_kink_the_mean_of_a_draw_may_be_another_subgradient(family, gradients):
-    recorder = Recorder(family, noisy=True, inside=False, batch=1)
-    recorder.query(unit(0), drawn=True)
-    recorder.query(unit(0), drawn=False)
-    assert len(recorder.run.queries) == gradients
+    recorder = ByHand(family, noisy=True)
+    recorder.query(START, drawn=True)
+    recorder.query(START, drawn=False)
+    assert len(recorder.recorder.run.queries) == gradients

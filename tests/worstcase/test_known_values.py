@@ -122,9 +122,13 @@ def test_inconsistent_constants_are_refused(constants, cause):
 @pytest.mark.parametrize(
     ("method", "options", "cause"),
     [
-        (jc.gd(), {"steps": 257}, "at most 256 steps"),
+        (jc.gd(jc.schedules.power(1.0)), {"steps": 257}, "at most 256 steps.*not a rational"),
         (jc.ellipsoid(1.0), {"steps": 4}, "stops"),
-        (jc.gd(), {"steps": 4, "quantity": jc.quantities.regret}, "covers these quantities"),
+        (
+            jc.gd(),
+            {"steps": 4, "quantity": jc.quantities.regret_against(max)},
+            "covers these quantities",
+        ),
     ],
 )
 def test_other_refusals(method, options, cause, key):

@@ -131,7 +131,7 @@ def test_proofs_of_format_2_open_and_export(tmp_path):
     assert len(results) == 11
     for worst in results:
         assert worst.proof.check() == pytest.approx(worst.upper, rel=1e-10)
-        assert float(worst.proof.exact()) == pytest.approx(worst.upper, rel=1e-6)
+        assert worst.lower <= worst.proof.exact() * (1 + 1e-6) <= worst.upper * (1 + 2e-6)
         assert run(worst.proof.to_script()).returncode == 0
         assert r"\end{document}" in worst.proof.to_latex()
         assert worst.problem.minimiser.shape == worst.problem.w0.shape

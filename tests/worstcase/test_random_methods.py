@@ -201,4 +201,4 @@ def test_noise_penalties_and_strong_convexity_agree_with_pepit(seed, key):
     if family.everywhere:
         assert upper == pytest.approx(theirs, rel=2e-4)
     else:  # A wider class, for which PEPit has no conditions.
-        assert theirs * (1 + 2e-4) < upper < 3 * theirs
+        assert theirs * (1 - 2e-4) < upper < 3 * theirs

@@ -15,7 +15,7 @@ from jax import lax
 import jaxconvex as jc
 from jaxconvex.verdicts.study import Study
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.tracing import arithmetic
+from jaxconvex.worstcase.reading import arithmetic
 from jaxconvex.worstcase.tracing.subject import Subject
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -193,12 +193,15 @@ def test_an_instance_that_beats_the_proof_withdraws_it(key, monkeypatch):
 
 def test_a_run_is_refused_by_its_size(key):
     def step(w, oracle):
-        return oracle.project(w - oracle.grad(oracle.project(w - oracle.grad(w))))
+        ahead = oracle.project(w - oracle.grad(w) / jnp.sqrt(oracle.t))
+        return oracle.project(w - oracle.grad(ahead))
 
     with pytest.raises(ValueError, match="at most 520 unknown vectors"):
         jc.worst_case(exact(step), INSIDE, steps=140, key=key)
     with pytest.raises(ValueError, match="at most 6,000 rows"):
-        jc.worst_case(jc.sgd(), jc.ProblemClass(B=1.0, rho=1.0), steps=80, key=key)
+        jc.worst_case(
+            jc.sgd(jc.schedules.power(1.0)), jc.ProblemClass(B=1.0, rho=1.0), steps=80, key=key
+        )
 
 
 def test_ctrl_c_ends_a_solve(key, monkeypatch):

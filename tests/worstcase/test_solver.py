@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from by_hand import START, ByHand
 
 import jaxconvex as jc
 from jaxconvex.worstcase.classes.estimation import Estimation
@@ -15,18 +16,16 @@ from jaxconvex.worstcase.sdp.forms import Form, Vector, square
 from jaxconvex.worstcase.sdp.program import Program
 from jaxconvex.worstcase.sdp.solver import solve
 from jaxconvex.worstcase.sdp.solving import first_rows, maximise, proposals
-from jaxconvex.worstcase.tracing.recording import Recorder, unit
 
 EXCESS, DISTANCE = "excess risk", "squared distance"
 SMOOTH = jc.ProblemClass(B=1.0, beta=1.0)
 
 
 def descent(family, sizes, momentum=0.0, noisy=False):
-    recorder = Recorder(family, noisy=noisy, inside=False, batch=1)
-    w = ahead = unit(0)
+    recorder = ByHand(family, noisy=noisy)
+    w = ahead = START
     for size in sizes:
-        recorder.next_step()
-        moved = ahead - size * recorder.query(ahead, drawn=noisy)
+        moved = ahead - float(size) * recorder.query(ahead, drawn=noisy)
         moved = recorder.prox(moved, size) if family.penalty else moved
         moved = recorder.project(moved) if family.constrained else moved
         w, ahead = moved, moved + momentum * (moved - w)

@@ -23,14 +23,15 @@ def restricted(
         if family.is_smooth
         else family
     )
-    parts = [*loss.function_parts(), *family.bound_parts(), _LimitedGradient()]
-    if family.is_lipschitz and family.mu:
-        parts.append(_LipschitzOnHull())
     composite: sets.Composite = sets.Unconstrained()
     if family.penalty:
-        composite = _PenalisedFromStart()
+        composite = _PenalisedFromStart(bounds_given=True)
     elif family.constrained and not run.kept_inside:
         composite = sets.Domain()
+    parts = [*loss.function_parts(), *family.bound_parts(), *family.start_parts(composite)]
+    parts.append(_LimitedGradient())
+    if family.is_lipschitz and family.mu:
+        parts.append(_LipschitzOnHull())
     limits = {"gradient_limit": gradient_limit, "penalty_limit": gradient_limit * family.length}
     return Estimation(run, parts, composite, quantity, family.constants() | limits)
 
@@ -60,9 +61,6 @@ class _LipschitzOnHull(Part):
 
 
 class _PenalisedFromStart(sets.Penalised):
-    def known(self, points: Points) -> list[Feasible]:
-        return [points.start, *points.results]
-
     def rows(self, points: Points) -> Iterator[Row]:
         yield from super().rows(points)
         yield row(_limited_penalty, points.start)

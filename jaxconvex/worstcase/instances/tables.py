@@ -18,8 +18,8 @@ from jaxconvex.worstcase.classes.metrics import METRICS
 from jaxconvex.worstcase.classes.points import Triple
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances.interpolated import Samples
+from jaxconvex.worstcase.reading.interpreter import INLINED
 from jaxconvex.worstcase.tracing import symbols
-from jaxconvex.worstcase.tracing.reading import INLINED
 
 
 class OracleTable(NamedTuple):

@@ -1,6 +1,7 @@
 """Completing a solver's weights to something that passes the exact check."""
 
 import collections
+import heapq
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -11,7 +12,7 @@ import numpy as np
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.proofs import check
 from jaxconvex.worstcase.proofs.check import Matrix, NoProof, Squares
-from jaxconvex.worstcase.sdp.forms import Number
+from jaxconvex.worstcase.sdp.forms import Multiples, Number
 
 _CLEARLY_NEGATIVE = -1e-13
 """An eigenvalue of the remainder, with its diagonal near 1, that is not worth an exact look."""
@@ -42,35 +43,46 @@ def certify(theorem: Estimation, weights: Mapping[str, Fraction]) -> Certificate
             return Certificate(check.proved(balanced, rounded), weights, rounded, is_whole=False)
         except NoProof:
             pass
-    squares = _exact_squares(balanced.remainder)
+    squares = exact_squares(balanced.remainder)
     return Certificate(check.proved(balanced, squares), weights, squares, is_whole=True)
 
 
 def _cancelling(theorem: Estimation, weights: dict[str, Fraction]) -> dict[str, Fraction]:
-    """What is left of each value is taken up by a row that holds no other value.
-
-    Those are the pairs with the minimiser. One that is in use already is preferred.
-    """
-    leftovers: dict[str, Number] = collections.defaultdict(int)
-    alone = collections.defaultdict(list)
-    for name, coefficient in theorem.goal().values.items():
-        leftovers[name] -= coefficient
-    for key, row in theorem.rows.items():
-        if key in weights or "*" in key:
-            values = {name: c for name, c in theorem.slack(row)[0].values.items() if c}
-            for name, coefficient in values.items():
-                leftovers[name] += weights.get(key, 0) * coefficient
-                if len(values) == 1:
-                    alone[name].append((key, coefficient))
+    """What rounding has left of each value is taken up by a row that is in use."""
+    values = {}
+    for key in weights.keys() & theorem.rows.keys():
+        form, _ = theorem.slack(theorem.rows[key])
+        values[key] = {name: c for name, c in form.values.items() if c}
+    leftovers = collections.defaultdict(int, (-theorem.goal()).values)
+    for key, own in values.items():
+        for name, coefficient in own.items():
+            leftovers[name] += weights[key] * coefficient
 
     adjusted = dict(weights)
-    for name in filter(leftovers.get, leftovers):
-        options = [(key, weights.get(key, 0) - leftovers[name] / c) for key, c in alone[name]]
-        allowed = [(key, weight) for key, weight in options if weight >= 0]
-        if allowed:
-            key, weight = max(allowed, key=lambda option: weights.get(option[0], 0))
-            adjusted[key] = weight
+    for name, key in reversed(_carriers(values, weights).items()):
+        change = -leftovers[name] / Fraction(values[key][name])
+        adjusted[key] += change
+        for other, coefficient in values[key].items():
+            leftovers[other] += change * coefficient
     return {key: weight for key, weight in adjusted.items() if weight}
+
+
+def _carriers(values: dict[str, Multiples], weights: dict[str, Fraction]) -> dict[str, str]:
+    """For each value in turn, the heaviest row whose other values all come before it."""
+    holders = collections.defaultdict(list)
+    for key, own in values.items():
+        for name in own:
+            holders[name].append(key)
+    carriers: dict[str, str] = {}
+    ready = sorted((-abs(float(weights[key])), key) for key, own in values.items() if len(own) == 1)
+    while ready:
+        _, key = heapq.heappop(ready)
+        for name in values[key].keys() - carriers.keys():
+            carriers[name] = key
+            for other in holders[name]:
+                if sum(value not in carriers for value in values[other]) == 1:
+                    heapq.heappush(ready, (-abs(float(weights[other])), other))
+    return carriers
 
 
 def _rounded_squares(remainder: Matrix) -> Squares | None:
@@ -136,7 +148,7 @@ def _long_cholesky(whole: np.ndarray) -> Any:
     return factor
 
 
-def _exact_squares(remainder: Matrix) -> Squares:
+def exact_squares(remainder: Matrix) -> Squares:
     """By completing one square after another. It leaves nothing, if the form is not negative."""
     rest, factors, lines = remainder, [], []
     for i in range(remainder.nrows()):

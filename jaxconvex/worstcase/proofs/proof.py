@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxconvex.core.internal import internal
 from jaxconvex.core.tables import Shown, TextTable
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
@@ -15,10 +16,10 @@ from jaxconvex.worstcase.combinations import Combinations, Obstacle
 from jaxconvex.worstcase.proofs import latex, script, stored
 from jaxconvex.worstcase.proofs.certificates import Certificate, certify, decimals
 from jaxconvex.worstcase.proofs.check import NoProof
-from jaxconvex.worstcase.proofs.notation import PLAIN, Notation
 from jaxconvex.worstcase.proofs.shortening import shortened
 from jaxconvex.worstcase.proofs.statement import Statement
 from jaxconvex.worstcase.proofs.theorem import theorem
+from jaxconvex.worstcase.sdp.notation import PLAIN, Notation
 
 _MOST_SHOWN = 60
 
@@ -66,6 +67,17 @@ class Proof(Shown):
         bound = self._certificate.bound
         return float(bound) if float(bound) >= bound else math.nextafter(bound, math.inf)
 
+    @property
+    @internal
+    def runs(self) -> tuple[Combinations, ...]:
+        """All that it speaks of."""
+        return (self.run,)
+
+    @internal
+    def upper(self, steps: int) -> float:
+        """`check`, as a proof for every T gives it."""
+        return self.check()
+
     def exact(self) -> Fraction:
         """The bound of the printed and exported proof: at most a relative 5e-7 over `check`."""
         return self._short.bound
@@ -106,7 +118,9 @@ class Proof(Shown):
         ]
         lines = [statement.setting(), statement.method()]
         if len(rows) <= _MOST_SHOWN:
-            lines += [*statement.steps(), statement.reduction(), statement.conclusion()]
+            lines += statement.steps()
+            lines += [f"{statement.reduction()} {statement.quantity_as_formula()}"]
+            lines += [statement.conclusion()]
             lines += map(str, statement.squares())
         else:
             lines.append(f"to_latex() has {len(rows) - _MOST_SHOWN:,} more inequalities.")
@@ -124,17 +138,18 @@ class Proof(Shown):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state if "keys" in state else stored.fields_of_format_2(state))
 
+    @internal
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, without the class and the quantity."""
+        weights = dict(zip(self.keys, self.weights.tolist(), strict=True))
+        return {"run": self.run.to_dict(), "weights": weights}
 
-def to_dict(proof: Proof) -> dict[str, Any]:
-    """Plain data, without the class and the quantity."""
-    weights = dict(zip(proof.keys, proof.weights.tolist(), strict=True))
-    return {"run": proof.run.to_dict(), "weights": weights}
-
-
-def from_dict(data: dict[str, Any], family: ProblemClass, quantity: str) -> Proof:
-    """The inverse of `to_dict`. It is not checked yet."""
-    if isinstance(data["weights"], list):
-        data = stored.data_of_version_1(data, family)
-    weights = np.array(list(data["weights"].values()), float)
-    run = Combinations.from_dict(data["run"])
-    return Proof(family, quantity, run, weights, tuple(data["weights"]))
+    @classmethod
+    @internal
+    def from_dict(cls, data: dict[str, Any], family: ProblemClass, quantity: str) -> "Proof":
+        """The inverse of `to_dict`. It is not checked yet."""
+        if isinstance(data["weights"], list):
+            data = stored.data_of_version_1(data, family)
+        weights = np.array(list(data["weights"].values()), float)
+        run = Combinations.from_dict(data["run"])
+        return cls(family, quantity, run, weights, tuple(data["weights"]))

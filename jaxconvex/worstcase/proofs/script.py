@@ -4,17 +4,15 @@ import dataclasses
 import inspect
 import string
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jaxconvex.worstcase.classes.sets import SmoothComposite
-from jaxconvex.worstcase.combinations import POINT
-from jaxconvex.worstcase.proofs.notation import PLAIN, Expression, Notation, exact_text
 from jaxconvex.worstcase.proofs.statement import Statement
 from jaxconvex.worstcase.proofs.theorem import HOW_READ
-from jaxconvex.worstcase.sdp.forms import Number, Row
+from jaxconvex.worstcase.sdp.forms import Labelled, Number, Row
+from jaxconvex.worstcase.sdp.notation import PLAIN, Expression, Notation, exact_text
 
-_SCRIPT = string.Template('''"""$docstring
+_HEAD = string.Template('''"""$docstring
 """
 
 import sys
@@ -31,6 +29,9 @@ class Sum(dict):
 
     def __rmul__(self, factor):
         return Sum({key: factor * self[key] for key in self})
+
+    def __neg__(self):
+        return -1 * self
 
     def __sub__(self, other):
         return self + -1 * other
@@ -64,6 +65,24 @@ def require(fact, fault):
         sys.exit("No proof: " + fault)
 
 
+def require_shift(what, amounts, moves):
+    """If each unknown moves by its amount times some vector, each point must move as stated."""
+    for point, move in moves:
+        moved = sum(amount * point.get(name, 0) for name, amount in amounts.items())
+        require(moved == move, "the run is another after " + what)
+
+
+def remainder_of(objective, bound, proof):
+    """The weighted sum reads objective + remainder <= bound."""
+    remainder = Sum() + bound - objective
+    for weight, (slack, kind) in proof:
+        require(kind == "equation" or weight >= 0, "an inequality has a negative weight")
+        remainder += weight * slack
+    values = (remainder[key] for key in remainder if type(key) is str)
+    require(all(value == 0 for value in values), "a value is left over")
+    return remainder
+
+
 # The class.
 $constants
 
@@ -71,33 +90,31 @@ $constants
 $conditions
 
 
-# The method. Each point is a combination of the unknown vectors.
+''')
+
+_RUN = string.Template("""# The method. Each point is a combination of the unknown vectors.
 UNKNOWNS = $unknowns
 $symbols
 $definitions
 
 $records
 
-# The theorem: OBJECTIVE <= BOUND.
-OBJECTIVE = $objective
-BOUND = $bound
+# The run is the same after each of these changes of the problem.
+$shifts
 
 # The proof: a weight for each inequality.
 PROOF = [
 $rows
 ]
+""")
 
-# The origin may be put at the minimiser, since a shift of the problem shifts each point alike.
-for point in [$points]:
-    require(sum(point.get(name, 0) for name in $point_names) == 1, "a point singles out the origin")
-$matching_sizes
-# The weighted sum reads OBJECTIVE + remainder <= BOUND.
-remainder = Sum() + BOUND - OBJECTIVE
-for weight, (slack, kind) in PROOF:
-    require(weight >= 0 or kind == "equation", "an inequality has a negative weight")
-    remainder += weight * slack
+_THEOREM = string.Template("""
+# The theorem: OBJECTIVE <= BOUND.
+OBJECTIVE = $objective
+BOUND = $bound
+
+remainder = remainder_of(OBJECTIVE, BOUND, PROOF)
 require(remainder.get(1, 0) == 0, "the weights prove another bound")
-require(not any(remainder[key] for key in remainder if type(key) is str), "a value is left over")
 
 # S is the matrix of twice the remainder. Complete one square after another, until none is left.
 S = [[F(remainder.get((i, j), 0)) + remainder.get((j, i), 0) for j in UNKNOWNS] for i in UNKNOWNS]
@@ -106,14 +123,8 @@ while S:
     require(pivot > 0 or (pivot == 0 and not any(line)), "the remainder can be negative")
     S = [[x - a * b / (pivot or 1) for x, b in zip(row, line)] for a, *row in rest]
 
-print("Proved: $subject is at most", BOUND)
-''')
-
-_MATCHING_SIZES = """
-# The slope at the minimiser may be moved into h, since each proximal step moves it back.
-for point, size in [{pairs}]:
-    require(sum(point.get(name, 0) for name in {gradients}) == -size, "the sizes do not match")
-"""
+print($proved, BOUND)
+""")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +132,7 @@ class _Python(Notation):
     def name(self, name: str) -> str:
         return name.replace("*", "_star")
 
-    def number(self, number: Number) -> Expression:
+    def rational(self, number: Number) -> Expression:
         text = exact_text(abs(number))
         return self.signed(number, Expression(self, text if text.isdigit() else f'F("{text}")'))
 
@@ -138,53 +149,55 @@ PYTHON = _Python(
 
 def script(statement: Statement) -> str:
     """`statement` is in the notation `PYTHON`."""
-    theorem, groups = statement.theorem, list(statement.groups())
-    rows = [(weight, row) for _, group in groups for weight, row in group]
-    records = {point for _, row in rows for point in row.points if isinstance(point, tuple)}
-    definitions = dict(statement.definitions())
-    pairs = zip(theorem.unknowns, theorem.kinds, strict=True)
-    constants = statement.constants.items()
-    return _SCRIPT.substitute(
-        docstring=_docstring(dataclasses.replace(statement, notation=PLAIN)),
-        constants="\n".join(f'{name} = F("{exact_text(value)}")' for name, value in constants),
-        conditions="\n\n\n".join(_definition(group[0][1]) for _, group in groups),
-        unknowns=_names(theorem.unknowns),
-        symbols="\n".join(_symbols(statement)),
-        definitions="\n".join(f"{name} = {value}" for name, value in definitions.items()),
-        records="\n".join(_records(records)),
+    plain = dataclasses.replace(statement, notation=PLAIN)
+    claim = f"On every such problem, {plain.subject} is at most {plain.bound}."
+    reduction = f"{claim} {plain.reduction()} {plain.quantity_as_formula()}"
+    theorem = _THEOREM.substitute(
         objective=statement.objective,
         bound=statement.bound,
+        proved=ascii(f"Proved: {statement.subject} is at most"),
+    )
+    paragraphs = [plain.setting(), plain.method(), reduction, HOW_READ]
+    return head(paragraphs, [statement]) + weighted_run(statement) + theorem
+
+
+def head(paragraphs: list[str], statements: list[Statement]) -> str:
+    """A docstring, the arithmetic, the class's constants, and each condition that is in use."""
+    title = "An exact check of a bound. It exits with status 0 if the proof is right."
+    text = "\n\n".join(textwrap.fill(paragraph, 96) for paragraph in [title, *paragraphs])
+    constants = {name: x for one in statements for name, x in one.constants.items()}
+    examples = {
+        condition.__name__: group[0][1] for one in statements for condition, group in one.groups()
+    }
+    return _HEAD.substitute(
+        docstring=text.encode("ascii", "namereplace")
+        .decode()
+        .replace("\\", "\\\\")
+        .replace('"', "'"),
+        constants="\n".join(f'{name} = F("{exact_text(x)}")' for name, x in constants.items()),
+        conditions="\n\n\n".join(map(_definition, examples.values())),
+    )
+
+
+def weighted_run(statement: Statement) -> str:
+    """The lines that name a run's points, and list its rows with their weights."""
+    rows = [pair for _, group in statement.groups() for pair in group]
+    records = {point for _, row in rows for point in row.points if isinstance(point, tuple)}
+    return _RUN.substitute(
+        unknowns=_names(statement.theorem.unknowns),
+        symbols="\n".join(_symbols(statement)),
+        definitions="\n".join(f"{PYTHON.name(name)} = {x}" for name, x in statement.definitions()),
+        records="\n".join(_records(records)),
+        shifts="\n".join(_shifts(statement)),
         rows="\n".join(f"    ({weight}, {_call(row)})," for weight, row in rows),
-        points=", ".join(definitions),
-        point_names=_names([name for name, kind in pairs if kind == POINT]),
-        matching_sizes=_matching_sizes(statement),
-        subject=statement.subject,
     )
 
 
-def _matching_sizes(statement: Statement) -> str:
-    """The lines that check what `SmoothComposite` rests on, if that is in use."""
-    composite, points = statement.theorem.composite, statement.theorem.points
-    if not isinstance(composite, SmoothComposite):
-        return ""
-    sizes = {triple.x: 0 for triple in points.triples}
-    sizes |= {step.y: step.size for step in composite.steps(points)}
-    return _MATCHING_SIZES.format(
-        pairs=", ".join(f"({name}, {PYTHON.number(size)})" for name, size in sizes.items()),
-        gradients=_names([triple.g for triple in points.triples]),
-    )
-
-
-def _docstring(statement: Statement) -> str:
-    claim = f"On every such problem, {statement.subject} is at most {statement.bound}."
-    paragraphs = [
-        "An exact check of a bound. It exits with status 0 if the proof is right.",
-        statement.setting(),
-        statement.method(),
-        f"{claim} {statement.reduction()}",
-        HOW_READ,
-    ]
-    return "\n\n".join(textwrap.fill(paragraph, 96) for paragraph in paragraphs)
+def _shifts(statement: Statement) -> Iterator[str]:
+    for description, amounts, moves in statement.shifts():
+        given = ", ".join(f'"{name}": {PYTHON.number(x)}' for name, x in amounts.items() if x)
+        wanted = ", ".join(f"({name}, {PYTHON.number(x)})" for name, x in moves.items())
+        yield f'require_shift("{description}", {{{given}}}, [{wanted}])'
 
 
 def _definition(example: Row) -> str:
@@ -192,7 +205,7 @@ def _definition(example: Row) -> str:
     names = list(inspect.signature(example.condition).parameters)[: len(example.points)]
 
     def generic(name: str, point: Any) -> Any:
-        if isinstance(point, str):
+        if isinstance(point, str | Labelled):
             return name
         return type(point)(*(f"{name}.{field}" for field in point._fields))
 
@@ -208,8 +221,9 @@ def _symbols(statement: Statement) -> Iterator[str]:
     theorem, points = statement.theorem, statement.theorem.points
     yield f"[{', '.join(map(PYTHON.name, theorem.unknowns))}] = map(unknown, UNKNOWNS)"
     values = [triple.f for triple in points.triples]
-    if statement.family.constrained or statement.family.penalty:
-        values += [points.start.h, *(step.h for step in points.steps)]
+    if statement.family.is_composite:
+        values += [member.h for member in (*points.given, *points.results)]
+    values += theorem.least_values
     yield f"[{', '.join(values)}] = map(unknown, {_names(values)})"
     yield f"{' = '.join(map(PYTHON.name, theorem.zeros))} = Sum()"
 
@@ -225,8 +239,8 @@ def _records(records: set[Any]) -> Iterator[str]:
 
 
 def _label(point: Any) -> str:
-    if isinstance(point, str):
-        return PYTHON.name(point)
+    if isinstance(point, str | Labelled):
+        return str(PYTHON.meaning(point))
     return f"{type(point).__name__.lower()}_{PYTHON.name(point[0])}"
 
 
@@ -234,5 +248,5 @@ def _call(row: Row) -> str:
     return f"{row.condition.__name__}({', '.join(map(_label, row.points))})"
 
 
-def _names(names: list[str]) -> str:
+def _names(names: Iterable[str]) -> str:
     return f'"{" ".join(names)}".split()'

@@ -12,8 +12,8 @@ from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import POINT, Combinations
 from jaxconvex.worstcase.proofs.certificates import Certificate, certify
 from jaxconvex.worstcase.proofs.check import NoProof
-from jaxconvex.worstcase.proofs.theorem import fraction
 from jaxconvex.worstcase.sdp.forms import Form
+from jaxconvex.worstcase.sdp.numbers import fraction
 from jaxconvex.worstcase.sdp.program import Program
 from jaxconvex.worstcase.sdp.solver import solve
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR
+from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR, Shift
+from jaxconvex.worstcase.combinations import POINT
 from jaxconvex.worstcase.proofs.certificates import Certificate
-from jaxconvex.worstcase.proofs.notation import Expression, Notation
 from jaxconvex.worstcase.sdp.forms import Row, square
+from jaxconvex.worstcase.sdp.notation import Expression, Notation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Statement:
     @property
     def subject(self) -> str:
         """What is bounded, such as "the expected excess risk"."""
-        return (
-            f"the expected {self.quantity}" if self.theorem.points.draws else f"the {self.quantity}"
-        )
+        run = self.theorem.points.run
+        name = self.notation.text(self.quantity)
+        subject = f"the expected {name}" if run.is_random else f"the {name}"
+        if run.credit:
+            return f"{subject}, less {run.credit} times the start's excess,"
+        return subject
 
     @property
     def bound(self) -> Expression:
@@ -42,12 +46,17 @@ class Statement:
     def constants(self) -> dict[str, Any]:
         """Those that the theorem speaks of."""
         text = " ".join(part.assumption for part in self.theorem.parts)
-        return {name: v for name, v in self.theorem.constants.items() if f"{{{name}}}" in text}
+        used = {
+            name for key in self.certificate.weights for name in self.theorem.rows[key].constants
+        }
+        constants = self.theorem.constants.items()
+        return {name: v for name, v in constants if f"{{{name}}}" in text or name in used}
 
-    def setting(self) -> str:
-        """The assumptions."""
+    def setting(self, constants: dict[str, Any] | None = None) -> str:
+        """The assumptions, by default with the theorem's own constants."""
         *others, composite = (part.assumption for part in self.theorem.parts)
         sentences = ["The mean loss is {f}, in any dimension.", composite]
+        others = list(filter(None, others))
         if self._has_penalty_values and self.family.constrained:
             term = "infinite off" if self.family.penalty else "the indicator of"
             sentences.append(
@@ -56,65 +65,114 @@ class Statement:
         sentences += others
         if not self.family.holds_off_domain:
             sentences.append("What is said of {f} need hold on the domain only.")
-        values = [self._inline(self._equation(*item)) for item in self.constants.items()]
-        return f"{self.notation.prose(' '.join(sentences))} Here {', '.join(values)}."
+        values = [
+            self.inline(self._equation(*item)) for item in (constants or self.constants).items()
+        ]
+        text = self.notation.prose(" ".join(sentences))
+        return f"{text} Here {', '.join(values)}." if values else text
 
     def method(self) -> str:
         """What the names mean."""
         points = self.theorem.points
         sentences = [
-            f"The method starts at {{{points.start.x}}}, and returns {{{points.answer.x}}}.",
+            *([] if points.run.carried else [self._start_and_answer()]),
             "At {xi}, {f} has the value {fi} and the subgradient {gi}, and likewise at {x*}.",
         ]
+        if points.run.losses:
+            sentences.append("Each of those is of the one loss that stands beside its point.")
+        if len(points.run.endings) > 1:
+            sentences.append("The points of every run that its draws allow are listed together.")
         if points.draws:
             sentences.append("A draw returns such a subgradient plus its noise {ei}.")
         if points.steps and self.family.penalty:
             sentences.append("The proximal step of {h} from {yi} is {pi}, where {h} is {hi}.")
         elif points.steps:
             sentences.append("The projection of {yi} on the domain is {pi}.")
+        if points.vertices:
+            first = points.vertices[0]
+            sentences.append(
+                f"From {{{first.x}}} on, {{pi}} is a point of the domain whose product with {{yi}} "
+                "is least."
+            )
         if self._has_penalty_values and not self.family.penalty:
             sentences.append("There, {h} has the value {hi}.")
         if points.run.for_vectors:
             sentences.append("It was read for weights that are vectors.")
         return self.notation.prose(" ".join(sentences))
 
-    def definitions(self) -> Iterator[tuple[str, Expression]]:
-        """Each point that is not an unknown itself, in the order in which the method makes them."""
+    def _start_and_answer(self) -> str:
         points = self.theorem.points
-        made = {t.x: t.g for t in points.triples} | {step.y: step.x for step in points.steps}
+        start = f"The method starts at {{{points.start.x}}}"
+        ending, *others = points.run.endings
+        asked = [list(points.asked_at(answer).values()) for answer in ending.answers]
+        if others or not (asked and all(asked)):
+            return f"{start}."
+        answers = ", ".join(f"{{{triples[0].x}}}" for triples in asked)
+        best = "the best of " if len(asked) > 1 else ""
+        return f"{start}, and returns {best}{answers}."
+
+    def definitions(self) -> Iterator[tuple[str, Expression]]:
+        """Each vector that is no unknown itself, in the order in which the method makes them."""
+        points = self.theorem.points
+        made = {triple.x: triple.g for triple in points.triples}
+        made |= {step.y: step.x for step in (*points.steps, *points.vertices)}
         for name in sorted(made, key=lambda name: points.unknowns.index(made[name])):
             if name not in points.unknowns:
                 terms = zip(points.defined[name], points.unknowns, strict=True)
                 yield name, self.notation.combination(terms)
+        for name, vector in self.theorem.definitions.items():
+            yield name, self.notation.combination((c, x) for x, c in vector.multiples.items())
 
     def steps(self) -> list[str]:
-        """The definitions as equations, with the size of each proximal step."""
-        sizes = {step.y: step.size for step in self.theorem.points.steps if step.size}
-        lines = []
-        for name, combination in self.definitions():
-            size = (
-                f" (size {self._inline(self.notation.number(sizes[name]))})"
-                if name in sizes
-                else ""
-            )
-            lines.append(self._inline(self._equation(name, combination)) + size)
-        return lines
+        """The definitions as equations, with the size of each proximal step and each loss."""
+        points = self.theorem.points
+        remarks = {
+            step.y: f" (size {self.inline(self.notation.number(step.size))})"
+            for step in points.steps
+            if step.size
+        }
+        for triple, query in zip(points.triples, points.run.queries, strict=True):
+            if query.loss:
+                remarks[triple.x] = f" (loss {query.loss})"
+        definitions = dict(self.definitions())
+        if points.given and points.start.x in remarks:
+            definitions = {points.start.x: self.notation.meaning(points.start.x)} | definitions
+        return [
+            self.inline(self._equation(name, combination)) + remarks.get(name, "")
+            for name, combination in definitions.items()
+        ]
+
+    def shifts(self) -> list[Shift]:
+        """All the changes of the problem that the proof takes to make no difference."""
+        points = self.theorem.points
+        amounts = {points.unknowns[i]: x for i, x in points.run.shifts(POINT).items()}
+        moves = dict.fromkeys(points.defined, 1) | {step.y: 0 for step in points.vertices}
+        of_parts = (shift for part in self.theorem.parts for shift in part.shifts(points))
+        return [Shift("moving the origin to the minimiser", amounts, moves), *of_parts]
 
     def reduction(self) -> str:
         """What is taken without loss of generality."""
         zeros = [STAR.x, STAR.f, FEASIBLE_STAR.h] if self._has_penalty_values else [STAR.x, STAR.f]
-        equations = ", ".join(self._inline(self._equation(name, 0)) for name in zeros)
+        equations = ", ".join(self.inline(self._equation(name, 0)) for name in zeros)
         sentences = [
-            self.notation.prose(self.theorem.composite.reduction),
+            *(self.notation.prose(part.reduction) for part in self.theorem.parts if part.reduction),
             f"Shifting the problem shifts the whole run alike, so we may take {equations}.",
         ]
+        if self.theorem.points.run.losses:
+            sentences.append(self.notation.prose("Each {x*i} is {x*}, and each loss is 0 there."))
         if self.theorem.composite.is_level:
-            sentences.append(f"At the minimiser, {self._inline(self._equation(STAR.g, 0))}.")
-        objective = self._inline(self.objective)
-        is_mean = len(self.theorem.goal().values) > 2
-        how = "at most {}, by Jensen's inequality" if is_mean else "{}"
-        sentences.append(f"The {self.quantity} is {how.format(objective)}.")
-        return " ".join(sentences).strip()
+            sentences.append(f"At the minimiser, {self.inline(self._equation(STAR.g, 0))}.")
+        return " ".join(sentences)
+
+    def quantity_as_formula(self) -> str:
+        """What the quantity is, in the names of the run."""
+        objective = self.inline(self.objective)
+        penalties = {member.h for member in self.theorem.points.results}
+        if len(penalties & self.theorem.goal().values.keys()) > 1:
+            objective = f"at most {objective}, by Jensen's inequality"
+        if "m1" in self.theorem.objective.values:
+            objective += self.notation.prose(", where {mi} is the least of its candidates")
+        return f"{self.subject[0].upper()}{self.subject[1:]} is {objective}."
 
     def groups(self) -> Iterator[tuple[Callable[..., Any], list[tuple[Expression, Row]]]]:
         """Each condition in use, with its rows and their weights."""
@@ -140,7 +198,7 @@ class Statement:
     def conclusion(self) -> str:
         """What the weighted sum comes to. The squares follow it."""
         total = self.objective + self.notation.meaning("S")
-        relation = self._inline(self.notation.at_most.format(total, self.bound))
+        relation = self.inline(self.notation.at_most.format(total, self.bound))
         remainder = self.notation.prose("{S}")
         sentences = [
             "Multiply each by its weight, add them, and put in the method's points.",
@@ -159,10 +217,11 @@ class Statement:
 
     @property
     def _has_penalty_values(self) -> bool:
-        return "{h}" in self.theorem.composite.assumption
+        return self.theorem.composite.has_values
 
     def _equation(self, name: str, value: Any) -> str:
         return self.notation.equal.format(*map(self.notation.meaning, (name, value)))
 
-    def _inline(self, formula: Any) -> str:
+    def inline(self, formula: Any) -> str:
+        """A formula within a sentence."""
         return self.notation.in_prose.format(formula)

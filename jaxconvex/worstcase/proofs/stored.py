@@ -1,11 +1,12 @@
 """Opening proofs of format 2, whose weights were known only by their position."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.points import Points
-from jaxconvex.worstcase.combinations import Combinations
+from jaxconvex.worstcase.combinations import Combinations, Ending
 
 
 class Cached:
@@ -18,14 +19,17 @@ class Cached:
 def fields_of_format_2(state: dict[str, Any]) -> dict[str, Any]:
     """Those of a `Proof`, from its pickled state."""
     fields = dict(vars(state["run"]))
-    run = Combinations(proximal_steps=fields.pop("moves"), **fields)
+    ending = Ending(Fraction(1), (fields.pop("answer"),))
+    run = Combinations([ending], proximal_steps=fields.pop("moves"), **fields)
     kept = {name: state[name] for name in ("family", "quantity", "weights")}
     return kept | {"run": run, "keys": tuple(_keys(run, state["family"]))}
 
 
 def data_of_version_1(data: dict[str, Any], family: ProblemClass) -> dict[str, Any]:
     """What `to_dict` would give today."""
-    run = data["run"] | {"proximal_steps": data["run"]["moves"], "for_vectors": False}
+    run = dict(data["run"])
+    run["proximal_steps"] = run.pop("moves")
+    run["endings"] = [Ending(Fraction(1), (run.pop("answer"),))]
     keys = _keys(Combinations.from_dict(run), family)
     return {"run": run, "weights": dict(zip(keys, data["weights"], strict=True))}
 

@@ -5,14 +5,15 @@ exact check in fractions.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 Number = Any
-"""A float, an int or a Fraction."""
+"""A float, an int, a Fraction, or a function of the step's number."""
 
-Multiples = dict[str, Number]
-"""From names to their coefficients in a sum."""
+Multiples = dict[Any, Number]
+"""From names, or from the numbers of a run's unknowns, to their coefficients in a sum."""
 
 
 def _added(first: Multiples, second: Multiples, sign: int) -> Multiples:
@@ -41,8 +42,11 @@ class Vector:
     def __rmul__(self, factor: Number) -> "Vector":
         return Vector(_scaled(self.multiples, factor))
 
+    def __neg__(self) -> "Vector":
+        return -1 * self
+
     def __truediv__(self, divisor: Number) -> "Vector":
-        return (1 / divisor) * self
+        return Vector({name: c / divisor for name, c in self.multiples.items()})
 
     def __matmul__(self, other: "Vector") -> "Form":
         return Form([Product(1, self.multiples, other.multiples)], {})
@@ -77,12 +81,109 @@ class Form:
     def __sub__(self, term: "Form | Number") -> "Form":
         return self + -1 * term
 
+    def __neg__(self) -> "Form":
+        return -1 * self
+
     def __rmul__(self, factor: Number) -> "Form":
         products = [Product(factor * own, left, right) for own, left, right in self.products]
         return Form(products, _scaled(self.values, factor), factor * self.constant)
 
     def __truediv__(self, divisor: Number) -> "Form":
-        return (1 / divisor) * self
+        return (Fraction(1, divisor) if isinstance(divisor, int) else 1 / divisor) * self
+
+    def read(self, meaning: Callable[[Any], Any]) -> Any:
+        """Its value, with each name standing for its `meaning`."""
+
+        def vector(multiples: Multiples) -> Any:
+            return weighted_sum((c, meaning(name)) for name, c in multiples.items())
+
+        terms = [(c, meaning(name)) for name, c in self.values.items()]
+        for factor, left, right in self.products:
+            if left and right:
+                terms.append((factor, vector(left) @ vector(right)))
+        if not terms:
+            return meaning(self.constant)
+        total = weighted_sum(terms)
+        return total + self.constant if self.constant else total
+
+    def changed(
+        self, number: Callable[[Number], Number], name: Callable[[Any], Any] = lambda name: name
+    ) -> "Form":
+        """With each number and each name passed through a function. None leaves a name out."""
+
+        def sum_of(multiples: Multiples) -> Multiples:
+            pairs = ((name(key), number(c)) for key, c in multiples.items())
+            return {key: c for key, c in pairs if key is not None and c}
+
+        products = [Product(number(c), sum_of(u), sum_of(v)) for c, u, v in self.products]
+        return Form(list(filter(all, products)), sum_of(self.values), number(self.constant))
+
+    def derivative(self, shifts: Multiples) -> Multiples:
+        """How it changes as each vector moves by its share of one v. If 0, it does not at all."""
+        total: Multiples = {}
+        for factor, left, right in self.products:
+            for moved, other in ((left, right), (right, left)):
+                shift = sum(c * shifts.get(name, 0) for name, c in moved.items())
+                total = _added(total, _scaled(other, factor * shift), 1)
+        return total
+
+    @property
+    def size(self) -> float:
+        """The sum of the absolute coefficients of its values and products, if they are floats."""
+
+        def total(multiples: Multiples) -> float:
+            return sum(map(abs, multiples.values()))
+
+        return total(self.values) + sum(abs(c) * total(u) * total(v) for c, u, v in self.products)
+
+    @property
+    def names(self) -> set[Any]:
+        """Those of its vectors and values."""
+        vectors = (name for _, left, right in self.products for name in (*left, *right))
+        return {*vectors, *self.values}
+
+    def to_data(self, number: Callable[[Number], Any]) -> tuple[Any, ...]:
+        """Nested tuples, with each number as `number` writes it."""
+
+        def pairs(multiples: Multiples) -> tuple[Any, ...]:
+            return tuple((name, number(c)) for name, c in multiples.items())
+
+        products = tuple((number(c), pairs(u), pairs(v)) for c, u, v in self.products)
+        return products, pairs(self.values), number(self.constant)
+
+    @classmethod
+    def from_data(cls, data: Any, number: Callable[[Any], Number]) -> "Form":
+        """The inverse of `to_data`."""
+        products, values, constant = data
+        terms = [Product(factor, dict(left), dict(right)) for factor, left, right in products]
+        return cls(terms, dict(values), constant).changed(number)
+
+
+def vector(name: Any) -> Vector:
+    """The vector with this name."""
+    return Vector({name: 1})
+
+
+def value(name: Any) -> Form:
+    """The value with this name."""
+    return Form([], {name: 1})
+
+
+def weighted_sum(terms: Iterable[tuple[Number, Any]]) -> Any:
+    """Of at least one term. A negative one is subtracted, which reads better when it is printed."""
+    (factor, first), *others = terms
+    total = factor * first
+    for factor, term in others:
+        total = total - -factor * term if factor < 0 else total + factor * term
+    return total
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labelled:
+    """A form that a row is about, with the name by which the row's key knows it."""
+
+    label: str
+    form: Form
 
 
 def square(vector: Any) -> Any:
@@ -106,7 +207,8 @@ class Row(NamedTuple):
 
     Attributes:
         condition: A function of the points, and then of the constants that it names as keywords.
-        points: Each is a name, or a named tuple of names and numbers that begins with its own.
+        points: Each is a name, a `Labelled` form, or a named tuple of names and numbers that
+            begins with its own.
     """
 
     condition: Callable[..., Any]
@@ -115,8 +217,7 @@ class Row(NamedTuple):
     @property
     def key(self) -> str:
         """What it says, such as "convex(x1, x2)". Stored proofs know their rows by this."""
-        names = (point if isinstance(point, str) else point[0] for point in self.points)
-        return f"{self.condition.__name__}({', '.join(names)})"
+        return f"{self.condition.__name__}({', '.join(map(_label, self.points))})"
 
     @property
     def constants(self) -> tuple[str, ...]:
@@ -128,6 +229,12 @@ class Row(NamedTuple):
         """The condition, with each name standing for its `meaning`."""
         constants = {name: meaning(name) for name in self.constants}
         return self.condition(*map(meaning, self.points), **constants)
+
+
+def _label(point: Any) -> str:
+    if isinstance(point, tuple):
+        return point[0]
+    return point if isinstance(point, str) else point.label
 
 
 def row(condition: Callable[..., Any], *points: Any) -> Row:

@@ -1,8 +1,9 @@
 """A method's hooks as jaxprs, traced on weights whose sizes are symbols."""
 
 import collections
+import functools
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,35 +12,42 @@ import numpy as np
 from jax import Array, export
 from jax.extend import core
 
+from jaxconvex.claims.defined import Evaluation, RunView
+from jaxconvex.core import arguments
 from jaxconvex.core.control import standard_modes
 from jaxconvex.core.devices import Target, tracing_for
 from jaxconvex.core.jaxprs import equations
-from jaxconvex.core.trees import PyTree
+from jaxconvex.core.trees import PyTree, flat
 from jaxconvex.core.units import magnitude_of, marked
 from jaxconvex.methods.base import Method
 from jaxconvex.running.driver import Run
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.reading.watching import NamedWeights, watching, where
 from jaxconvex.worstcase.tracing import symbols
-from jaxconvex.worstcase.tracing.watching import NamedWeights, watching, where
 
 Shape = str | tuple[str, ...]
 """The weights: a letter for each axis of an array, or such a word for each leaf of a pytree."""
 
 VECTOR: Shape = "d"
 
+Definitions = Sequence[Callable[[RunView], Any]]
+"""Functions that were given to `quantities.define`."""
+
 
 class Programs(NamedTuple):
-    """Each takes the start's leaves and the horizon, and the last two then take t and the state.
+    """Each takes the start's leaves and the horizon, and all but `init` then take t and the state.
 
     Attributes:
         weights: The start's leaves, as shapes.
+        formulas: One for each definition.
     """
 
     init: core.ClosedJaxpr
     step: core.ClosedJaxpr
     answer: core.ClosedJaxpr
     weights: list[jax.ShapeDtypeStruct]
+    formulas: tuple[core.ClosedJaxpr, ...]
 
 
 class DoesNotRun(Obstacle):
@@ -47,25 +55,31 @@ class DoesNotRun(Obstacle):
 
 
 def trace(
-    method: Method, family: ProblemClass, constant: symbols.Constant, shape: Shape = VECTOR
+    method: Method,
+    family: ProblemClass,
+    constant: symbols.Constant,
+    shape: Shape = VECTOR,
+    definitions: Definitions = (),
 ) -> Programs:
     """In the user's own precision. Raises `Obstacle` if the trace would not stand for every run."""
     letters = "".join(shape)
     sizes = export.symbolic_shape(",".join(letters))
     try:
         with watching():
-            return _traced(method, family, constant, _weights(shape, sizes))
+            return _traced(method, family, constant, _weights(shape, sizes), definitions)
     except Obstacle:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:120] or repr(error)
         line = where(reversed(list(traceback.walk_tb(error.__traceback__))))
+    code = "the method or the quantity" if definitions else "the method"
     try:
         # No horizon is this long, so these match the length of none of the method's own arrays.
-        _traced(method, family, constant, _weights(shape, range(1001, 1001 + len(letters))))
+        weights = _weights(shape, range(1001, 1001 + len(letters)))
+        _traced(method, family, constant, weights, definitions)
     except Exception:
-        raise DoesNotRun(f"the method raises an error{line} ({cause})") from None
-    raise Obstacle(f"the method cannot be traced in an unknown dimension{line} ({cause})")
+        raise DoesNotRun(f"{code} raises an error{line} ({cause})") from None
+    raise Obstacle(f"{code} cannot be traced in an unknown dimension{line} ({cause})")
 
 
 def _weights(shape: Shape, sizes: Any) -> PyTree:
@@ -78,7 +92,11 @@ def _weights(shape: Shape, sizes: Any) -> PyTree:
 
 
 def _traced(
-    method: Method, family: ProblemClass, constant: symbols.Constant, weights: PyTree
+    method: Method,
+    family: ProblemClass,
+    constant: symbols.Constant,
+    weights: PyTree,
+    definitions: Definitions,
 ) -> Programs:
     counter = jax.ShapeDtypeStruct((), jnp.int32)
 
@@ -95,17 +113,31 @@ def _traced(
         return run.begin().method
 
     def step(run: Run, t: Array, state: PyTree) -> PyTree:
-        drawn = symbols.a_draw() if method.sampling else None
+        drawn = symbols.a_draw(family, method.sampling.batch) if method.sampling else None
         return _shaped_like(state, run.method.step(state, run.oracle(t, drawn)))
 
     def answer(run: Run, t: Array, state: PyTree) -> PyTree:
-        return _shaped_like(weights, run.method.outcome(state, run.oracle(t)).w)
+        if method.is_users_own:
+            return _shaped_like(weights, run.method.outcome(state, run.oracle(t)).w)
+        return _shaped_like(weights, run.method.answer(state, run.oracle(t)))
+
+    def formula(definition: Callable[[RunView], Any], run: Run, t: Array, state: PyTree) -> Array:
+        def at(w: PyTree) -> Evaluation:
+            value, gradient = run.oracle(t).value_and_grad(w)
+            return Evaluation(flat(w), value, flat(gradient))
+
+        star = Evaluation(*symbols.star_p.bind(flat(run.problem.start)))
+        result = definition(RunView(t.astype(float), state, answer(run, t, state), star, at))
+        arguments.one_number("a quantity", result)
+        return result
 
     with standard_modes(), tracing_for(Target("symbols", plain=True)):
         first, state = jax.make_jaxpr(hook(init), return_shape=True)(weights, counter)
-        each = jax.make_jaxpr(hook(step))(weights, counter, counter, state)
-        last = jax.make_jaxpr(hook(answer))(weights, counter, counter, state)
-    return Programs(first, each, last, jax.tree.leaves(weights))
+        parts: list[Any] = [step, answer, *(functools.partial(formula, one) for one in definitions)]
+        each, last, *formulas = (
+            jax.make_jaxpr(hook(part))(weights, counter, counter, state) for part in parts
+        )
+    return Programs(first, each, last, jax.tree.leaves(weights), tuple(formulas))
 
 
 class _AnyRun(Run):
@@ -128,23 +160,30 @@ def _shaped_like(wanted: PyTree, found: PyTree) -> PyTree:
     return found
 
 
+def tells_rows_apart(programs: Programs) -> bool:
+    """Whether any hook asks about some of the rows."""
+    made = (eqn for hook in programs[:3] for eqn in equations(hook))
+    return any(eqn.primitive is symbols.query_p and eqn.params["has_rows"] for eqn in made)
+
+
 def lost_digits(
-    method: Method, family: ProblemClass, constant: symbols.Constant
+    method: Method, family: ProblemClass, constant: symbols.Constant, definitions: Definitions = ()
 ) -> dict[float, float]:
     """From float32 literals of the user's code to the numbers that were written.
 
     In float32, 0.9 and 0.1 do not add up to 1. A trace in 64-bit mode shows what they stand for. It
-    decides nothing: any number that rounds to the literal would do.
+    decides nothing: any number that rounds to the literal would do. Of the library's own methods,
+    only those that divide by n have such a literal.
     """
-    if jax.enable_x64.value or not method.has_own_code:
+    if jax.enable_x64.value or not (method.has_own_code or definitions or family.n):
         return {}
     try:
         with jax.enable_x64():
-            *hooks, _ = trace(method, family, constant)
+            *hooks, _, formulas = trace(method, family, constant, VECTOR, definitions)
     except Obstacle:
         return {}
     meanings = collections.defaultdict(list)
-    for constants in map(_constants, hooks):
+    for constants in map(_constants, [*hooks, *formulas]):
         for number in np.unique(np.concatenate([[], *constants])):
             with np.errstate(over="ignore"):
                 meanings[float(np.float32(number))].append(float(number))

@@ -2,7 +2,7 @@
 
 The method runs on a few problems of the class, in the user's precision, through the checks and the
 compiled loop of `learn`. NumPy then follows the coefficients on the same problems and rows, and
-must reach the same answer.
+must reach the same answer, or one of those that its rows and coins allow.
 """
 
 import math
@@ -56,9 +56,11 @@ def replay(
     Args:
         told: The constants that a step finds in `oracle.problem`.
     """
+    run = reading.run
+    answers = np.array([answer for ending in run.endings for answer in ending.answers])
     for seed, flatness in enumerate(_FLATNESS):
         rng, key = np.random.default_rng(seed), jax.random.key(seed)
-        problem = _member(family, told, flatness, rng, noisy=bool(reading.run.noises))
+        problem = _member(family, told, flatness, rng, noisy=bool(run.noises or run.losses))
         try:
             answer = _learnt(problem, method, steps, key)
         except (ValueError, OverflowError) as refusal:
@@ -66,13 +68,13 @@ def replay(
 
         noises = _noises(problem, method, key, steps, reading.draw_steps)
         vectors = _followed(reading, problem, noises, rng, error=0.0)
-        expected = reading.run.answer @ vectors
+        expected = answers @ vectors
         # An unstable method makes much of rounding, and so is allowed more.
         disturbed = _followed(reading, problem, noises, rng, error=epsilon(problem.w0))
-        allowed = _SAFETY * np.abs(reading.run.answer @ disturbed - expected).max()
+        allowed = _SAFETY * np.abs(answers @ disturbed - expected).max()
         longest = max(np.abs(query.point @ vectors).max() for query in reading.run.queries)
         allowed += _TOLERANCE[answer.dtype.type] * max(longest, family.length)
-        if not np.abs(answer - expected).max() <= allowed:
+        if not np.abs(answer - expected).max(1).min() <= allowed:
             raise Obstacle(
                 "as it really runs, the method differs from the one read from its step; if that "
                 "compares floats that may tie, compare whole numbers such as oracle.t"
@@ -155,7 +157,7 @@ def _member(
     most = min(family.beta - family.mu, 4 * family.slope / length)
     curvatures = most * rng.uniform(0.2, 1, d) / flatness
 
-    rows = np.zeros((_ROWS, d))
+    rows = np.zeros((family.n or _ROWS, d))
     if noisy:
         rows = min(room, family.sigma / d) / 2 * rng.uniform(-1, 1, rows.shape)
         rows -= rows.mean(0)
@@ -211,5 +213,14 @@ def _followed(
         return np.clip(point - np.clip(point, -shrinkage, shrinkage), low, high)
 
     start = np.clip(np.asarray(problem.w0), low, high)
-    gradient, locate = problem.source.slope, roughly(error, rng)
-    return follow(reading.run, start, gradient, proximal_step, noises=noises, locate=locate)
+    rows = np.asarray(problem.source.data, float)
+    return follow(
+        reading.run,
+        start,
+        problem.source.slope,
+        proximal_step,
+        noises=noises,
+        tilts=[rows[loss % len(rows)] - rows.mean(0) for loss in range(reading.run.losses)],
+        linear_minimiser=lambda direction: np.where(direction > 0, low, high),
+        locate=roughly(error, rng),
+    )

@@ -1,13 +1,17 @@
 """A method under study: its coefficients, and the checks that they stand for every real run."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 from jaxconvex.core.units import Ledger
 from jaxconvex.methods.base import Method
 from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.classes.metrics import DistanceSquared, ExcessRisk, PerformanceMetric
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
+from jaxconvex.worstcase.reading.coordinates import Coordinates
 from jaxconvex.worstcase.tracing import programs, symbols
+from jaxconvex.worstcase.tracing.asking import OracleReader
 from jaxconvex.worstcase.tracing.programs import VECTOR, DoesNotRun, Programs, Shape
 from jaxconvex.worstcase.tracing.reading import Reading, read
 from jaxconvex.worstcase.tracing.recording import Recorder
@@ -34,6 +38,9 @@ class Subject:
         ledger: Is told wherever the method treats a number with units as a pure one.
         replayed: The paths on which a real run has borne the reading out. The subjects of one claim
             share them, so that other constants on the same path compile nothing.
+        metric: What is to be bounded.
+        credit: This multiple of the start's excess is taken from that.
+        units: The metric's. Those of a user's are known once it has been read.
     """
 
     method: Method
@@ -43,62 +50,140 @@ class Subject:
     constant: symbols.Constant
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
     replayed: set[Hashable] = dataclasses.field(default_factory=set)
+    metric: PerformanceMetric = dataclasses.field(default_factory=ExcessRisk)
+    credit: float = 0.0
 
     @classmethod
-    def on(cls, family: ProblemClass, method: Method, steps: int) -> "Subject":
+    def on(cls, family: ProblemClass, method: Method, steps: int, **rest: Any) -> "Subject":
         """At the constants of this class, with no account of units."""
         told = family.told()
-        return cls(method, steps, told, method, told.__getitem__)
+        return cls(method, steps, told, method, told.get, **rest)
 
     def __post_init__(self) -> None:
         self._programs: dict[tuple[ProblemClass, Shape], Programs] = {}
         self._digits: dict[float, float] | None = None
+        self.units = self.metric.units
+        if self.metric.is_online:  # The mean of a batch is one more loss of the class.
+            is_plain = self.with_units is self.method
+            self.method = self.method.in_order(1)
+            self.with_units = self.method if is_plain else self.with_units.in_order(1)
 
-    def read(
-        self, family: ProblemClass, *, noisy: bool, inside: bool = False, shape: Shape = VECTOR
-    ) -> Reading:
+    def read(self, family: ProblemClass, *, noisy: bool, inside: bool = False) -> Reading:
         """Raises `Obstacle` if the method is not linear. See `Recorder` for the options."""
+        return self._read(family, VECTOR, self.metric, noisy, inside)
+
+    def _read(
+        self,
+        family: ProblemClass,
+        shape: Shape,
+        metric: PerformanceMetric,
+        noisy: bool,
+        inside: bool,
+    ) -> Reading:
+        family = family.online() if metric.is_online else family
+        if noisy and not metric.is_online and self._takes_passes:
+            self.constant("n")  # A claim about passes over the rows depends on their number.
         if (family, shape) not in self._programs:
             self._programs[family, shape] = self._trace(family, shape)
+        traced, sampling = self._programs[family, shape], self.method.sampling
         if self._digits is None:
-            self._digits = programs.lost_digits(self.with_units, family, self.constant)
-        batch = self.method.sampling.batch if self.method.sampling else 1
-        recorder = Recorder(family, noisy=noisy, inside=inside, batch=batch)
-        return read(self._programs[family, shape], self.steps, recorder, self._digits, self.ledger)
+            given = self.with_units, family, self.constant, self._definitions(VECTOR)
+            self._digits = programs.lost_digits(*given)
+        losses = family.n if programs.tells_rows_apart(traced) else 0
+        run = Combinations(
+            batch=sampling.batch if sampling else 1,
+            losses=self.steps if metric.is_online else losses or 0,
+            credit=self.credit,
+        )
+        reader = OracleReader(
+            Coordinates(traced.weights),
+            self._digits,
+            self.ledger,
+            recorder=Recorder(family, run, noisy=noisy, inside=inside),
+            sampling=sampling,
+            is_online=metric.is_online,
+        )
+        reading = read(reader, traced, self.steps, metric)
+        if metric is self.metric:
+            self.units = reading.units
+        return reading
 
     def vouch(self, family: ProblemClass, reading: Reading, *, noisy: bool) -> Combinations:
         """The run that was read. Raises `Obstacle` if it may not stand for every real run."""
         for_vectors = not self._holds_for_other_shapes(family, reading.run, noisy)
-        path = reading.path, family.describe_shape(), noisy
+        self._replay(family, reading, noisy)
+        return dataclasses.replace(reading.run, for_vectors=for_vectors)
+
+    def vouch_briefly(self, family: ProblemClass, *, noisy: bool) -> None:
+        """Read and run a few steps, for the units and the checks that a proof for every T needs."""
+        brief = dataclasses.replace(self, steps=2 if family.n else 3)
+        reading = brief.read(family, noisy=noisy)
+        self.units = brief.units
+        brief._replay(family, reading, noisy)
+
+    def _replay(self, family: ProblemClass, reading: Reading, noisy: bool) -> None:
+        path = reading.path, family.describe_shape(), family.n, noisy
         if path not in self.replayed:
             replay(self.method, family, self.told, self.steps, reading)
             self.replayed.add(path)
-        return dataclasses.replace(reading.run, for_vectors=for_vectors)
+
+    @property
+    def _takes_passes(self) -> bool:
+        return self.method.sampling is not None and self.method.sampling.order != "independent"
+
+    def _definitions(self, shape: Shape) -> programs.Definitions:
+        return [self.metric.function] if self.metric.function and shape == VECTOR else []
 
     def _trace(self, family: ProblemClass, shape: Shape) -> Programs:
+        rest = family, self.constant, shape, self._definitions(shape)
         try:
-            return programs.trace(self.with_units, family, self.constant, shape)
+            return programs.trace(self.with_units, *rest)
         except Obstacle:
             if self.with_units is self.method:
                 raise
-        plain = programs.trace(self.method, family, self.constant, shape)
+        plain = programs.trace(self.method, *rest)
         self.ledger.drop_all()  # Only the units were in the way.
         self.with_units = self.method
         return plain
 
     def _holds_for_other_shapes(self, family: ProblemClass, run: Combinations, noisy: bool) -> bool:
-        """False if the method fails on matrices. Raises `Obstacle` if a shape changes its steps."""
         if not self.method.has_own_code:
             return True
-        for name, shape in _OTHER_SHAPES.items():
-            try:
-                other = self.read(family, noisy=noisy, shape=shape).run
-            except DoesNotRun:
-                if shape == "ab":
-                    return False
-                continue
-            except Obstacle as obstacle:
-                raise Obstacle(f"when the weights are {name}, {obstacle}") from None
-            if not other.agrees_with(run):
-                raise Obstacle(f"the method takes other steps when the weights are {name}")
-        return True
+        metric = self.metric
+        if metric.function:  # A quantity sees flat vectors, so only the steps are compared.
+            metric = DistanceSquared()
+            run = self._read(family, VECTOR, metric, noisy, inside=False).run
+        return holds_for_other_shapes(
+            lambda shape: self._read(family, shape, metric, noisy, False).run.agrees_with(run)
+        )
+
+
+def holds_for_other_shapes(agrees: Callable[[Shape], bool]) -> bool:
+    """False if a method fails on matrices. Raises `Obstacle` if a shape changes its steps.
+
+    Args:
+        agrees: Reads it on weights of a shape, and says whether it is as it was on vectors.
+    """
+    for name, shape in _OTHER_SHAPES.items():
+        try:
+            is_same = agrees(shape)
+        except DoesNotRun:
+            if shape == "ab":
+                return False
+            continue
+        except Obstacle as obstacle:
+            raise Obstacle(f"when the weights are {name}, {obstacle}") from None
+        if not is_same:
+            raise Obstacle(f"the method takes other steps when the weights are {name}")
+    return True
+
+
+def check_draws(method: Method, family: ProblemClass, run: Combinations) -> None:
+    """Raise `Obstacle` unless the rows about a run's noise hold for the method's draws."""
+    if run.noises and method.sampling and (order := method.sampling.order) != "independent":
+        raise Obstacle(f"{order} rows are not independent draws: give the class its n")
+    if run.noises and not family.bounds_draws:
+        raise Obstacle(
+            "the method draws rows, and smoothness alone does not bound their noise: give the "
+            "class its sigma (0 for none), or use full gradients (gd, or batch=None)"
+        )

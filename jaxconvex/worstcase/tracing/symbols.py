@@ -6,12 +6,13 @@ from typing import Any, ClassVar, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching
 
 from jaxconvex.core.struct import static
-from jaxconvex.core.trees import PyTree
+from jaxconvex.core.trees import PyTree, floating
 from jaxconvex.core.units import marked
 from jaxconvex.maths import sets
 from jaxconvex.maths.penalties import Penalty
@@ -22,7 +23,7 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.problems.sources import Source
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.tracing.watching import Guarded
+from jaxconvex.worstcase.reading.watching import Guarded
 
 Constant = Callable[[str], Any]
 """From the name of one of `Constants` to its value, with or without units."""
@@ -50,8 +51,27 @@ def _primitive(name: str, results: Callable[..., Sequence[Any]]) -> core.Primiti
     return primitive
 
 
-query_p = _primitive("oracle_query", lambda *point: [point[0].update(shape=()), *point])
-"""From a point to the loss and its gradient. The parameter `drawn` says if it is a step's draw."""
+def _loss_and_gradient(*given: Any) -> list[Any]:
+    point = [leaf for leaf in given if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    return [point[0].update(shape=()), *point]
+
+
+query_p = _primitive("oracle_query", _loss_and_gradient)
+"""From a point to the loss and its gradient.
+
+Its parameters say whether that is on `drawn` rows, whether it `has_rows` as a last argument, and
+whether it is asked `for_gradient` or for the value alone.
+"""
+
+rows_p = _primitive("oracle_rows", lambda like: [like])
+"""The indices of a step's rows, given any that are as many."""
+
+key_p = _primitive("oracle_key", lambda like: [like])
+
+lmo_p = _primitive("oracle_lmo", lambda *direction: direction)
+
+star_p = _primitive("oracle_star", lambda x: [x, x.update(shape=()), x])
+"""From any flat vector to the minimiser, the least risk and the gradient there."""
 
 project_p = _primitive("oracle_project", lambda *point: point)
 
@@ -64,10 +84,10 @@ unprojected_p = _primitive("oracle_w0", lambda *point: point)
 """From the start to the w0 of which it is the projection."""
 
 
-def _query_jvp(primals: Any, tangents: Any, *, drawn: bool) -> tuple[list[Any], list[Any]]:
+def _query_jvp(primals: Any, tangents: Any, **params: bool) -> tuple[list[Any], list[Any]]:
     """A step may take its gradient as the derivative of `oracle.value`, but no second one."""
-    value, *gradient = query_p.bind(*primals, drawn=drawn)
-    moves = list(map(ad.instantiate_zeros, tangents))
+    value, *gradient = query_p.bind(*primals, **params)
+    moves = list(map(ad.instantiate_zeros, tangents[: len(gradient)]))
     change = sum(jnp.sum(g * move) for g, move in zip(gradient, moves, strict=True))
     return [value, *gradient], [change, *(jnp.nan * move for move in moves)]
 
@@ -80,15 +100,22 @@ def _on_leaves(primitive: core.Primitive, w: PyTree, *rest: Any) -> PyTree:
     return jax.tree.unflatten(structure, primitive.bind(*leaves, *rest))
 
 
-def a_draw() -> Drawn:
+def a_draw(family: ProblemClass, batch: int) -> Drawn:
     """What a step of a method that draws is given."""
-    return Drawn(jnp.zeros(1, jnp.int32))
+    if not family.n:
+        return Drawn(jnp.zeros(1, jnp.int32))
+    return Drawn(*rows_p.bind(np.zeros(batch, np.int32)))
 
 
 class AnyLoss(Source):
-    """Any loss of the class. With `one_row`, it is a single function, so all rows are the same."""
+    """Any loss of the class. With `one_row`, it is a single function, so all rows are the same.
+
+    Attributes:
+        count: The number of its rows, if the class has one.
+    """
 
     one_row: bool = static()
+    count: int | None = static(default=None)
 
     @property
     def loss(self) -> Any:
@@ -98,30 +125,44 @@ class AnyLoss(Source):
         return self.value_and_grad(w)[0]
 
     def mean_loss(self, w: PyTree, drawn: Drawn | None = None) -> Array:
-        return self.value_and_grad(w, drawn)[0]
+        return self._asked(w, drawn, for_gradient=False)[0]
 
     def value_and_grad(
         self, w: PyTree, drawn: Drawn | None = None, domain: Any = None, **_: Any
     ) -> tuple[Array, PyTree]:
-        leaves, structure = jax.tree.flatten(w)
-        value, *gradient = query_p.bind(*leaves, drawn=drawn is not None)
+        return self._asked(w, drawn, for_gradient=True)
+
+    def _asked(self, w: PyTree, drawn: Drawn | None, *, for_gradient: bool) -> tuple[Array, PyTree]:
+        leaves, structure = jax.tree.flatten(jax.tree.map(floating, w))
+        rows = [drawn.items] if drawn and self.count else []
+        value, *gradient = query_p.bind(
+            *leaves, *rows, drawn=drawn is not None, has_rows=bool(rows), for_gradient=for_gradient
+        )
         return value, jax.tree.unflatten(structure, gradient)
 
     @property
     def size(self) -> int:
         self._refuse_rows()
-        return 0
+        return self.count or 0
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.count)
 
     def rows_of(self, drawn: Drawn | None) -> Array:
-        self._refuse_rows()
-        return super().rows_of(drawn)
+        if not self.size:
+            return super().rows_of(drawn)
+        return jnp.arange(self.size, dtype=jnp.int32) if drawn is None else drawn.items
+
+    def at_rows(self, rows: Array) -> Drawn | None:
+        return Drawn(rows) if self.size else None
 
     def _refuse_rows(self) -> None:
-        if not self.one_row:
+        if not (self.one_row or self.count):
             raise Obstacle(_ROWS)
 
 
-_ROWS = "the method asks about single rows, or their number"
+_ROWS = "the method asks about single rows, or their number, and the class has no n"
 
 
 class AnyDomain(Guarded, sets.ConvexSet):
@@ -137,7 +178,7 @@ class AnyDomain(Guarded, sets.ConvexSet):
         return self.project(x)
 
     def _support(self, v: Array) -> NoReturn:
-        raise Obstacle("the method asks for a linear minimiser (lmo)")
+        raise Obstacle("the method asks about the domain's shape")
 
     def _farthest(self, x: Array) -> NoReturn:
         raise Obstacle("the method asks about the domain's shape")
@@ -170,6 +211,7 @@ class StandIn(Guarded, Problem):
     known: ClassVar[frozenset[str]] = frozenset(
         {"lipschitz", "smoothness", "risk_smoothness", "strong_convexity", "distance", "radius"}
         | {"start", "w0", "domain", "penalised", "value_and_grad", "__class__"}
+        | {"diameter", "size", "weights"}  # Each of these gives its own reason.
     )
 
     first: PyTree
@@ -180,7 +222,7 @@ class StandIn(Guarded, Problem):
     def of(cls, family: ProblemClass, start: PyTree, constant: Constant) -> "StandIn":
         kind = cls if family.penalty else _StandInWithoutPenalty
         return kind(
-            source=AnyLoss(one_row=False),
+            source=AnyLoss(one_row=False, count=family.n),
             w0=_on_leaves(unprojected_p, start) if family.constrained else start,
             domain=AnyDomain() if family.constrained else sets.Whole(),
             penalty=AnyPenalty() if family.penalty else None,
@@ -216,8 +258,21 @@ class StandIn(Guarded, Problem):
         return marked(distance)
 
     @property
-    def diameter(self) -> NoReturn:
-        raise Obstacle("the method asks for the domain's diameter, which the class leaves open")
+    def diameter(self) -> Array:
+        diameter = self.constant("D")
+        if math.inf == self.family.D:
+            raise Obstacle("the method asks for the domain's diameter, which the class leaves open")
+        return marked(diameter)
+
+    @property
+    def size(self) -> int:
+        self.constant("n")
+        return self.source.size
+
+    @property
+    def weights(self) -> None:
+        """The rows of a class that has any count alike."""
+        self.size  # noqa: B018
 
     @property
     def largest_entry(self) -> NoReturn:
@@ -237,18 +292,23 @@ class AnyOracle(Guarded, Oracle):
     known: ClassVar[frozenset[str]] = frozenset(
         {"problem", "t", "horizon", "params", "__class__", "_replace"}
         | {"value_and_grad", "value", "grad", "full_grad", "project", "prox", "penalised"}
-        | {"key", "rows", "grads", "row_grad", "lmo"}  # Each of these gives its own reason.
+        | {"key", "rows", "grads", "row_grad", "lmo"}
     )
 
     @property
-    def key(self) -> NoReturn:
-        raise Obstacle("the method draws random numbers of its own")
+    def key(self) -> Array:
+        return key_p.bind(jax.random.key(0))[0]
+
+    @property
+    def rows(self) -> Array:
+        self.problem.size  # noqa: B018
+        return super().rows
 
     def value(self, w: PyTree) -> Array:
-        return self.value_and_grad(w)[0]
+        return self.problem.source.mean_loss(w, self.drawn)
 
-    def grads(self, w: PyTree) -> NoReturn:
-        raise Obstacle(_ROWS)
+    def grads(self, w: PyTree) -> PyTree:
+        return jax.vmap(lambda row: self.row_grad(w, row))(self.rows)
 
-    def lmo(self, g: PyTree) -> NoReturn:
-        raise Obstacle("the method asks for a linear minimiser (lmo)")
+    def lmo(self, g: PyTree) -> PyTree:
+        return _on_leaves(lmo_p, g)

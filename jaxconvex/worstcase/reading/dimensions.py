@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jaxconvex.core.units import PURE, Ledger, PhysicalUnits
-from jaxconvex.worstcase.tracing.primitives import KNOWN
+from jaxconvex.worstcase.reading.primitives import KNOWN
 
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 

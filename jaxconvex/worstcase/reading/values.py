@@ -1,16 +1,20 @@
 """What the reader of a step holds for each array.
 
-It is the same on all problems of the class (`Fixed`), or a combination of the unknown vectors
-(`Combined`), or else the `Obstacle` that made it neither.
+It is the same on all problems of the class (`Fixed`), or made from unknowns (`Algebraic`), or else
+the `Obstacle` that made it neither.
 """
 
 import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from jaxconvex.core.units import PURE, PhysicalUnits
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.tracing.dimensions import COMPARISONS
+from jaxconvex.worstcase.reading.dimensions import COMPARISONS
+from jaxconvex.worstcase.sdp.forms import Form, Number
 
 _NEAR_TIE = 1e-5
 """Numbers that differ by a smaller part may be put in either order by rounding."""
@@ -34,15 +38,54 @@ class Fixed:
     is_literal: bool = False
 
 
+class Sort(enum.Enum):
+    """What the entries of an `Algebraic` array are."""
+
+    NUMBER = "SymPy expressions in the step's number and the horizon"
+    VECTOR = "`Vector`s"
+    PRODUCTS = "`Form`s whose products are still to be summed over the coordinates"
+    FORM = "`Form`s"
+    NORM = "`Form`s that stand for their square roots"
+    KEY = "paths by which random keys were derived"
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Combined:
-    """An array whose last axis holds coefficients on the unknowns, and then a constant term."""
+class Algebraic:
+    """An array of objects. One entry stands for all the coordinates of the weights."""
 
-    precise: np.ndarray
-    units: PhysicalUnits | None
+    entries: np.ndarray
+    sort: Sort
+    units: PhysicalUnits | None = PURE
+
+    @classmethod
+    def filled(
+        cls, entry: Any, sort: Sort, units: PhysicalUnits | None = PURE, axes: int = 0
+    ) -> "Algebraic":
+        """With one entry."""
+        entries = np.empty((1,) * axes, object)
+        entries.fill(entry)
+        return cls(entries, sort, units)
 
 
-Value = Fixed | Combined | Obstacle
+Value = Fixed | Algebraic | Obstacle
+
+
+def is_a(sort: Sort, value: Any) -> bool:
+    """Whether a value is an array of this sort."""
+    return isinstance(value, Algebraic) and value.sort == sort
+
+
+def form_of(value: Value, number: Callable[[float], Number]) -> Form:
+    """A function's one result. Raises `Obstacle` unless it is linear in values and products."""
+    if isinstance(value, Obstacle):
+        raise Obstacle(str(value))
+    if isinstance(value, Fixed):
+        if not np.isfinite(value.precise):
+            raise Obstacle("it is not finite")
+        return Form.of(number(float(value.precise)))
+    if value.sort not in (Sort.FORM, Sort.NUMBER):
+        raise Obstacle("it is a norm, and only a squared one is linear in inner products")
+    return Form.of(value.entries.item())
 
 
 def counter(count: int) -> Fixed:
@@ -74,7 +117,7 @@ def chosen_case(values: list[Value]) -> Value | None:
 def row_of(value: Value, index: int) -> Value:
     """One entry along the first axis."""
     if isinstance(value, Obstacle):
-        return value
-    if isinstance(value, Combined):
-        return Combined(value.precise[index], value.units)
+        return Obstacle(str(value))
+    if isinstance(value, Algebraic):
+        return dataclasses.replace(value, entries=value.entries[index, ...])
     return Fixed(value.as_run[index, ...], value.precise[index, ...], value.units, value.sources)

@@ -11,7 +11,7 @@ import jax
 from jax import export
 from jax.extend import core
 
-from jaxconvex.worstcase.tracing.primitives import KNOWN
+from jaxconvex.worstcase.reading.primitives import KNOWN
 
 Axes = tuple[str, ...]
 """The symbolic sizes of a shape, in order."""
@@ -67,6 +67,18 @@ class Coordinates:
         if name in ("optimization_barrier", "device_put"):
             return inputs == outputs
         return len(forms) == 1 and not _tells_apart(eqn, inputs)
+
+    def are_summed_by(self, eqn: core.JaxprEqn) -> bool:
+        """Whether it sums over all the entries of weights that are one vector."""
+        if eqn.primitive.name == "reduce_sum":
+            summed = [eqn.params["axes"]]
+        elif eqn.primitive.name == "dot_general":
+            summed, _ = eqn.params["dimension_numbers"]
+        else:
+            return False
+        pairs = zip(map(_shape, eqn.invars), summed, strict=True)
+        along = [symbolic_axes(tuple(shape[axis] for axis in axes)) for shape, axes in pairs]
+        return all(axes == self._joined for axes in along) and not _axes(eqn.outvars[0])
 
     def _is_joining(self, parts: list[Axes], whole: list[Axes]) -> bool:
         """Whether these are the flattened leaves, and all of them in one vector."""

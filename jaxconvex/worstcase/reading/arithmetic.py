@@ -40,7 +40,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 def on_numbers(eqn: core.JaxprEqn, params: Params, arrays: Sequence[Any]) -> list[np.ndarray]:
     """The outputs, in the precision of the inputs."""
     with np.errstate(all="ignore"):
-        results = _by_numpy(eqn, params, arrays, extra_axes=())
+        results = _by_numpy(eqn, params, arrays)
     if results is None:
         with jax.enable_x64():
             results = bind(eqn, arrays, **params)
@@ -61,20 +61,25 @@ def on_vectors(
     eqn: core.JaxprEqn, params: Params, arrays: Sequence[Any], places: set[int]
 ) -> list[np.ndarray]:
     """The same, where the inputs at these places have a last axis of coefficients."""
-    columns = arrays[min(places)].shape[-1:]
-    alike = [x if i in places else x[..., None] for i, x in enumerate(arrays)]
-    with np.errstate(all="ignore"):
-        results = _by_numpy(eqn, params, alike, extra_axes=columns)
-    if results is None:
-        axes = [-1 if i in places else None for i in range(len(arrays))]
-        with jax.enable_x64():
-            results = jax.vmap(lambda *xs: bind(eqn, xs, **params), axes, -1)(*arrays)
+    axes = [-1 if i in places else None for i in range(len(arrays))]
+    with jax.enable_x64():
+        results = jax.vmap(lambda *xs: bind(eqn, xs, **params), axes, -1)(*arrays)
     return list(map(np.asarray, results))
 
 
-def _by_numpy(
-    eqn: core.JaxprEqn, params: Params, arrays: Sequence[Any], extra_axes: tuple[int, ...]
-) -> list[Any] | None:
+def on_objects(eqn: core.JaxprEqn, params: Params, arrays: Sequence[Any]) -> list[Any] | None:
+    """The outputs for arrays of objects, if it is a sum or only moves entries in a simple way."""
+    name = eqn.primitive.name
+    if name in ("add", "add_any", "sub", "neg"):
+        return [np.asarray(_ELEMENTWISE[name](*arrays), object)]
+    if name == "convert_element_type":
+        return list(arrays)
+    if name == "reduce_sum" and arrays[0].size:
+        return [np.asarray(np.add.reduce(arrays[0], tuple(params["axes"])), object)]
+    return _rearranged(name, params, arrays)
+
+
+def _by_numpy(eqn: core.JaxprEqn, params: Params, arrays: Sequence[Any]) -> list[Any] | None:
     name = eqn.primitive.name
     is_floating = bool(arrays) and jnp.issubdtype(arrays[0].dtype, jnp.floating)
     has_options = any(value is not None for value in params.values())
@@ -84,10 +89,15 @@ def _by_numpy(
         return [np.divide(*arrays)]
     if name == "convert_element_type" and jnp.issubdtype(params["new_dtype"], jnp.floating):
         return [arrays[0].astype(params["new_dtype"])]
+    return _rearranged(name, params, arrays)
+
+
+def _rearranged(name: str, params: Params, arrays: Sequence[Any]) -> list[Any] | None:
     if name == "reshape" and params["dimensions"] is None:
-        return [arrays[0].reshape(params["new_sizes"] + extra_axes)]
+        return [arrays[0].reshape(params["new_sizes"])]
+    if name == "squeeze":
+        return [arrays[0].squeeze(tuple(params["dimensions"]))]
     if name == "broadcast_in_dim":
         new_axes = set(range(len(params["shape"]))) - set(params["broadcast_dimensions"])
-        expanded = np.expand_dims(arrays[0], tuple(new_axes))
-        return [np.broadcast_to(expanded, params["shape"] + extra_axes)]
+        return [np.broadcast_to(np.expand_dims(arrays[0], tuple(new_axes)), params["shape"])]
     return None

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from jaxconvex.worstcase.sdp.forms import AtMost, Equal, Number
+from jaxconvex.worstcase.sdp.forms import AtMost, Equal, Labelled, Number
+from jaxconvex.worstcase.sdp.quotients import Quotient, as_fraction, coefficients_of
 
 
 class Binding(enum.IntEnum):
@@ -37,7 +38,33 @@ class Notation:
         """A symbol, such as beta or x1."""
         return name
 
+    def text(self, words: str) -> str:
+        """Words of the user's, such as a quantity's name, which must stay words."""
+        return words
+
     def number(self, number: Number) -> "Expression":
+        """A fraction, or a function of t in factors."""
+        if not isinstance(number, Quotient):
+            return self.rational(number)
+        (above, top), (below, bottom) = (part.factor() for part in (number.top, number.bottom))
+        content = as_fraction(above / below)
+        size = self._factors(abs(content.numerator), top)
+        if bottom or content.denominator != 1:
+            size = self.quotient(size, self._factors(content.denominator, bottom))
+        return self.signed(content, size)
+
+    def _factors(self, whole: int, factors: list[tuple[Any, int]]) -> "Expression":
+        t, product = self.meaning("t"), self.rational(whole)
+        for factor, exponent in factors:
+            *others, constant = reversed(coefficients_of(factor))
+            powers = [t**k if k > 1 else t for k in range(len(others), 0, -1)]
+            written = self.combination(zip(others, powers, strict=True))
+            if constant:
+                written = written + constant
+            product = product * (written**exponent if exponent > 1 else written)
+        return product
+
+    def rational(self, number: Number) -> "Expression":
         """Exactly: as a decimal if it is a long one, and otherwise as a fraction."""
         text = exact_text(abs(number))
         binding = Binding.PRODUCT if "/" in text else Binding.ATOM
@@ -49,10 +76,14 @@ class Notation:
 
     def signed(self, number: Number, size: "Expression") -> "Expression":
         """`size`, with the sign of the number."""
-        return Expression(self, f"-{size}", Binding.SUM) if number < 0 else size
+        if number < 0:
+            return Expression(self, f"-{size.within(Binding.PRODUCT)}", Binding.SUM)
+        return size
 
     def meaning(self, name: Any) -> Any:
         """For `Row.read`."""
+        if isinstance(name, Labelled):
+            return name.form.read(self.meaning)
         if isinstance(name, tuple):
             return type(name)(*map(self.meaning, name))
         if isinstance(name, Expression):
@@ -73,7 +104,7 @@ class Notation:
                 if total is None:
                     total = self.signed(coefficient, size)
                 else:
-                    total = total + size if coefficient > 0 else total - size
+                    total = total - size if coefficient < 0 else total + size
         return total or self.number(0)
 
     def prose(self, template: str) -> str:
@@ -97,6 +128,8 @@ class Expression:
         return self.text if self.binding >= binding else self.notation.group.format(self.text)
 
     def __add__(self, other: Any) -> "Expression":
+        if isinstance(other, int | Fraction | Quotient) and other < 0:
+            return self - -other
         return Expression(self.notation, f"{self} + {self.notation.meaning(other)}", Binding.SUM)
 
     def __sub__(self, other: Any) -> "Expression":
@@ -114,8 +147,8 @@ class Expression:
         text = self.notation.times.format(first, other.within(Binding.PRODUCT))
         return Expression(self.notation, text, Binding.PRODUCT)
 
-    def __rmul__(self, other: Any) -> "Expression":
-        return self.notation.meaning(other) * self
+    def __rmul__(self, other: Number) -> "Expression":
+        return self.notation.signed(other, self.notation.number(abs(other)) * self)
 
     def __truediv__(self, other: Any) -> "Expression":
         return self.notation.quotient(self, self.notation.meaning(other))

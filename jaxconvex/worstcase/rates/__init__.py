@@ -1,0 +1,1 @@
+"""Bounds for every T, from one step of a method and a potential that it does not increase."""
