@@ -27,6 +27,9 @@ Linear = dict[int, Fraction]
 Block = np.ndarray
 """The variable that stands at each place of a symmetric matrix."""
 
+_NAMES = itertools.count()
+"""For the equations that `where` adds."""
+
 _INSIDE = 1e-7
 """A least eigenvalue that is surely not 0, where the traces add up to 1."""
 
@@ -85,7 +88,7 @@ class Cone:
         part = copy.copy(self)
         part._columns = {variable: dict(column) for variable, column in self._columns.items()}
         part._blocks, part._eliminated = list(self._blocks), dict(self._eliminated)
-        part._centre, part._added = None, [object() for _ in zeros]
+        part._centre, part._added = None, [next(_NAMES) for _ in zeros]
         for equation, zero in zip(part._added, zeros, strict=True):
             for variable, coefficient in self._expanded(zero).items():
                 part.add(equation, variable, coefficient)
@@ -113,17 +116,21 @@ class Cone:
 
     # Facial reduction
 
-    def settle(self, unit: int) -> bool:
-        """Take out the singular directions. False if no solution has a positive unit."""
-        while not self.is_zero(unit):
-            if self._impose(self._simple_directions()):
+    def settled(self, unit: int) -> "Cone | None":
+        """With the singular directions taken out. None if no solution has a positive unit."""
+        cone, barely = self.where(), None
+        cone._added = self._added
+        while not cone.is_zero(unit):
+            if cone._impose(cone._simple_directions()):
                 continue
-            self._centre = centre = self._deepest()
-            if centre is None or centre.extra < -_INSIDE:
-                return False
-            if centre.extra > _INSIDE or not self._impose(self._dual_directions(centre)):
-                return centre.extra > _BARELY
-        return False
+            depth = cone.depth()
+            if depth > _INSIDE:
+                return cone
+            if depth > _BARELY and barely is None:  # It may be thin, and not flat.
+                barely = copy.deepcopy(cone)
+            if depth < -_INSIDE or not cone._impose(cone._dual_directions()):
+                break
+        return barely
 
     def is_roomy(self) -> bool:
         """Whether it has an interior as it is, which `point` may then use."""
@@ -190,9 +197,10 @@ class Cone:
                 return directions  # type: ignore[return-value]
         return {}
 
-    def _dual_directions(self, centre: _Solution) -> dict[int, list[Sequence[Any]]]:
+    def _dual_directions(self) -> dict[int, list[Sequence[Any]]]:
         """The range of each dual matrix, as far as it is plainly spanned by simple fractions."""
-        _, place = self._matrix()
+        centre, (_, place) = self._centre, self._matrix()
+        assert centre is not None
         largest = max(dual.diagonal().max() for dual in centre.duals)
         directions = {}
         for number, (block, dual) in enumerate(zip(self._blocks, centre.duals, strict=True)):
@@ -234,11 +242,6 @@ class Cone:
             return math.inf if linear else 0.0
         _, place = self._matrix()
         return sum(float(c) * found.x[place[variable]] for variable, c in linear.items())
-
-    def least_point(self, objective: Linear, unit: int) -> dict[int, float]:
-        """The solver's value of each variable that is left, there. It is empty if there is none."""
-        found = self._solve(self._expanded(objective), self._expanded({unit: Fraction(1)}))
-        return {} if found is None else dict(zip(self._columns, found.x, strict=True))
 
     def _solve(self, objective: Linear | None, one: Linear) -> _Solution | None:
         """Minimise the objective, or with none maximise the least eigenvalue, where `one` is 1."""

@@ -7,18 +7,18 @@ both are sums of squares. A weight is a polynomial with no negative coefficient.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from jaxconvex.worstcase.classes.estimation import Estimation
+from jaxconvex.worstcase.classes.functions import lipschitz_gradient
 from jaxconvex.worstcase.proofs.certificates import exact_squares
 from jaxconvex.worstcase.proofs.check import Squares, matrix
-from jaxconvex.worstcase.rates.claims import CONSTANT, Argument, Claims, Entries, Lyapunov, entries
+from jaxconvex.worstcase.rates.claims import CONSTANT, Argument, Claims, Entries, Lyapunov
 from jaxconvex.worstcase.rates.cone import Block, Cone, Linear
+from jaxconvex.worstcase.rates.unknowns import NaturalUnknowns
 from jaxconvex.worstcase.sdp import quotients
-from jaxconvex.worstcase.sdp.forms import Form, Number, value, vector
-from jaxconvex.worstcase.sdp.numbers import simplest_near
+from jaxconvex.worstcase.sdp.forms import Form, Number, Row, value, vector
 from jaxconvex.worstcase.sdp.quotients import (
     Polynomial,
     Quotient,
@@ -60,7 +60,9 @@ class Posed:
         potential: The user's, of which any positive multiple may be taken. By default any is.
         is_transient: Whether to leave out the start and every constant, and so ask only if the
             potential shrinks where there is no noise.
-                has_fractions: Whether the weights of a step's rows may have that step's denominator.
+        is_of_state: Whether to seek only the simplest proofs: of a potential in the state alone,
+            by comparing points with the minimiser.
+        has_fractions: Whether the weights of a step's rows may have its denominator.
         weight, allowance: The variables of their coefficients.
         constant: That of C q.
         unit: The natural size of the quantity.
@@ -70,12 +72,17 @@ class Posed:
     degree: int
     potential: Form | None = None
     is_transient: bool = False
+    is_of_state: bool = False
     has_fractions: bool = False
 
     def __post_init__(self) -> None:
         self.cone = Cone()
         self._terms: list[list[_Term]] = [[], [], []]
-        self._sizes = list(map(self._sizes_of, self.claims.all))
+        family = self.claims.family
+        less_parabola = not self.degree and family.is_smooth and family.mu > 0
+        self._unknowns = [
+            NaturalUnknowns(claim, family, less_parabola=less_parabola) for claim in self.claims.all
+        ]
         self._links: list[tuple[int, int]] = []
         shapes = [*self._shapes(), *([] if self.is_transient else [Form.of(1)])]
         self._potential = [(shape, self._add_shape(shape)) for shape in shapes]
@@ -91,28 +98,18 @@ class Posed:
         self.rows = {claim: dict(self._add_rows(claim)) for claim in posed}
         self._squares = {claim: self._add_squares(claim) for claim in posed}
 
-    def _sizes_of(self, claim: Estimation) -> list[Fraction]:
-        return list(map(simplest_near, self.claims.family.units_of(claim.kinds).tolist()))
-
-    def _entries(self, claim: int, form: Form, *, is_read: bool = False) -> Entries:
-        estimation, sizes = self.claims.all[claim], self._sizes[claim]
-        family = self.claims.family
-        value_size = simplest_near(family.length) * simplest_near(family.slope)
-
-        def size(key: Hashable) -> Fraction:
-            if isinstance(key, tuple):
-                return sizes[key[0]] * sizes[key[1]]
-            return Fraction(1) if key == CONSTANT else value_size
-
-        found = entries(estimation, form if is_read else Form.of(form.read(estimation.meaning)))
-        return {key: size(key) * coefficient for key, coefficient in found.items()}
+    def _entries(self, claim: int, form: Form) -> Entries:
+        return self._unknowns[claim].entries(Form.of(form.read(self.claims.all[claim].meaning)))
 
     def _shapes(self) -> list[Form]:
         """The forms of which the potential is a sum."""
         if self.potential:
             return [self.potential]
-        pairs = itertools.combinations_with_replacement(map(vector, self.claims.vectors), 2)
-        return [*(u @ v for u, v in pairs), *map(value, self.claims.values)]
+        vectors, values = self.claims.vectors, self.claims.values
+        if self.is_of_state:
+            vectors, values = vectors[: len(self.claims.induction.step.carried)], []
+        pairs = itertools.combinations_with_replacement(map(vector, vectors), 2)
+        return [*(u @ v for u, v in pairs), *map(value, values)]
 
     def _add_shape(self, shape: Form) -> _Multiplier:
         claims, t = self.claims, quotients.step_number()
@@ -151,8 +148,10 @@ class Posed:
             common = _common_denominator(self.claims.induction.coefficients)
             degree, over = degree + common.degree(), _as_number(common)
         for key, row in estimation.rows.items():
+            if self.is_of_state and not _is_basic(key, row):
+                continue
             form, is_equation = estimation.slack(row)
-            found = self._entries(claim, form, is_read=True)
+            found = self._unknowns[claim].entries(form)
             is_bounding = CONSTANT in found and not set(row.constants) <= _OF_NOISE
             if found and not (self.is_transient and is_bounding):
                 yield key, self._multiplier(claim, found, degree, signed=is_equation, over=over)
@@ -181,10 +180,11 @@ class Posed:
 
         for exponent in () if self.is_transient else range(degrees[CONSTANT] + 1):
             self.cone.add((claim, CONSTANT, exponent), self.cone.nonnegative(), Fraction(-1))
-        size = len(self._sizes[claim])
+        size = self._unknowns[claim].count
         blocks = []
         for extra in range(min(degrees[tuple], 1) + 1):
-            blocks.append(self.cone.block(size * ((degrees[tuple] - extra) // 2 + 1)))
+            powers = (degrees[tuple] - extra) // 2 + 1
+            blocks.append(self.cone.block(size * powers))
             for a, b in itertools.product(range(len(blocks[-1])), repeat=2):
                 (p, i), (q, j) = divmod(a, size), divmod(b, size)
                 equation = claim, (min(i, j), max(i, j)), p + q + extra
@@ -219,17 +219,17 @@ class Posed:
     def _argument(self, claim: int, point: Linear) -> Argument:
         weights = {key: multiplier.at(point) for key, multiplier in self.rows[claim].items()}
         common, blocks = self._squares[claim]
-        sizes, s = self._sizes[claim], quotients.step_number() - 1
+        unknowns, s = self._unknowns[claim], quotients.step_number() - 1
         factors: list[Number] = []
         lines: list[Sequence[Number]] = []
         for extra, block in enumerate(blocks):
             found = exact_squares(matrix([[point[x] for x in row] for row in block.tolist()]))
             factors += [factor * s**extra / common for factor in found.factors]
             for line in found.lines:
-                own = (line[i :: len(sizes)] for i in range(len(sizes)))
-                lines.append([evaluated(c, s) / size for c, size in zip(own, sizes, strict=True)])
+                own = (line[i :: unknowns.count] for i in range(unknowns.count))
+                lines.append(unknowns.in_old([evaluated(c, s) for c in own]))
         used = {key: weight for key, weight in weights.items() if weight}
-        return Argument(used, Squares(factors, lines, [1] * len(sizes)))
+        return Argument(used, Squares(factors, lines, [1] * unknowns.count))
 
 
 def _common_denominator(numbers: Iterable[Number]) -> Polynomial:
@@ -240,6 +240,11 @@ def _common_denominator(numbers: Iterable[Number]) -> Polynomial:
 
 def _as_number(of: Polynomial) -> Number:
     return evaluated(coefficients_of(of), quotients.step_number())
+
+
+def _is_basic(key: str, row: Row) -> bool:
+    """Whether it is of one point, or of a point and the minimiser, and follows from no others."""
+    return ("*" in key or "," not in key) and row.condition is not lipschitz_gradient
 
 
 def _times(factor: Number, found: Entries) -> Entries:

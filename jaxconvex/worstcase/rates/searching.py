@@ -81,9 +81,9 @@ class PotentialSearch:
     def _part(self, posed: Posed, cone: Cone, unit: int, *zeros: Linear) -> Cone | None:
         """The proofs among these that meet some more equations, if there are any."""
         self._tick()
-        part = cone.where(*zeros)
+        part = cone.where(*zeros).settled(unit)
         needed = [posed.weight[0], *([posed.users_multiple] if self.potential else [])]
-        return part if part.settle(unit) and not any(map(part.is_zero, needed)) else None
+        return part if part and not any(map(part.is_zero, needed)) else None
 
     def _lowered(
         self, posed: Posed, cone: Cone, unit: int, objective: Linear
@@ -142,12 +142,16 @@ class PotentialSearch:
 
     def for_linear(self, constant: Fraction, factor: Fraction, floor: Fraction) -> Lyapunov | None:
         """Of quantity <= constant factor^t + floor."""
-        posed = self._posed(0)
-        (unit,), (allowance,) = posed.weight, posed.allowance
-        given = {posed.constant: constant * factor, allowance: floor}
-        equations = [{x: Fraction(1), unit: -value / posed.unit} for x, value in given.items()]
-        cone = self._part(posed, posed.cone, unit, *equations, *posed.shrinking_by(factor))
-        return self._finished(posed, cone, unit, factor)
+        # A bound that is attained leaves little room, so the simplest potentials come first.
+        for is_of_state in (True, False):
+            posed = self._posed(0, is_of_state=is_of_state)
+            (unit,), (allowance,) = posed.weight, posed.allowance
+            given = {posed.constant: constant * factor, allowance: floor}
+            equations = [{x: Fraction(1), unit: -value / posed.unit} for x, value in given.items()]
+            cone = self._part(posed, posed.cone, unit, *equations, *posed.shrinking_by(factor))
+            if found := self._finished(posed, cone, unit, factor):
+                return found
+        return None
 
     # The best linear rate
 
@@ -196,17 +200,17 @@ class PotentialSearch:
         return safe
 
     def _linear_at(self, factor: Fraction, most: float = math.inf) -> Lyapunov | None:
-        posed = self._posed(0)
+        posed = self._posed(0, is_of_state=False)
         (unit,), (allowance,) = posed.weight, posed.allowance
-        cone = self._part(posed, posed.cone, unit, *posed.shrinking_by(factor))
-        for variable in (allowance, posed.constant):
-            lowered = cone and self._lowered(posed, cone, unit, {variable: Fraction(1)})
-            if not lowered or (
-                variable == posed.constant and lowered[0] * posed.unit > most * factor
-            ):
-                return None
-            cone = lowered[1]
-        return self._finished(posed, cone, unit, factor)
+        shrinking, floor = posed.shrinking_by(factor), {allowance: Fraction(1)}
+        cone = self._part(posed, posed.cone, unit, floor, *shrinking)
+        if cone is None and (noisy := self._part(posed, posed.cone, unit, *shrinking)):
+            _, cone = self._lowered(posed, noisy, unit, floor) or (0, None)
+        if cone is None:
+            return None
+        start, cone = self._lowered(posed, cone, unit, {posed.constant: Fraction(1)}) or (0, None)
+        is_cheap = start * posed.unit <= most * factor
+        return self._finished(posed, cone, unit, factor) if is_cheap else None
 
     # The best other rate
 

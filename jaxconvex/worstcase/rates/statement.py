@@ -162,7 +162,7 @@ class RateStatement:
         reductions = self.sections[1].statement.reduction()
         return (
             f"{self.rescaling()} {reductions} The three claims below hold for every "
-            + self.last.inline(self.notation.at_most.format(1, "t"))
+            + self.last.inline("t = 1, 2, ...")
             + ". By induction the first two bound the potential, and the third then bounds the "
             "quantity. For each, multiply its inequalities by their weights and add them. That "
             "gives the claim with the listed squares, and a constant of at least 0, on its left."

@@ -169,12 +169,17 @@ def value(name: Any) -> Form:
     return Form([], {name: 1})
 
 
+def is_negative(number: Number) -> bool:
+    """Whether it is best written with a minus. A function of t may be 0 at some t."""
+    return bool(number <= 0 and number != 0)
+
+
 def weighted_sum(terms: Iterable[tuple[Number, Any]]) -> Any:
     """Of at least one term. A negative one is subtracted, which reads better when it is printed."""
     (factor, first), *others = terms
     total = factor * first
     for factor, term in others:
-        total = total - -factor * term if factor < 0 else total + factor * term
+        total = total - -factor * term if is_negative(factor) else total + factor * term
     return total
 
 

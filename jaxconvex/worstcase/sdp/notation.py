@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from jaxconvex.worstcase.sdp.forms import AtMost, Equal, Labelled, Number
+from jaxconvex.worstcase.sdp.forms import AtMost, Equal, Labelled, Number, is_negative
 from jaxconvex.worstcase.sdp.quotients import Quotient, as_fraction, coefficients_of
 
 
@@ -76,7 +76,7 @@ class Notation:
 
     def signed(self, number: Number, size: "Expression") -> "Expression":
         """`size`, with the sign of the number."""
-        if number < 0:
+        if is_negative(number):
             return Expression(self, f"-{size.within(Binding.PRODUCT)}", Binding.SUM)
         return size
 
@@ -104,7 +104,7 @@ class Notation:
                 if total is None:
                     total = self.signed(coefficient, size)
                 else:
-                    total = total - size if coefficient < 0 else total + size
+                    total = total - size if is_negative(coefficient) else total + size
         return total or self.number(0)
 
     def prose(self, template: str) -> str:
@@ -128,7 +128,7 @@ class Expression:
         return self.text if self.binding >= binding else self.notation.group.format(self.text)
 
     def __add__(self, other: Any) -> "Expression":
-        if isinstance(other, int | Fraction | Quotient) and other < 0:
+        if isinstance(other, int | Fraction | Quotient) and is_negative(other):
             return self - -other
         return Expression(self.notation, f"{self} + {self.notation.meaning(other)}", Binding.SUM)
 

@@ -121,7 +121,7 @@ class Quotient:
         return Quotient(-self.top, self.bottom)
 
     def __abs__(self) -> "Quotient":
-        return -self if self < 0 else self
+        return -self if self <= 0 else self
 
     def __pow__(self, exponent: int) -> Number:
         power = functools.reduce(operator.mul, [self] * abs(exponent), Fraction(1))
