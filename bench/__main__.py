@@ -36,6 +36,7 @@ SECTIONS = {
     "theorems": processes.theorems,
     "worstcase": worstcase.descent,
     "harder": worstcase.harder,
+    "tune": worstcase.tuning,
     "search": search.no_proof,
     "optimum": optimum.svm,
     "files": frontends.files,

@@ -9,6 +9,11 @@ import sys
 import time
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxconvex as jc
 from bench.timing import agree, installed
 
 _OURS = """
@@ -33,8 +38,10 @@ ends = 2 * [pep.solve(verbose=0, wrapper="cvxpy", solver="CLARABEL")]
 
 _REPORT = """
 import resource, sys
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(*ends, peak / (1e6 if sys.platform == "darwin" else 1e3))
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+if sys.platform == "linux":  # There, that would include the parent's peak.
+    peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
+print(*ends, peak)
 """
 
 _DESCENT = "jc.gd(1.0, output='last')"
@@ -43,7 +50,6 @@ _CASES = {
     "projected gradient descent": (_DESCENT, "beta=1.0, constrained=True", 40),
     "projected SGD with draws": ("jc.sgd()", "rho=1.0, constrained=True", 16),
     "silver steps": ("jc.gd(jc.schedules.silver(), output='last')", "beta=1.0", 63),
-    "ogm": ("jc.ogm()", "beta=1.0", 50),
     "the last iterate with kinks": ("jc.gd(output='last')", "rho=1.0", 40),
 }
 
@@ -102,3 +108,26 @@ def harder(options: argparse.Namespace) -> None:
             agree(name, ours.upper, other.upper, 1e-3 * other.upper)
             line += f", against {other.seconds:.1f} s: {ours.seconds / other.seconds:.2f} of that"
         print(line, flush=True)
+
+
+def tuning(options: argparse.Namespace) -> None:
+    """`tune` for five steps, from gradient descent to the best schedule and to OGM"""
+
+    def init(w):
+        return w, jnp.zeros((5, *w.shape))
+
+    def step(state, oracle):
+        w, gradients = state
+        gradients = gradients.at[oracle.t - 1].set(oracle.grad(w))
+        return w - jnp.tensordot(oracle.params[oracle.t - 1], gradients, 1), gradients
+
+    free = jc.method(init, step, lambda state: state[0], batch=None, params=np.eye(5))
+    cases = {
+        "five step sizes": (jc.gd(np.ones(5), output="last"), 0.024071),
+        "every coefficient": (free, 0.0185881),
+    }
+    for name, (method, known) in cases.items():
+        start = time.perf_counter()
+        best = jc.tune(method, jc.ProblemClass(B=1.0, beta=1.0), steps=5, key=jax.random.key(0))
+        agree(name, best.worst.upper, known, 5e-4 * known)
+        print(f"  {name}: {time.perf_counter() - start:.0f} s", flush=True)

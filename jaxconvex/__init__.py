@@ -49,8 +49,10 @@ from jaxconvex.verdicts.comparison import Comparison
 from jaxconvex.verdicts.rates import Rate, rate
 from jaxconvex.verdicts.report import Report, Verdict
 from jaxconvex.verdicts.study import worst_case
+from jaxconvex.verdicts.tune import tune
 from jaxconvex.verdicts.verify import verify
 from jaxconvex.verdicts.worst import WorstCase
+from jaxconvex.verdicts.worst_value import worst_value
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.proofs.proof import Proof
 
@@ -119,9 +121,11 @@ __all__ = [
     "svrg",
     "sweep",
     "trials",
+    "tune",
     "unlearnable",
     "verify",
     "worst_case",
+    "worst_value",
 ]
 
 __version__ = "0.2.0"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxconvex.core.internal import internal
 from jaxconvex.core.precision import as_stepped
 from jaxconvex.core.struct import Struct
 from jaxconvex.core.trees import PyTree
@@ -147,6 +148,14 @@ class Method(Struct):
         """The same method with this constant step size."""
         raise ValueError("step_sizes needs a method with a step size, or with one number as params")
 
+    @internal
+    def tunable(self, problem: Problem, steps: int | None) -> "Method":
+        """The same on this problem, with what `tune` may change as its only floating leaves."""
+        raise ValueError(
+            f"there is nothing to tune in {self!r}: give it a step size, or write it with "
+            "jc.method and pass its numbers as params="
+        )
+
     def in_order(self, batch: int | None = None) -> "Method":
         """The same method taking each row once, in order, as a stream needs."""
         raise ValueError("this needs a method that takes rows one step at a time, such as sgd")
@@ -203,6 +212,9 @@ class Stepped(Method):
 
     def with_step(self, size: float) -> Self:
         return self._replace(schedule=Constant(size))
+
+    def tunable(self, problem: Problem, steps: int | None) -> Self:
+        return self._replace(schedule=self.schedule.as_numbers(problem, steps))
 
 
 class Blocks(Struct):

@@ -16,6 +16,7 @@ from jaxconvex.methods.gradient import gd, sgd
 from jaxconvex.methods.optimisers import as_optimiser
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.problems.draws import Sampling
+from jaxconvex.problems.problem import Problem
 
 
 class Custom(Method):
@@ -56,6 +57,9 @@ class Custom(Method):
         if not jax.tree_util.all_leaves([self.params]) or np.ndim(self.params):
             return super().with_step(size)
         return self._replace(params=size)
+
+    def tunable(self, problem: Problem, steps: int | None) -> Method:
+        return super().tunable(problem, steps) if self.params is None else self
 
     def in_order(self, batch: int | None = None) -> Method:
         if self.rows is None:

@@ -131,6 +131,11 @@ class Descent(Method):
             return super().with_step(size)
         return self._replace(schedule=schedules.Constant(size))
 
+    def tunable(self, problem: Problem, steps: int | None) -> Method:
+        if self.schedule is None:
+            return super().tunable(problem, steps)
+        return self._replace(schedule=self.schedule.as_numbers(problem, steps))
+
     def in_order(self, batch: int | None = None) -> Method:
         if self.rows is None:
             return super().in_order()

@@ -91,6 +91,16 @@ class Schedule(Struct):
         """The most steps that it has sizes for."""
         return math.inf
 
+    @internal
+    def as_numbers(self, problem: Problem, steps: int | None) -> "Schedule":
+        """Its sizes on this problem: one for each step, or with no horizon its only one."""
+        if steps is not None:
+            sizes = jax.vmap(self.bind(problem, steps))(jnp.arange(1, steps + 1, dtype=jnp.int32))
+            return Tabulated(np.array(sizes, float))
+        if self.needs_horizon or not self.is_constant:
+            raise ValueError(f"for every T, give the step as one number, not as {self!r}")
+        return Constant(float(first_size(self, problem, 1)))
+
     def _sum(self, steps: Array) -> Array:
         """At least the sum of a bound schedule's first sizes, in constant memory."""
 
@@ -137,6 +147,9 @@ class Constant(Schedule):
     def __call__(self, t: Array) -> Any:
         return self.size
 
+    def as_numbers(self, problem: Problem, steps: int | None) -> Schedule:
+        return self
+
     def _sum(self, steps: Array) -> Array:
         return self.size * steps.astype(float)
 
@@ -169,6 +182,9 @@ class Tabulated(Schedule):
     @property
     def most_steps(self) -> float:
         return len(self.sizes)
+
+    def as_numbers(self, problem: Problem, steps: int | None) -> Schedule:
+        return super().as_numbers(problem, steps) if steps is None else self
 
     def __repr__(self) -> str:
         return f"<{np.size(self.sizes)} step sizes>"

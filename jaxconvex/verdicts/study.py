@@ -67,8 +67,15 @@ def worst_case(
     checked_family(family)
     method = as_method(method, draws=family.bounds_noise)
     steps = arguments.count("steps", steps)
+    return study_of(method, family, steps, arguments.key(key), quantity).worst
+
+
+def study_of(
+    method: Method, family: ProblemClass, steps: int, key: Array, quantity: Quantity
+) -> "Study":
+    """At the constants of this class, with no account of units."""
     subject = Subject.on(family, method, steps, metric=metric_for(quantity))
-    return Study(subject, family, quantity, arguments.key(key)).worst
+    return Study(subject, family, quantity, key)
 
 
 def checked_family(family: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from jaxconvex.core.progress import progress
+from jaxconvex.methods.base import Method
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
@@ -79,6 +80,13 @@ class LinearStudy:
             if _bound_of(proof) < math.inf:
                 return proof
         raise Unsolved("the solver found no weights that pass the check")
+
+    def program_of(self, method: Method) -> Program:
+        """That of the proof, for a method that differs from its own in floating numbers alone."""
+        other = LinearStudy(self.subject.with_numbers_of(method), self.family, self.quantity)
+        estimation, program = other._posed(self._of_proof)
+        check_draws(other.method, self.family, estimation.points.run)
+        return program
 
     def least_value(self) -> float:
         """The least that the solver thinks the worst case may be. It is known after `proof`."""

@@ -18,12 +18,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from jaxconvex.worstcase.sdp.factored import Factored, Reduced
 from jaxconvex.worstcase.sdp.program import Program, Solved
 
 MOST_ROWS = 6000
-"""The most that are ever in use. A step then takes some seconds, and a gigabyte."""
+"""The most that are ever in use. A step then takes some seconds, and 300 MB."""
 
 _MOST_STEPS = 200
 
@@ -32,6 +33,9 @@ _NEAR, _PATIENCE = 1e-4, 4
 
 _ATTAINED = 4e-7
 """No more rows are needed for a bound within this part of a value that is known to be attained."""
+
+_CENTRAL = 1e-3
+"""A point counts as central if each slack times its price is within this part of the others."""
 
 _BLOCK = 128
 """How many rows of the Schur matrix are worked out together, so that they stay in the cache."""
@@ -120,6 +124,31 @@ def follow_path(
     )
 
 
+def centre(program: Program, first_rows: np.ndarray, blur: float) -> tuple[float, Solved] | None:
+    """A smooth stand-in for the optimum, and the point of the central path that gives it.
+
+    It is the least of bound * exp(-k barrier) over all proofs, where the barrier is the sum of the
+    logarithms of the weights and of the remainder's eigenvalues. At that proof the gap is the part
+    `blur` of the bound. None if the path ends before it.
+    """
+    reduced = Reduced(program)
+    if not reduced.is_bounded:
+        return None
+    with np.errstate(all="ignore"), _blas().limit(limits=1):
+        path = _path(reduced, first_rows, 4 * blur, lambda: -math.inf, goes_on=True)
+        central = (one for one, is_whole in path if is_whole and one.is_central(blur))
+        if (newton := next(central, None)) is None:
+            return None
+    at, rows, unit = newton.at, newton.rows, program.row_units[0]
+    values = reduced.values(at.vectors, reduced.spread(rows.slack_rows, at.slacks))
+    solved = program.solved((newton.signed @ reduced.sums[rows.rows])[1:], at.vectors, values)
+    solved = solved._replace(error=at.gap * unit, barrier=at.barrier * unit)
+    stretches = np.linalg.svd(at.basis, compute_uv=False)
+    logs = np.log(unit * np.append(at.diagonal / stretches**2, at.prices))
+    logs[len(stretches) :] -= np.log(program.row_units[rows.slack_rows])
+    return newton.bound * unit * math.exp(-blur * logs.mean()), solved
+
+
 class _Found(NamedTuple):
     """What is kept of an iterate that proves a bound."""
 
@@ -147,9 +176,17 @@ def _blas() -> Any:
 
 
 def _path(
-    reduced: Reduced, first_rows: np.ndarray, accuracy: float, floor: Callable[[], float]
+    reduced: Reduced,
+    first_rows: np.ndarray,
+    accuracy: float,
+    floor: Callable[[], float],
+    goes_on: bool = False,
 ) -> Iterator[tuple["_Newton", bool]]:
-    """The equations at each iterate, and whether it meets the rows that are not in use."""
+    """The equations at each iterate, and whether it meets the rows that are not in use.
+
+    Args:
+        goes_on: Whether to go on centring once it is accurate.
+    """
     in_use = np.append(True, first_rows)
     in_use[reduced.pivots] = True
     rows = reduced.factored(in_use)
@@ -183,12 +220,12 @@ def _path(
             slacks = 3 * np.maximum(np.abs(earlier), -room)
             rows, at = _enlarged(reduced, in_use, rows, at, slacks)
             newton, least_error = _Newton(rows, at), math.inf
-        elif newton.is_proof and newton.error <= tolerance:
+        elif newton.is_proof and newton.error <= tolerance and not goes_on:
             return
-        is_near = newton.error < _NEAR * abs(newton.bound)
+        is_near = newton.error < max(_NEAR * abs(newton.bound), tolerance)
         stalled = stalled + 1 if is_near and newton.error > 0.95 * least_error else 0
         least_error = min(least_error, newton.error)
-        if stalled == _PATIENCE or not math.isfinite(newton.error):
+        if stalled == (3 * _PATIENCE if goes_on else _PATIENCE) or not math.isfinite(newton.error):
             return
         try:
             at = newton.next(least_gap=tolerance / 4)
@@ -239,6 +276,13 @@ class _Newton:
         """Whether the multipliers leave a remainder and prices well inside their cones."""
         return self.remainder_error < 0.5 and bool(np.all(self.price_misses > -self.at.prices / 2))
 
+    def is_central(self, blur: float) -> bool:
+        """Whether it is the point of the central path whose gap is this part of its bound."""
+        at = self.at
+        pairs = np.append(at.diagonal**2, at.slacks * at.prices)
+        is_level = np.abs(pairs * len(pairs) / (blur * self.bound) - 1).max() < _CENTRAL
+        return bool(is_level and self.is_proof and self.error < (1 + _CENTRAL) * at.gap)
+
     def next(self, least_gap: float) -> _Iterate:
         """A step towards the optimum shows how far to aim, and what second-order term to expect.
 
@@ -246,6 +290,11 @@ class _Newton:
         """
         at = self.at
         squares, pairs = np.diag(at.diagonal**2), at.slacks * at.prices
+        if at.gap < 3 * least_gap:  # Only centring is left, which Newton's method does best.
+            target = at.barrier * least_gap / at.gap
+            centring = self._direction(target * np.eye(len(squares)) - squares, target - pairs)
+            return self._after(centring, caution=0.9)
+
         predictor = self._direction(-squares, -pairs)
         forth, back = np.minimum(self._reach(predictor), 1)
         gram, slacks, remainder, prices = self._moved(predictor, forth, back)
@@ -258,15 +307,18 @@ class _Newton:
             target * np.eye(len(squares)) - squares - (crossed + crossed.T) / 2,
             target - pairs - predictor.slacks * predictor.prices,
         )
-        caution = 0.9 + 0.09 * min(forth, back)
-        forth, back = np.minimum(caution * self._reach(corrector), 1)
-        gram, slacks, remainder, prices = self._moved(corrector, forth, back)
+        return self._after(corrector, caution=0.9 + 0.09 * min(forth, back))
 
+    def _after(self, direction: _Direction, caution: float) -> _Iterate:
+        """A full step, or this part of the way to the edge of the cones, in a basis of its own."""
+        at = self.at
+        forth, back = np.minimum(caution * self._reach(direction), 1)
+        gram, slacks, remainder, prices = self._moved(direction, forth, back)
         root = np.linalg.cholesky(gram)
         eigenvalues, axes = np.linalg.eigh(root.T @ remainder @ root)
         diagonal = np.sqrt(eigenvalues)
         basis = at.basis @ (root @ axes / np.sqrt(diagonal))
-        multipliers = at.multipliers + back * corrector.multipliers
+        multipliers = at.multipliers + back * direction.multipliers
         return _Iterate(
             basis, diagonal, slacks, prices, multipliers, (1 - forth) * at.infeasibility
         )
@@ -295,12 +347,12 @@ class _Newton:
         from scipy.linalg.lapack import dpotrf
 
         slacks = self.rows.slacks[1:]
-        schur = _overlaps(self.left, self.right, self.rows.firsts[1:])
-        schur += (slacks * (self.at.slacks / self.at.prices)) @ slacks.T
-        diagonal = np.diag(schur).copy()
+        of_slacks = sparse.coo_array((slacks * (self.at.slacks / self.at.prices)) @ slacks.T)
         for ridge in (1e-15, 1e-13, 1e-11):
-            np.fill_diagonal(schur, diagonal * (1 + ridge))
-            factor, failure = dpotrf(schur.T, clean=False)
+            schur = _overlaps(self.left, self.right, self.rows.firsts[1:])
+            schur[of_slacks.row, of_slacks.col] += of_slacks.data
+            np.fill_diagonal(schur, np.diag(schur) * (1 + ridge))
+            factor, failure = dpotrf(schur.T, clean=False, overwrite_a=True)
             if not failure:
                 return factor
         raise np.linalg.LinAlgError("the rows are dependent, to the eye of floating point")

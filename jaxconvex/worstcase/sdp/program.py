@@ -63,6 +63,7 @@ class Solved(NamedTuple):
     Attributes:
         vectors: The unknown vectors, by rows.
         error: How far the solver thinks that `value` may be from the optimum.
+        barrier: For a point of the central path, each weight times the slack of its row.
         is_whole: False if the unknowns break some rows that the weights have no need of.
         safer: Weights for ever larger bounds, which leave ever more room for rounding.
     """
@@ -72,6 +73,7 @@ class Solved(NamedTuple):
     vectors: np.ndarray
     values: dict[str, float]
     error: float = math.inf
+    barrier: float = 0.0
     is_whole: bool = True
     safer: Sequence[np.ndarray] = ()
 

@@ -9,7 +9,7 @@ from jaxconvex.worstcase.sdp.interior import follow_path
 from jaxconvex.worstcase.sdp.program import Program, Solved
 from jaxconvex.worstcase.sdp.solver import solve
 
-_FEW_ROWS = 60
+_FEW_ROWS = 140
 """A program with no more is solved with all of them."""
 
 _MOST_FOR_CLARABEL = 132

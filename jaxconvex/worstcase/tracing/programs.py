@@ -18,7 +18,7 @@ from jaxconvex.core.control import standard_modes
 from jaxconvex.core.devices import Target, tracing_for
 from jaxconvex.core.jaxprs import equations
 from jaxconvex.core.trees import PyTree, flat
-from jaxconvex.core.units import magnitude_of, marked
+from jaxconvex.core.units import Mark, magnitude_of, mark_p, marked
 from jaxconvex.methods.base import Method
 from jaxconvex.running.driver import Run
 from jaxconvex.worstcase.classes.family import ProblemClass
@@ -149,6 +149,30 @@ def _as_argument(leaf: Any) -> Array:
     """In a real run, each of a method's numbers is an argument of the compiled program."""
     is_floating = jnp.issubdtype(jnp.result_type(magnitude_of(leaf)), jnp.floating)
     return marked(leaf) if is_floating else jnp.asarray(leaf)
+
+
+def with_numbers_of(method: Method, programs: Programs, traced: Method) -> Programs:
+    """What `trace` would give for `method`, from what it gave for another of the same form.
+
+    Each floating leaf of that one must be an object of its own, by which its marks are known.
+    """
+    pairs = zip(jax.tree.leaves(traced), jax.tree.leaves(method), strict=True)
+    numbers = {id(old): new for old, new in pairs}
+
+    def changed(eqn: core.JaxprEqn) -> core.JaxprEqn:
+        if eqn.primitive is not mark_p or id(eqn.params["mark"].number) not in numbers:
+            return eqn
+        number = numbers[id(eqn.params["mark"].number)]
+        literal = core.Literal(number, eqn.invars[0].aval)
+        return eqn.replace(invars=[literal], params={"mark": Mark(number, is_literal=False)})
+
+    def hook(part: Any) -> Any:
+        if not isinstance(part, core.ClosedJaxpr):
+            return part
+        jaxpr = part.jaxpr.replace(eqns=list(map(changed, part.jaxpr.eqns)))
+        return core.ClosedJaxpr(jaxpr, part.consts)
+
+    return jax.tree.map(hook, programs)
 
 
 def _shaped_like(wanted: PyTree, found: PyTree) -> PyTree:

@@ -72,6 +72,26 @@ class Subject:
         """Raises `Obstacle` if the method is not linear. See `Recorder` for the options."""
         return self._read(family, VECTOR, self.metric, noisy, inside)
 
+    def trace(self, family: ProblemClass) -> None:
+        """Make now the jaxprs that `read` needs. Raises `Obstacle` if they cannot be made."""
+        self._traced(family.online() if self.metric.is_online else family, VECTOR)
+
+    def with_numbers_of(self, method: Method) -> "Subject":
+        """For a method that differs in its floating numbers alone. It keeps what was traced."""
+        other = dataclasses.replace(self, method=method, with_units=method)
+        other._digits = self._digits
+        for name, traced in self._programs.items():
+            other._programs[name] = programs.with_numbers_of(method, traced, self.with_units)
+        return other
+
+    def _traced(self, family: ProblemClass, shape: Shape) -> Programs:
+        if (family, shape) not in self._programs:
+            self._programs[family, shape] = self._trace(family, shape)
+        if self._digits is None:
+            given = self.with_units, family, self.constant, self._definitions(VECTOR)
+            self._digits = programs.lost_digits(*given)
+        return self._programs[family, shape]
+
     def _read(
         self,
         family: ProblemClass,
@@ -83,12 +103,7 @@ class Subject:
         family = family.online() if metric.is_online else family
         if noisy and not metric.is_online and self._takes_passes:
             self.constant("n")  # A claim about passes over the rows depends on their number.
-        if (family, shape) not in self._programs:
-            self._programs[family, shape] = self._trace(family, shape)
-        traced, sampling = self._programs[family, shape], self.method.sampling
-        if self._digits is None:
-            given = self.with_units, family, self.constant, self._definitions(VECTOR)
-            self._digits = programs.lost_digits(*given)
+        traced, sampling = self._traced(family, shape), self.method.sampling
         losses = family.n if programs.tells_rows_apart(traced) else 0
         run = Combinations(
             batch=sampling.batch if sampling else 1,
@@ -97,7 +112,7 @@ class Subject:
         )
         reader = OracleReader(
             Coordinates(traced.weights),
-            self._digits,
+            self._digits or {},
             self.ledger,
             recorder=Recorder(family, run, noisy=noisy, inside=inside),
             sampling=sampling,
