@@ -383,8 +383,12 @@ class Regret(Metric):
     def _best_fixed(self, problem: Problem, shares: np.ndarray) -> tuple[float, float]:
         """A bracket on the least sum of the rows' losses, each times its share."""
         assert isinstance(problem.source, Finite)
-        seen = problem._replace(source=problem.source.reweighted(shares))
         total = float(shares.sum())
+        is_risk = problem.weights is None and not np.ptp(shares)
+        if is_risk and problem.source.is_built_on_optimum and problem.optimum is not None:
+            lower, upper = map(float, problem.optimum)
+            return total * lower, total * upper
+        seen = problem._replace(source=problem.source.reweighted(shares))
         best = optimum(
             seen.with_constants(optimum=None, minimiser=None), tol=max(self.tol / total, 1e-9)
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from jaxconvex.claims.constants import Constants
 from jaxconvex.core.units import VALUE, Ledger, PhysicalUnits, dimensioned, magnitude_of, units_of
 from jaxconvex.methods.base import Method
-from jaxconvex.verdicts.classes import START_EXCESS, NoClass, Place, Usage
+from jaxconvex.verdicts.classes import START_EXCESS, NoClass, Place, Usage, traits
 from jaxconvex.verdicts.levels import Level
 from jaxconvex.verdicts.request import Request
 from jaxconvex.verdicts.study import Study, refuse_stopping
@@ -228,7 +228,8 @@ class Claim:
                 metric=self.metric,
                 credit=limit.credit,
             )
-            study = Study(subject, family, self.bound.quantity, request.key, gap)
+            needs_rows = "rows" in traits(self.bound)
+            study = Study(subject, family, self.bound.quantity, request.key, gap, needs_rows)
         except ValueError as refusal:
             raise _does_not_run(place, refusal) from None
 

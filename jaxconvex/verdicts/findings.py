@@ -90,6 +90,14 @@ class Refuter:
     def _attempt(self, case: Case) -> Check | None:
         worst = case.study.worst
         exceeds = case.share(worst.lower) > TIE
+        if worst.instance is None:
+            why = (
+                "the proof exceeds the bound"
+                if worst.proof
+                else f"there is no proof: {worst.reason}"
+            )
+            self.tried[case] = f"No problem of the class is known, and {why}."
+            return None
         if worst.proof and not exceeds:
             self.tried[case] = (
                 "The bound lies between the worst instance found and what could be proved."
@@ -122,11 +130,13 @@ class Refuter:
             error=request.error / len(request.cases) / _MOST_ATTEMPTS,
             approximate=False,
         )
+        assert study.worst.problem is not None
         return on_problem(plain, study.worst.problem).checks[0]
 
     def _shown(self, case: Case, verdict: Verdict, note: str) -> Check:
         worst = case.study.worst
-        blames_penalty = worst.problem.penalty is not None or "penalty" in (worst.reason or "")
+        has_penalty = worst.problem is not None and worst.problem.penalty is not None
+        blames_penalty = has_penalty or "penalty" in (worst.reason or "")
         if case.place.point is not None and worst.family.penalty and blames_penalty:
             note = f"{note} {_PENALTY}"
         return _figures(self.request, case, verdict, note)

@@ -12,12 +12,16 @@ from jax import Array
 from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.core.precision import epsilon
+from jaxconvex.core.units import VALUE
 from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Method
 from jaxconvex.verdicts.measuring import Experiment
 from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.classes.metrics import metric_for
 from jaxconvex.worstcase.combinations import Combinations
+from jaxconvex.worstcase.following import FollowedRun
 from jaxconvex.worstcase.instances.instance import CLOSE, Instance, reaches
+from jaxconvex.worstcase.instances.responses import CompiledResponder
 from jaxconvex.worstcase.instances.screening import Screen, Screened
 
 _TRIALS, _ERROR = 4096, 1e-4
@@ -25,6 +29,9 @@ _TRIALS, _ERROR = 4096, 1e-4
 
 _OVERSHOOT = 1e-5
 """The part by which a measurement may exceed the proof, since an instance is stored rounded."""
+
+_SAME_ENDING = {True: 1e-6, False: 1e-4}
+"""In float64 or not, the part of their size by which a run may differ from the ending it took."""
 
 _MOST_CHEAP = 3
 """How many cheap instances are measured, while each falls short of what it promised."""
@@ -39,7 +46,24 @@ class Measured(NamedTuple):
 
     value: float
     trials: int
-    instance: Instance
+    instance: Instance | None
+
+
+class _Endings(NamedTuple):
+    """The quantity at each way in which a run can end on one problem, and the chance of that."""
+
+    values: np.ndarray
+    chances: np.ndarray
+
+    def are_borne_out(self, sample: np.ndarray, tolerance: float) -> bool:
+        """Whether each real run ended in one of them, and their mean is likely enough."""
+        if not np.isfinite(self.values).all():
+            return False
+        slack = tolerance * np.abs(self.values).max()
+        if np.abs(sample[:, None] - self.values).min(1).max() > slack:
+            return False
+        low, high = intervals.mean_limits(sample, self.values.min(), self.values.max(), _ERROR)
+        return bool(low - slack <= self.chances @ self.values <= high + slack)
 
 
 @dataclasses.dataclass
@@ -48,7 +72,10 @@ class LowerEnd:
 
     Attributes:
         upper: What has been proved of the worst case.
-        is_linear, run, moves_start: See `Screen.without_noise`.
+        is_linear, moves_start: See `Screen.without_noise`.
+        run: The method's coefficients on the instances of this class, if they are vouched for.
+        credit: This multiple of the start's excess is taken from the quantity.
+        needs_rows: Whether every instance must hold its loss as rows of data.
     """
 
     method: Method
@@ -60,21 +87,30 @@ class LowerEnd:
     is_linear: bool = False
     run: Combinations | None = None
     moves_start: bool = False
+    credit: float = 0.0
+    needs_rows: bool = False
 
     def __post_init__(self) -> None:
-        self._screen = Screen(self.method, self.family, self.steps, self.quantity.name, self.key)
+        self.metric = metric_for(self.quantity)
+        self._followed = FollowedRun(self.run, self.quantity.name) if self.run else None
+        subject = self.method, self.family, self.steps, self.metric, self.key
+        self._screen = Screen(*subject, followed=self._followed, credit=self.credit)
         self._made: dict[Instance, Measured] = {}
 
     @property
     def best(self) -> Measured:
         """The largest, or a lower dimension that is as good. A run that broke down comes last."""
         made = list(self._made.values())
+        if not made:
+            floor, _ = self.quantity.limits
+            return Measured(-math.inf if self.credit else float(floor), 0, None)
         finite = [one for one in made if math.isfinite(one.value)]
         if not finite:
-            return made[0]._replace(value=math.inf)
+            broken = (one._replace(value=math.inf) for one in made if one.value != -math.inf)
+            return next(broken, made[0])
         most = max(one.value for one in finite)
         good = [one for one in finite if one.value >= most - CLOSE / 4 * abs(most)]
-        return min(good, key=lambda one: (one.instance.dimension, -one.value))
+        return min(good, key=lambda one: (one.instance and one.instance.dimension, -one.value))
 
     def reaches(self, goal: float) -> bool:
         """Whether an instance does. A cheap one that promises to is measured now."""
@@ -85,20 +121,23 @@ class LowerEnd:
     @functools.cached_property
     def cheap(self) -> list[Screened]:
         """Those with no noise, with the most promising first."""
-        return self._screen.without_noise(
-            is_linear=self.is_linear, run=self.run, moves_start=self.moves_start
-        )
+        return self._screen.without_noise(is_linear=self.is_linear, moves_start=self.moves_start)
 
     def measure_cheap(self) -> Measured:
         """`best`, once the cheap instances are measured. Its time follows the steps."""
         self._measure_best_of(self.cheap)
-        has_noise = self.method.sampling is not None and self.family.sigma > 0
+        has_noise = (
+            self.method.sampling is not None and min(self.family.sigma, self.family.sigma_star) > 0
+        )
         if has_noise and not self._has_reached(self.upper):
             self._measure_best_of(self._screen.with_noise(), most=1)
         return self.best
 
     def beats_proof(self, value: float) -> bool:
-        return value > self.upper + _OVERSHOOT * abs(self.upper)
+        # A credit or a user's quantity may be a small difference of large terms.
+        may_cancel = self.credit or self.metric.function
+        terms = self.family.unit(self.metric.units or VALUE) / 10 if may_cancel else 0.0
+        return value > self.upper + _OVERSHOOT * (abs(self.upper) + terms)
 
     def measure(self, instance: Instance, in_float64: float | None = None) -> None:
         """In float64. Where the two may part, the run must do as badly in float32 too.
@@ -106,13 +145,18 @@ class LowerEnd:
         Args:
             in_float64: What its only run gave, if that has been made.
         """
-        if instance in self._made:
+        if instance in self._made or not instance.is_in_class:
             return
+        needs_rows = self.needs_rows or self.metric.is_online
+        kept = dataclasses.replace(instance, has_rows=True) if needs_rows else instance
         # A user's code must first pass the checks of a whole experiment.
         if in_float64 is not None and self.family.is_smooth and not self.method.has_own_code:
-            self._made[instance] = Measured(in_float64, 1, instance)
-        else:
-            self._made[instance] = Measured(*self._experiment(instance), instance)
+            self._made[instance] = Measured(in_float64, 1, kept)
+            return
+        value, trials = self._experiment(kept)
+        if self.credit:
+            value -= self.credit * instance.start_excess()
+        self._made[instance] = Measured(value, trials, kept)
 
     def _has_reached(self, goal: float) -> bool:
         values = (one.value for one in self._made.values())
@@ -132,23 +176,38 @@ class LowerEnd:
         own = Experiment(metric, problem, self.method, self.steps, self.key)
         if noise := own.uncontrolled_noise():
             raise UncontrolledNoise(noise)
-        if epsilon(problem.w0) < 1e-10:
-            return _lower_limit(own)
-        value, trials = _lower_limit(own.widened())
+        is_wide = epsilon(problem.w0) < 1e-10
+        wide = own if is_wide else own.widened()
+        endings = self._endings(wide)
+        value, trials = _lower_limit(wide, endings)
         # A float counter in the user's state may take another branch once it is widened.
-        is_suspect = self.upper == math.inf or self.beats_proof(value)
-        if not self.family.is_smooth or (self.method.has_own_code and is_suspect):
-            narrow, _ = _lower_limit(own)
-            value = narrow if narrow < value - CLOSE * abs(value) else value
+        is_suspect = self.method.has_own_code and (
+            self.upper == math.inf or self.beats_proof(value)
+        )
+        has_ties = not self.family.is_smooth or bool(self.run and self.run.linear_minimisers)
+        if not is_wide and (has_ties or is_suspect):
+            narrow, narrow_trials = _lower_limit(own, endings)
+            if narrow < value - CLOSE * abs(value):
+                return narrow, narrow_trials
         return value, trials
 
+    def _endings(self, wide: Experiment) -> _Endings | None:
+        """Those of a random run, if its coefficients are known and leave nothing else to chance."""
+        followed, problem = self._followed, wide.problem
+        if not (followed and wide.runner.is_random) or (followed.run.noises and problem.size > 1):
+            return None
+        return _Endings(followed.values(CompiledResponder(problem)), followed.chances)
 
-def _lower_limit(experiment: Experiment) -> tuple[float, int]:
-    """On the quantity's expectation, and the runs that it took."""
+
+def _lower_limit(experiment: Experiment, endings: _Endings | None) -> tuple[float, int]:
+    """On the quantity's expectation, and the runs that it rests on, which is 1 if it is exact."""
     trials = _TRIALS if experiment.runner.is_random else 1
     sample = experiment.sample(trials)
     values = sample.values - sample.below
     if trials == 1 or not np.isfinite(values).all():
         return float(values.max()), trials
+    is_wide = epsilon(experiment.problem.w0) < 1e-10
+    if endings and endings.are_borne_out(values, _SAME_ENDING[is_wide]):
+        return float(endings.chances @ endings.values), 1
     floor, ceiling = experiment.metric.limits(experiment.method, experiment.steps, tight=False)
     return intervals.mean_limits(values, floor, ceiling, _ERROR)[0], trials

@@ -20,7 +20,6 @@ from jaxconvex.worstcase.classes.metrics import metric_for
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.interpolated import penalised_line
-from jaxconvex.worstcase.instances.screening import Screen
 from jaxconvex.worstcase.instances.search import search
 from jaxconvex.worstcase.linear import LinearStudy
 from jaxconvex.worstcase.proofs.proof import Proof
@@ -106,6 +105,7 @@ class Study:
 
     Attributes:
         reason: Why no proof is to be sought, if none is. It is then set to why none was found.
+        needs_rows: Whether its instance must have rows of data, as a claim may assume.
     """
 
     subject: Subject
@@ -113,6 +113,7 @@ class Study:
     quantity: Quantity
     key: Array
     reason: str | None = None
+    needs_rows: bool = False
 
     def __post_init__(self) -> None:
         self.method, self.steps = self.subject.method, self.subject.steps
@@ -168,9 +169,12 @@ class Study:
         return proof
 
     def _cheaply_attained(self, run: Combinations) -> float:
-        screen = Screen(self.method, self.family, self.steps, self.quantity.name, self.key)
-        found = screen.without_noise(is_linear=True, run=run)
+        found = self._lower_end(is_linear=True, run=run).cheap
         return max((one.value for one in found), default=-math.inf)
+
+    def _lower_end(self, **known: Any) -> LowerEnd:
+        subject = self.method, self.family, self.steps, self.quantity, self.key
+        return LowerEnd(*subject, credit=self.subject.credit, needs_rows=self.needs_rows, **known)
 
     @property
     def upper(self) -> float:
@@ -183,12 +187,7 @@ class Study:
     @functools.cached_property
     def worst(self) -> WorstCase:
         upper, proof = self.upper, self.proof
-        end = LowerEnd(
-            self.method,
-            self.family,
-            self.steps,
-            self.quantity,
-            self.key,
+        end = self._lower_end(
             upper=upper,
             is_linear=proof is not None,
             run=proof.run
@@ -243,9 +242,12 @@ class Study:
         return False
 
     def _search(self, end: LowerEnd) -> None:
-        subject = self.method, self.family, self.steps, self.quantity.name, self.key
+        subject = self.method, self.family, self.steps, end.metric, self.key
         try:
-            for versions in search(*subject, cheap=end.cheap, moves_start=end.moves_start):
+            found = search(
+                *subject, cheap=end.cheap, moves_start=end.moves_start, credit=end.credit
+            )
+            for versions in found:
                 for expected, instance in versions:
                     if not end.reaches(expected):
                         end.measure(instance)

@@ -25,7 +25,7 @@ class WorstCase(Shown):
     """A bracket, lower <= the worst case <= upper. It prints as a summary.
 
     Attributes:
-        lower: What the method reaches on `problem`.
+        lower: What the method reaches on `problem`. With none, it is only the quantity's floor.
         upper: Proved for the whole class; infinite if there is no proof.
         proof: The `Proof` of `upper`, or None. Past the limit on steps it is that of a `Rate`.
         reason: What stood in the way of a proof, or None.
@@ -50,17 +50,20 @@ class WorstCase(Shown):
     quantity: str
     method: str
     trials: int
-    _instance: Instance
+    _instance: Instance | None
 
     @functools.cached_property
-    def problem(self) -> Problem:
-        """The worst problem found: an ordinary `Problem` of the class, which knows its optimum."""
+    def problem(self) -> Problem | None:
+        """The worst problem found: an ordinary `Problem` of the class, which knows its optimum.
+
+        It is None if no problem is known to meet the class's `conditions` or `start`.
+        """
         with on_host():
-            return self._instance.problem()
+            return self._instance.problem() if self._instance else None
 
     @property
     @internal
-    def instance(self) -> Instance:
+    def instance(self) -> Instance | None:
         """The numbers that define `problem`."""
         return self._instance
 
@@ -70,7 +73,7 @@ class WorstCase(Shown):
         return {name: getattr(self, name) for name in names} | {
             "family": self.family.to_dict(),
             "proof": self.proof and self.proof.to_dict(),
-            "instance": self._instance.to_dict(),
+            "instance": self._instance and self._instance.to_dict(),
         }
 
     @classmethod
@@ -78,7 +81,10 @@ class WorstCase(Shown):
         """The inverse of `to_dict`. Raises if the proof does not bear out `upper`."""
         fields = dict(data)
         family = ProblemClass.from_dict(fields.pop("family"))
-        instance = instance_from(fields.pop("instance"), family)
+        numbers = fields.pop("instance")
+        instance = None if numbers is None else instance_from(numbers, family)
+        if instance is None and data["trials"]:
+            raise ValueError("the stored lower bound has no instance")
         stored = fields.pop("proof")
         proof = stored and _kind_of(stored).from_dict(stored, family, data["quantity"])
         proved = proof.upper(data["steps"]) if proof else math.inf
@@ -93,14 +99,18 @@ class WorstCase(Shown):
         names = ("method", "steps", "trials", "lower", "upper", "reason")
         return frame({name: [getattr(self, name)] for name in names})
 
-    def as_table(self) -> TextTable:
-        d = self._instance.dimension
+    def _basis_of_lower(self) -> str:
+        if self._instance is None:
+            return "no problem of the class is known, so .problem is None"
         sampled = f" (a confidence limit from {self.trials:,} runs)" if self.trials > 1 else ""
+        return f"measured on .problem, of dimension {self._instance.dimension}{sampled}"
+
+    def as_table(self) -> TextTable:
         steps = "1 step" if self.steps == 1 else f"{self.steps:,} steps"
         lines = [
             f"Method: {self.method}, for {steps}.",
             f"Class: {self.family}.",
-            f"At least {self.lower:.7g}: measured on .problem, of dimension {d}{sampled}.",
+            f"At least {self.lower:.7g}: {self._basis_of_lower()}.",
             f"At most {self.upper:.7g}: see .proof." if self.proof else f"No proof: {self.reason}.",
         ]
         if self.proof and any(run.for_vectors for run in self.proof.runs):

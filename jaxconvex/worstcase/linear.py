@@ -11,10 +11,17 @@ from jaxconvex.methods.base import Method
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
-from jaxconvex.worstcase.instances.instance import CLOSE, Instance
+from jaxconvex.worstcase.instances.instance import (
+    CLOSE,
+    Instance,
+    bounds_distance,
+    is_confined,
+    needs_domain,
+)
 from jaxconvex.worstcase.instances.interpolated import slacks
 from jaxconvex.worstcase.instances.realising import realise, tightening
 from jaxconvex.worstcase.instances.restrictions import restricted
+from jaxconvex.worstcase.instances.wells import may_have_wells
 from jaxconvex.worstcase.proofs.check import NoProof
 from jaxconvex.worstcase.proofs.proof import Proof
 from jaxconvex.worstcase.sdp.interior import MOST_ROWS
@@ -26,18 +33,22 @@ from jaxconvex.worstcase.tracing.subject import Subject, check_draws
 _SHORT = 32
 """With no more unknown vectors, finding every row takes less time than trying instances."""
 
+_DISTANCES = (4, 32, 512)
+"""In natural units, how far off the minimiser may lie in an instance of a class with no B."""
+
 
 class Unsolved(Obstacle):
     """The program was posed, but no bound came of it."""
 
 
 class Setting(NamedTuple):
-    """One program: see `Recorder` for `noisy` and `inside`, and `restricted` for the limit."""
+    """One program: see `Recorder` for `noisy` and `inside`, and `restricted` for the limits."""
 
     family: ProblemClass
     noisy: bool = False
     inside: bool = False
     gradient_limit: float | None = None
+    distance_limit: float | None = None
 
 
 class LinearStudy:
@@ -93,17 +104,18 @@ class LinearStudy:
         return self._first.value - self._first.error if self._first else math.inf
 
     def instances(self, upper: float) -> Iterator[tuple[float, Callable[[], Instance]]]:
-        """Values that instances with no noise can attain, the best first, and how to build each.
+        """Values that instances can attain, the best first, and how to build each.
+
+        They have no noise, unless the run tells their losses apart.
 
         Args:
             upper: A bound on the worst case, past which nothing more is tried.
         """
         values: dict[Setting, float] = {}
-        ladder = slacks(self.family)
         for setting in self._inner_settings():
             try:
-                solved = self._solved(setting, ladder[0])
-            except Obstacle:
+                solved = self._solved(setting, self._slacks(setting)[0])
+            except (Obstacle, TooLarge):
                 continue
             # A later setting is more intricate, so it must do clearly better.
             if solved and all(solved.value > v * (1 + CLOSE / 4) for v in values.values()):
@@ -111,9 +123,13 @@ class LinearStudy:
             if solved and solved.value >= upper * (1 - CLOSE):
                 break
         for setting in reversed(values):
-            for slack in ladder:
+            for slack in self._slacks(setting):
                 if solved := self._solved(setting, slack):
                     yield solved.value, functools.partial(self._realised, setting, solved, slack)
+
+    def _slacks(self, setting: Setting) -> tuple[float, ...]:
+        estimation, _ = self._posed(setting)
+        return slacks(self.family, has_vertices=bool(estimation.points.vertices))
 
     def _realised(self, setting: Setting, solved: Solved, slack: float) -> Instance:
         estimation, program = self._posed(setting)
@@ -121,35 +137,30 @@ class LinearStudy:
         return dataclasses.replace(instance, family=self.family).fitted()
 
     def _inner_settings(self) -> Iterator[Setting]:
-        """Parts of the class whose programs can be realised: by no domain, a ball, a hull, a
-        cylinder or a penalty."""
-        family = dataclasses.replace(self.family, penalty=False, everywhere=True)
-        needs_hull = family.is_lipschitz and family.mu > 0
-        may_be_whole = not (needs_hull or family.is_bounded)
-        limits = [family.slope * k for k in ((1,) if family.is_lipschitz else (1, 8))]
-        if may_be_whole:
-            whole = dataclasses.replace(family, constrained=False)
-            yield Setting(self.family if not (family.constrained or self.family.penalty) else whole)
-        elif not needs_hull:
-            yield Setting(family, inside=True, gradient_limit=0.0)
-        if family.constrained:
-            bounded = dataclasses.replace(family, bounded=True)
-            yield from (Setting(bounded, gradient_limit=limit) for limit in limits)
-        if family.constrained and may_be_whole:
-            # Some worst cases are only approached, as the gradient at the minimiser grows.
-            far_larger = [] if family.is_lipschitz else [512 * family.slope]
-            yield from (Setting(family, gradient_limit=limit) for limit in limits + far_larger)
-        if self.family.penalty and may_be_whole:
-            penalised = dataclasses.replace(whole, penalty=True)
-            yield from (Setting(penalised, gradient_limit=limit) for limit in limits)
+        """Parts of the class whose programs can be realised."""
+        family = self.family
+        if family.quadratic or family.conditions:
+            return
+        settings = list(_convex_settings(dataclasses.replace(family, convex=True)))
+        if may_have_wells(family):
+            settings.insert(0, Setting(_whole(family)))
+        for setting in settings:
+            if not bounds_distance(family):
+                yield from (setting._replace(distance_limit=k * family.length) for k in _DISTANCES)
+            elif setting == Setting(family) and family.n:
+                yield self._of_proof  # Its rows are told apart, so it has no other noise.
+            else:
+                yield setting
 
     def _pose(self, setting: Setting) -> tuple[Estimation, Program]:
-        family, limit = setting.family, setting.gradient_limit
+        family, _, _, gradient_limit, distance_limit = setting
         run = self._read(family, noisy=setting.noisy, inside=setting.inside).run
-        if limit is None:
+        if gradient_limit is None and distance_limit is None:
             estimation = Estimation.of(run, family, self.quantity)
         else:
-            estimation = restricted(run, family, self.quantity, limit)
+            assumed = family.online() if self.subject.metric.is_online else family
+            limits = gradient_limit or 0.0, distance_limit
+            estimation = restricted(run, assumed, self.quantity, *limits)
         return estimation, affordable(estimation, family)
 
     def _solve(self, setting: Setting, slack: float) -> Solved | None:
@@ -157,6 +168,34 @@ class LinearStudy:
             return self._first
         _, program = self._posed(setting)
         return _maximised(program.tightened(tightening(program, slack)))
+
+
+def _whole(family: ProblemClass) -> ProblemClass:
+    """Its problems with neither a domain nor a penalty."""
+    if not family.is_composite:
+        return family
+    return dataclasses.replace(family, constrained=False, penalty=False, everywhere=True)
+
+
+def _convex_settings(given: ProblemClass) -> Iterator[Setting]:
+    """Those that are realised with no domain, a ball, a hull, a cylinder or a penalty."""
+    family = dataclasses.replace(given, penalty=False, everywhere=True)
+    may_be_whole = not needs_domain(family)
+    limits = [family.slope * k for k in ((1,) if family.is_lipschitz else (1, 8))]
+    if may_be_whole:
+        yield Setting(_whole(given))
+    elif family.is_bounded and not is_confined(family) and 2 * family.B <= family.D:
+        yield Setting(family, inside=True, gradient_limit=0.0)
+    if family.constrained:
+        bounded = dataclasses.replace(family, bounded=True)
+        yield from (Setting(bounded, gradient_limit=limit) for limit in limits)
+    if family.constrained and may_be_whole and math.inf > family.B:
+        # Some worst cases are only approached, as the gradient at the minimiser grows.
+        far_larger = [] if family.is_lipschitz else [512 * family.slope]
+        yield from (Setting(family, gradient_limit=limit) for limit in limits + far_larger)
+    if given.penalty and may_be_whole:
+        penalised = dataclasses.replace(_whole(given), penalty=True)
+        yield from (Setting(penalised, gradient_limit=limit) for limit in limits)
 
 
 def _maximised(program: Program, attained: Callable[[], float] | None = None) -> Solved | None:

@@ -146,8 +146,11 @@ def test_wrong_units_hold_at_one_and_fail_elsewhere(key):
 
 
 def test_a_claim_without_convexity_is_not_proved(key):
-    report = jc.verify(jc.Bound("any", rate, jc.gd(), OTHERS), steps=4, key=key)
-    assert report.verdict == "inconclusive" and "does not assume convexity" in str(report)
+    """A start with no slope is never left, and can lie B rho above the minimiser."""
+    (check,) = jc.verify(jc.Bound("any", rate, jc.gd(), OTHERS), steps=4, key=key).checks
+    assert check.verdict == "violated" and check.upper == math.inf
+    assert "without convexity" in check.worst.reason
+    assert check.ratio == pytest.approx(2, rel=1e-4)
 
 
 SMOOTH = [h.convex, h.smooth, h.unconstrained, h.no_penalty, h.has_minimiser]

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from jaxconvex.frontends.plots import shapes, style
 from jaxconvex.frontends.plots.style import Legend
 from jaxconvex.methods.custom import as_method
+from jaxconvex.problems.problem import Problem
 from jaxconvex.running.calls import learn
 from jaxconvex.verdicts.worst import WorstCase
 
@@ -38,10 +39,12 @@ def instance(worst: WorstCase, method: Any = None, *, ax: Axes | None = None) ->
     if not isinstance(worst, WorstCase):
         raise TypeError(f"worst must come from worst_case, got {type(worst).__name__}")
     problem = worst.problem
+    if problem is None:
+        raise ValueError("no problem of this class is known, so there is none to draw")
     dimension = problem.w0.size
     if dimension > 2:
         raise ValueError(f"only one or two dimensions can be drawn; this instance has {dimension}")
-    marked = _points(worst, method)
+    marked = _points(worst, problem, method)
     everything = np.vstack(list(marked.values()))
     if not np.isfinite(everything).all():
         raise ValueError("this run diverged, so its iterates cannot be drawn")
@@ -66,14 +69,14 @@ def instance(worst: WorstCase, method: Any = None, *, ax: Axes | None = None) ->
     return style.with_legend(ax, legend)
 
 
-def _points(worst: WorstCase, method: Any) -> dict[str, np.ndarray]:
+def _points(worst: WorstCase, problem: Problem, method: Any) -> dict[str, np.ndarray]:
     """Each kind of point to mark, by rows."""
-    start = np.asarray(worst.problem.w0)[None]
-    points = {"start": start, "minimiser": worst.instance.minimiser[None]}
+    start = np.asarray(problem.w0)[None]
+    points = {"start": start, "minimiser": np.asarray(problem.minimiser)[None]}
     if method is None:
         return points
     method = as_method(method, draws=worst.family.bounds_noise)
-    run = learn(worst.problem, method, steps=worst.steps, key=jax.random.key(0), record_every=1)
+    run = learn(problem, method, steps=worst.steps, key=jax.random.key(0), record_every=1)
     assert run.history
     iterates, _ = shapes.iterates(run.history)
     return {"iterates": np.vstack([start, iterates]), **points, "answer": np.asarray(run.w)[None]}

@@ -186,7 +186,7 @@ class ProblemClass:
     @internal
     def parts(self, run: Combinations, composite: sets.Composite) -> list[Part]:
         """All but the `composite`. What is said of the start is left out of a run from a state."""
-        parts = self._sum_parts() if run.losses else []
+        parts = self.sum_parts() if run.losses else []
         parts += self.function_parts(of_several=bool(run.losses))
         parts += self.bound_parts()
         if not run.carried:
@@ -251,7 +251,9 @@ class ProblemClass:
             parts.append(starts.UsersStart(self.start, composite))
         return parts
 
-    def _sum_parts(self) -> list[Part]:
+    @internal
+    def sum_parts(self) -> list[Part]:
+        """How far several losses may differ."""
         if not self.bounds_noise:
             return [sums.UnboundedNoise()]
         if min(self.sigma, self.sigma_star) == 0:

@@ -79,20 +79,27 @@ class Written:
 
     def at(self, **points: Any) -> Any:
         """Its value, where each point has an x, a g and an f."""
+        return _value(self.form, points)
 
-        def meaning(name: Any) -> Any:
-            if not isinstance(name, str):
-                return name
-            point, field = name.split(".")
-            return getattr(points[point], field)
-
-        return self.form.read(meaning)
+    def in_floats(self, **points: Any) -> Any:
+        """The same for points that are made of arrays."""
+        return _value(Form.from_data(self.data, float), points)
 
     def __repr__(self) -> str:
         return f"<{self}>"
 
     def __str__(self) -> str:
         return str(self.form.read(PLAIN.meaning))
+
+
+def _value(form: Form, points: dict[str, Any]) -> Any:
+    def meaning(name: Any) -> Any:
+        if not isinstance(name, str):
+            return name
+        point, field = name.split(".")
+        return getattr(points[point], field)
+
+    return form.read(meaning)
 
 
 def _read(role: str, function: Callable[..., Any], points: tuple[str, ...]) -> Form:

@@ -1,15 +1,16 @@
 """The cheap instances of a class, as series with one number to be fitted to a run."""
 
-import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.instances.cheap import Cheap, Placement, needs_domain
-from jaxconvex.worstcase.instances.hubers import huber, quadratic
+from jaxconvex.worstcase.instances.cheap import Cheap, Placement
+from jaxconvex.worstcase.instances.hubers import huber, most_curvature, quadratic
+from jaxconvex.worstcase.instances.instance import needs_domain
 from jaxconvex.worstcase.instances.maxima import max_of_coordinates
 from jaxconvex.worstcase.instances.ramps import ramp
+from jaxconvex.worstcase.instances.terraces import terrace
 from jaxconvex.worstcase.instances.vees import vee
 
 Series = Callable[[float], Cheap]
@@ -25,13 +26,12 @@ _MOST_COORDINATES = 4096
 
 
 def member(family: ProblemClass) -> Cheap:
-    """A plain problem of the class: a V, or in a smooth class a Huber function."""
-    shaped = huber if family.is_smooth else vee
-    return shaped(family, Placement.of(family), 1.0)
+    """A plain problem with the class's constants. It may not meet conditions of the user's."""
+    return _shapes(family)[-1](family, Placement.of(family), 1.0).fitted()
 
 
 def on_a_line(family: ProblemClass, *, moves_start: bool = False) -> Iterator[Series]:
-    """Parabolas, Huber functions and ramps, or with kinks Vs.
+    """Parabolas, Huber functions and ramps, or with kinks Vs; and without convexity, terraces.
 
     Args:
         moves_start: Whether to try other places, for a method that singles the origin out.
@@ -40,7 +40,9 @@ def on_a_line(family: ProblemClass, *, moves_start: bool = False) -> Iterator[Se
         for placement in _placements(family, 1, shift):
             yield from _alike_on_each_axis(family, placement)
     if family.constrained and family.is_smooth:
-        yield functools.partial(ramp, family)
+        yield _series(ramp, family)
+    if not (family.convex or family.conditions):
+        yield _series(terrace, family, _placements(family, 1, 0.0)[0])
 
 
 def in_more_dimensions(family: ProblemClass) -> Iterator[Series]:
@@ -48,8 +50,8 @@ def in_more_dimensions(family: ProblemClass) -> Iterator[Series]:
     for dimension in DIMENSIONS:
         for placement in _placements(family, dimension, 0.0):
             yield from _alike_on_each_axis(family, placement)
-            if family.is_smooth:
-                yield functools.partial(_spread, family, placement)
+            if _round in _shapes(family):
+                yield _series(_spread, family, placement)
 
 
 def with_noise(series: Series) -> Series:
@@ -59,9 +61,9 @@ def with_noise(series: Series) -> Series:
 
 def with_hidden_coordinates(family: ProblemClass, steps: int) -> list[Cheap]:
     """For a class with kinks: one coordinate that a mean of iterates, or any answer, leaves."""
-    if family.is_smooth or steps > _MOST_COORDINATES:
+    if vee not in _shapes(family) or steps > _MOST_COORDINATES:
         return []
-    return [max_of_coordinates(family, dimension) for dimension in (steps, steps + 1)]
+    return [max_of_coordinates(family, dimension).fitted() for dimension in (steps, steps + 1)]
 
 
 def _placements(family: ProblemClass, dimension: int, shift: float) -> list[Placement]:
@@ -70,18 +72,27 @@ def _placements(family: ProblemClass, dimension: int, shift: float) -> list[Plac
     return [Placement.of(family, dimension, depth=depth, shift=shift) for depth in depths]
 
 
+def _series(shaped: Callable[..., Cheap], *given: object) -> Series:
+    return lambda share: shaped(*given, share).fitted()
+
+
+def _shapes(family: ProblemClass) -> list[Callable[..., Cheap]]:
+    if family.is_lipschitz and not family.is_smooth:
+        return [vee]
+    return [_round] if family.quadratic or family.conditions else [_round, huber]
+
+
 def _alike_on_each_axis(family: ProblemClass, placement: Placement) -> list[Series]:
-    shapes: list[Callable[..., Cheap]] = [_round, huber] if family.is_smooth else [vee]
-    return [functools.partial(shaped, family, placement) for shaped in shapes]
+    return [_series(shaped, family, placement) for shaped in _shapes(family)]
 
 
 def _round(family: ProblemClass, placement: Placement, share: float) -> Cheap:
     """The quadratic whose curvature is this part of the way from mu to beta."""
     shares = np.full(len(placement.start), share)
-    return quadratic(family, placement, shares * (family.beta - family.mu))
+    return quadratic(family, placement, shares * most_curvature(family))
 
 
 def _spread(family: ProblemClass, placement: Placement, share: float) -> Cheap:
     """The one whose curvatures fall from beta to that, each by the same factor."""
     shares = share ** np.linspace(0, 1, len(placement.start))
-    return quadratic(family, placement, shares * (family.beta - family.mu))
+    return quadratic(family, placement, shares * most_curvature(family))

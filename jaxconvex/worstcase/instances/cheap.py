@@ -1,6 +1,6 @@
 """What the cheap instances share: a loss in closed form, a start, a box and a row of noise.
 
-The loss is a convex function of w - centre, plus the class's mu / 2 * norm(w - centre)^2. Its least
+The loss is a function of w - centre, plus the class's mu / 2 * norm(w - centre)^2. Its least
 value on the domain is 0, at the centre.
 """
 
@@ -19,13 +19,21 @@ from jaxconvex.core import arguments
 from jaxconvex.core.trees import PyTree
 from jaxconvex.maths import sets
 from jaxconvex.problems.problem import Problem, build
-from jaxconvex.problems.sources import Source
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.instances.instance import ALLOWANCE, Instance
-from jaxconvex.worstcase.instances.pieces import ClassLoss, Noisy
+from jaxconvex.worstcase.instances.instance import (
+    ALLOWANCE,
+    Instance,
+    bounds_distance,
+    is_confined,
+    needs_domain,
+)
+from jaxconvex.worstcase.instances.pieces import ClassLoss, enclosed, on_rows, tilt_signs
 
 _MOST_NOISE = 10
 """In natural units of a gradient, for a class that does not bound it."""
+
+_NEAREST, _FARTHEST = 1e-9, 1024.0
+"""How far a start may be moved from the minimiser to suit a gap, as parts of where it was."""
 
 Pad = Callable[[np.ndarray], Any]
 """From a number for each coordinate to the array that a problem holds."""
@@ -43,7 +51,7 @@ class CheapLoss(ClassLoss):
 
     @abc.abstractmethod
     def shape(self, offset: Array) -> Array:
-        """A convex function that is 0 at 0."""
+        """A function that is 0 at 0."""
 
     def offset(self, w: Array) -> Array:
         return w - self.centre
@@ -93,7 +101,8 @@ class Placement(NamedTuple):
             return cls(centre + reach, centre, None, None)
         start = centre + depth * reach
         # Behind the start, mu alone would use up more of rho.
-        upper = start if _is_confined(family) else start + reach
+        behind = 0.0 if is_confined(family) else min(family.D / family.length - 1, 1)
+        upper = start + behind * reach
         return cls(start, centre, np.minimum(start - reach, centre), upper)
 
     def reach(self, point: np.ndarray) -> float:
@@ -115,7 +124,7 @@ class Cheap(Instance):
 
     Attributes:
         start, centre, lower, upper: As in `Placement`.
-        noise: If not 0, there are two rows, which tilt the loss this far along the first axis.
+        noise: If not 0, the rows tilt the loss this far either way, along the first axis.
     """
 
     start: np.ndarray
@@ -132,17 +141,31 @@ class Cheap(Instance):
     def shape_at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the subgradient of that loss's `shape`, by NumPy."""
 
-    def at(self, offset: np.ndarray) -> tuple[float, np.ndarray]:
-        """The same for the mean loss, at the centre plus this."""
+    def responder(self) -> Self:
+        return self
+
+    @property
+    def start_offset(self) -> np.ndarray:
+        return self.start - self.centre
+
+    def at(self, offset: np.ndarray, loss: int = 0) -> tuple[float, np.ndarray]:
         value, gradient = self.shape_at(offset)
         mu = self.family.mu
-        return value + mu / 2 * (offset @ offset), gradient + mu * offset
+        value, gradient = value + mu / 2 * (offset @ offset), gradient + mu * offset
+        if loss and self.noise:
+            signs = tilt_signs(self.family)
+            tilt = self.noise * signs[(loss - 1) % len(signs)]
+            value += tilt * offset[0]
+            gradient[0] += tilt
+        return value, gradient
 
-    def projected(self, offset: np.ndarray) -> np.ndarray:
-        """The nearest offset that lies in the domain."""
+    def stepped(self, offset: np.ndarray, size: float) -> np.ndarray:
         if self.lower is None or self.upper is None:
             return offset
         return offset.clip(self.lower - self.centre, self.upper - self.centre)
+
+    def vertex(self, direction: np.ndarray) -> np.ndarray:
+        return self.stepped(np.where(direction > 0, -np.inf, np.inf), 0)
 
     @property
     @abc.abstractmethod
@@ -157,7 +180,7 @@ class Cheap(Instance):
     @property
     @abc.abstractmethod
     def is_least_at_centre(self) -> bool:
-        """Whether its own numbers make the loss convex, and least there."""
+        """Whether its own numbers make the loss least there, and convex if the class must be."""
 
     @property
     def minimiser(self) -> np.ndarray:
@@ -174,8 +197,21 @@ class Cheap(Instance):
         is_smooth_enough = self.curvature + family.mu <= ALLOWANCE * family.beta
         of_bowl = family.mu * self.placement.reach(self.centre) if family.mu else 0.0
         is_gentle = self.steepness + of_bowl + self.noise <= ALLOWANCE * family.rho
-        is_quiet = 0 <= self.noise <= family.sigma and math.isfinite(self.noise)
+        is_quiet = 0 <= self.noise <= self._most_noise and math.isfinite(self.noise)
         return is_smooth_enough and is_gentle and is_quiet
+
+    @property
+    def tells_distance(self) -> bool:
+        """Whether a step finds the class's B in its problem. A gap may keep the start nearer."""
+        if self.lower is not None or math.inf == self.family.B:
+            return True
+        return bool(ALLOWANCE * np.linalg.norm(self.start_offset) >= self.family.B)
+
+    @property
+    def _most_noise(self) -> float:
+        """The tilt whose variance over the rows is what the class allows."""
+        deviation = float(np.std(tilt_signs(self.family)))
+        return min(self.family.sigma, self.family.sigma_star) / deviation if deviation else 0.0
 
     def _is_well_placed(self) -> bool:
         family = self.family
@@ -184,16 +220,44 @@ class Cheap(Instance):
             return False
         if self.lower is None and self.upper is None:
             distance = np.linalg.norm(self.start - self.centre)
-            return not family.is_bounded and bool(distance <= ALLOWANCE * family.B)
+            return not needs_domain(family) and bool(distance <= ALLOWANCE * family.B)
         if self.lower is None or self.upper is None or not family.constrained:
             return False
         holds_both = ((self.lower <= points) & (points <= self.upper)).all()
-        return bool(holds_both) and self.placement.reach(self.start) <= ALLOWANCE * family.B
+        is_narrow = np.linalg.norm(self.upper - self.lower) <= ALLOWANCE * family.D
+        is_near = self.placement.reach(self.start) <= ALLOWANCE * family.B
+        return bool(holds_both and is_narrow and is_near)
+
+    def fitted(self) -> Self:
+        """With the start as far from the minimiser as a gap or the user's start allows."""
+        if not self.family.values_start:
+            return self
+        from scipy.optimize import brentq
+
+        def overload(log_factor: float) -> float:
+            return min(max(self.stretched(math.exp(log_factor)).start_loads()), 1e30) - 1
+
+        least, most = math.log(_NEAREST), 0 if bounds_distance(self.family) else math.log(_FARTHEST)
+        if not overload(least) < 0:
+            return self
+        found = brentq(overload, least, most, xtol=1e-9) if overload(most) > 0 else most
+        longest = self.stretched(math.exp(found))
+        start = self.centre + rounded_down(longest.start_offset)
+        return dataclasses.replace(longest, start=start)
+
+    def stretched(self, factor: float) -> Self:
+        """With the start and the domain this many times as far from the minimiser."""
+
+        def moved(point: Any) -> Any:
+            return None if point is None else self.centre + factor * (point - self.centre)
+
+        start, _, lower, upper = map(moved, self.placement)
+        return dataclasses.replace(self, start=start, lower=lower, upper=upper)
 
     def with_noise(self) -> Self:
         """With as much as the class allows."""
         family = self.family
-        most = min(family.sigma, _MOST_NOISE * family.slope)
+        most = min(self._most_noise, _MOST_NOISE * family.slope)
         if family.is_lipschitz:
             most = min(most, self.placement.room(family) - self.steepness)
         return dataclasses.replace(self, noise=float(rounded_down(np.array(max(most, 0)))))
@@ -202,8 +266,9 @@ class Cheap(Instance):
         sketch = self.sketch(self.dimension, _precision())
         parts = sketch.source, sketch.w0, sketch.domain, sketch.minimiser
         source, start, domain, centre = jax.tree.map(arguments.owned, parts)
-        known = {"optimum": (0.0, 0.0), "minimiser": centre}
-        return build(source, start, domain=domain, declarations=known)
+        return build(
+            source, start, domain=domain, declarations=self.declarations(centre, (0.0, 0.0))
+        )
 
     def sketch(self, width: int, dtype: Any = float) -> Problem:
         """`problem` on the host, which is far quicker to make.
@@ -222,31 +287,20 @@ class Cheap(Instance):
 
         constants = {name: getattr(family, name) for name in ("rho", "beta", "mu", "sigma")}
         loss = self.loss(pad, centre=pad(self.centre), steepness=self.steepness, **constants)
-        source: Source = loss
-        if self.noise:
-            tilt = pad(np.array([self.noise]))
-            source = Noisy(data=np.array([-tilt, tilt]), weights=None, thresholds=None, mean=loss)
+        source = on_rows(loss, family, pad(np.array([self.noise])), self.has_rows, np.asarray)
         domain = None
         if self.lower is not None and self.upper is not None:
-            domain = sets.Box(0.0, 0.0)._replace(lower=pad(self.lower), upper=pad(self.upper))
+            box = sets.Box(0.0, 0.0)._replace(lower=pad(self.lower), upper=pad(self.upper))
+            domain = enclosed(box, pad(self.start), family)
         problem = build(source, pad(self.start), domain=domain, derive=False)
         known = loss.constants()._replace(optimum=(0.0, 0.0), minimiser=loss.centre)
         return problem._replace(constants=known)
 
 
-def needs_domain(family: ProblemClass) -> bool:
-    """Whether every problem of the class has a bounded domain."""
-    return family.is_bounded or _is_confined(family)
-
-
-def _is_confined(family: ProblemClass) -> bool:
-    return family.is_lipschitz and family.mu > 0
-
-
 def rounded_down(numbers: np.ndarray) -> np.ndarray:
-    """Numbers of at least 0, to the precision of a problem, which then stays in its class."""
+    """To the precision of a problem, which then stays in its class."""
     nearest = numbers.astype(_precision())
-    below = np.nextafter(nearest, np.zeros_like(nearest))
+    below = np.nextafter(nearest, np.full_like(nearest, -np.inf))
     return np.where(nearest > numbers, below, nearest).astype(float)
 
 

@@ -57,6 +57,11 @@ class Huber(Cheap):
         return float(self.curvatures.max())
 
     @property
+    def spectrum(self) -> np.ndarray | None:
+        has_knee = np.isfinite(self.knees) & (self.curvatures > 0)
+        return None if has_knee.any() else self.curvatures + self.family.mu
+
+    @property
     def is_least_at_centre(self) -> bool:
         if not self.curvatures.shape == self.knees.shape == self.centre.shape:
             return False
@@ -65,7 +70,7 @@ class Huber(Cheap):
 
 
 def parabola(family: ProblemClass, curvature: float) -> Huber:
-    """curvature / 2 * w^2, from a start B away.
+    """curvature / 2 * w^2, from a start B away, or as far as a gap or the user's start allows.
 
     In a class that needs a domain, the start is B / 2 away, so that the minimiser lies inside. In
     a Lipschitz class, the parabola goes straight on before its slope can pass rho.
@@ -76,7 +81,16 @@ def parabola(family: ProblemClass, curvature: float) -> Huber:
             f"beta = {family.beta:g}, got {curvature:g}"
         )
     beyond_mu = np.clip([curvature - family.mu], 0, family.beta - family.mu)
-    return quadratic(family, Placement.of(family), beyond_mu)
+    found = quadratic(family, Placement.of(family), beyond_mu)
+    if not found.meets_conditions:  # It may lie on their edge, and have been rounded over it.
+        rounded_up = -rounded_down(-beyond_mu)
+        found = quadratic(family, Placement.of(family), rounded_up)
+    return found.fitted()
+
+
+def most_curvature(family: ProblemClass) -> float:
+    """Beyond mu. Where the class has no beta, this is the most that is worth trying."""
+    return family.beta - family.mu if family.is_smooth else 16 * family.slope / family.length
 
 
 def quadratic(family: ProblemClass, placement: Placement, curvatures: np.ndarray) -> Huber:

@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxconvex.maths import kinks
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.instances.cheap import Cheap, CheapLoss, Pad, Placement, needs_domain
+from jaxconvex.worstcase.instances.cheap import Cheap, CheapLoss, Pad, Placement
+from jaxconvex.worstcase.instances.instance import needs_domain
 
 
 class MaxLoss(CheapLoss):

@@ -1,8 +1,8 @@
-"""The loss, domain and penalty of an instance. Each is convex whatever numbers it holds."""
+"""The losses, rows, domains and penalties of which instances are made."""
 
 import abc
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,11 @@ from jaxconvex.maths.penalties import Penalty
 from jaxconvex.maths.sets import ConvexSet
 from jaxconvex.problems.constants import Evidence, LossConstants
 from jaxconvex.problems.sources import Finite, Source
+from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.mixtures import best_mixture
+
+_AT_START = 1e-5
+"""A point that is nearer the start, as a part of the radius, is the start but for rounding."""
 
 
 class Planes(Struct):
@@ -38,6 +42,9 @@ class ClassLoss(Source):
     beta: float
     mu: float
     sigma: float
+
+    is_convex: ClassVar[bool] = True
+    """Whether it is, whatever numbers it holds."""
 
     @abc.abstractmethod
     def offset(self, w: Array) -> Array:
@@ -68,7 +75,7 @@ class ClassLoss(Source):
             strong_convexity=self.mu,
             loss_range=(self.floor, math.inf),
             noise=self.sigma,
-            evidence=Evidence(convex=True),
+            evidence=Evidence(convex=self.is_convex),
         )
 
     def lipschitz(self, domain: ConvexSet, tilt: float = 0.0) -> float:
@@ -104,7 +111,7 @@ class Interpolant(ClassLoss):
         if not self.is_smooth:
             return bowl + planes.heights(w).max()
         turns = (planes.slopes - planes.slopes[0]) / jnp.sqrt(self.beta - self.mu)
-        return bowl + _smoothed_maximum(turns, planes.heights(w))
+        return bowl + smoothed_maximum(turns, planes.heights(w))
 
     def largest_gradient(self, domain: ConvexSet) -> float:
         slopes, centre = np.asarray(self.planes.slopes, float), np.asarray(self.planes.centre)
@@ -118,12 +125,13 @@ class Interpolant(ClassLoss):
 
 
 @jax.custom_jvp
-def _smoothed_maximum(turns: Array, heights: Array) -> Array:
+def smoothed_maximum(turns: Array, heights: Array) -> Array:
+    """The most that a @ heights - norm(a @ turns)^2 / 2 can be, for a in the simplex."""
     weights = best_mixture(turns, heights)
     return weights @ heights - jnp.sum((weights @ turns) ** 2) / 2
 
 
-@_smoothed_maximum.defjvp
+@smoothed_maximum.defjvp
 def _smoothed_maximum_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -132,10 +140,8 @@ def _smoothed_maximum_jvp(
     return jax.jvp(lambda t, h: weights @ h - jnp.sum((weights @ t) ** 2) / 2, primals, tangents)
 
 
-class Noisy(Finite):
-    """A loss, tilted by a row of `data`. The rows have mean 0."""
-
-    mean: ClassLoss
+class _ClassRows(Finite):
+    """The losses of an instance, one for each row of `data`."""
 
     @property
     def loss(self) -> Any:
@@ -145,26 +151,120 @@ class Noisy(Finite):
     def is_built_on_optimum(self) -> bool:
         return True
 
+    def example(self, item: Array) -> PyTree:
+        return take(self.data, item)
+
+    def subset(self, index: np.ndarray) -> Self:
+        data = jax.tree.map(lambda rows: rows[index], self.data)
+        return self._replace(data=data, weights=None, thresholds=None)
+
+
+class Noisy(_ClassRows):
+    """A loss, tilted by a row of `data`. The rows have mean 0."""
+
+    mean: ClassLoss
+
     def pointwise(self, w: Array, z: Array) -> Array:
         return self.mean.pointwise(w, None) + z @ self.mean.offset(w)
-
-    def example(self, item: Array) -> Array:
-        return take(self.data, item)
 
     def losses(self, w: Array) -> Array:
         return self.mean.pointwise(w, None) + self.data @ self.mean.offset(w)
 
     def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
         tilt = float(np.linalg.norm(np.asarray(self.data, float), axis=1).max())
-        return self.mean.constants()._replace(
-            lipschitz=self.mean.lipschitz(domain, tilt), loss_range=(-math.inf, math.inf)
-        )
-
-    def subset(self, index: np.ndarray) -> Self:
-        return self._replace(data=self.data[index], weights=None, thresholds=None)
+        constants = self.mean.constants()._replace(lipschitz=self.mean.lipschitz(domain, tilt))
+        return constants._replace(loss_range=(-math.inf, math.inf)) if tilt else constants
 
     def describe(self) -> str:
-        return f"{self.mean.describe()} with noise"
+        ending = "with noise" if np.any(np.asarray(self.data)) else "on each row"
+        return f"{self.mean.describe()} {ending}"
+
+
+def tilt_signs(family: ProblemClass) -> np.ndarray:
+    """Which way each row of a noisy instance tilts its loss. They add up to 0."""
+    count = family.n or 2
+    return np.sign(np.arange(count) - (count - 1) / 2)
+
+
+def on_rows(
+    mean: ClassLoss, family: ProblemClass, tilt: np.ndarray, has_rows: bool, hold: Any
+) -> Source:
+    """A loss on as many rows as the class, a tilt that is not 0, or `has_rows` calls for.
+
+    Args:
+        hold: From a NumPy array to the one that the problem holds.
+    """
+    if family.n or tilt.any():
+        rows = np.outer(tilt_signs(family).astype(tilt.dtype), tilt)
+    elif has_rows:
+        rows = tilt[None]
+    else:
+        return mean
+    return Noisy(data=hold(rows), weights=None, thresholds=None, mean=mean)
+
+
+class Interpolants(_ClassRows):
+    """An `Interpolant` for each row, whose `data` are the slopes and the drops of its planes.
+
+    Attributes:
+        pooled: The one that has the planes of all rows.
+    """
+
+    pooled: Interpolant
+
+    def pointwise(self, w: Array, z: tuple[Array, Array]) -> Array:
+        return self.pooled._replace(planes=Planes(self.pooled.planes.centre, *z)).pointwise(w)
+
+    def losses(self, w: Array) -> Array:
+        return jax.vmap(self.pointwise, (None, 0))(w, self.data)
+
+    def derive(self, w0: PyTree, domain: ConvexSet) -> LossConstants:
+        return self.pooled.derive(w0, domain)._replace(loss_range=(-math.inf, math.inf))
+
+    def describe(self) -> str:
+        return f"{self.pooled.describe()} for each of {self.size:,} rows"
+
+
+class Enclosed(ConvexSet):
+    """A set that gives bounds of its own on its radius about the start and on its diameter.
+
+    A step that reads those then finds the constants of a class, though `base` may be smaller.
+    Either is infinite if it is left to `base`.
+    """
+
+    base: ConvexSet
+    start: Array
+    radius: float
+    diameter: float
+
+    def _project(self, x: Array) -> Array:
+        return self.base._project(x)
+
+    def _support(self, v: Array) -> Array:
+        return self.base._support(v)
+
+    def _farthest(self, x: Array) -> Array:
+        own = self.base._farthest(x)
+        is_start = l2_norm(x - self.start) <= _AT_START * own
+        is_told = is_start & jnp.isfinite(self.radius)
+        return jnp.where(is_told, jnp.maximum(own, self.radius), own).astype(x.dtype)
+
+    def diameter_bound(self, x: Array) -> Array:
+        own = self.base.diameter_bound(x)
+        return jnp.where(jnp.isfinite(self.diameter), self.diameter, own).astype(x.dtype)
+
+    def rounded_magnitudes(self, x: Array) -> Array:
+        return self.base.rounded_magnitudes(x)
+
+    def __repr__(self) -> str:
+        return repr(self.base)
+
+
+def enclosed(domain: ConvexSet, start: Any, family: ProblemClass) -> ConvexSet:
+    """A domain that tells the class's B and D. Where only B limits it, it has that size anyway."""
+    if math.inf > family.D or (family.values_start and math.inf > family.B):
+        return Enclosed(domain, start, family.B, family.D)
+    return domain
 
 
 class Hull(ConvexSet):

@@ -44,6 +44,10 @@ class Incline(Cheap):
         return 0.0
 
     @property
+    def spectrum(self) -> np.ndarray:
+        return np.full(self.dimension, self.family.mu)
+
+    @property
     def is_least_at_centre(self) -> bool:
         is_at_foot = self.lower is not None and np.array_equal(self.lower, self.centre)
         return is_at_foot and 0 <= self.slope < math.inf

@@ -5,11 +5,13 @@ import dataclasses
 
 import numpy as np
 
-from jaxconvex.worstcase.classes import functions
+from jaxconvex.worstcase.classes import functions, sets
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR
+from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, Triple
 from jaxconvex.worstcase.instances.interpolated import Interpolated, Samples
+from jaxconvex.worstcase.instances.scaling import Scalable, repeated
+from jaxconvex.worstcase.instances.wells import Wells
 from jaxconvex.worstcase.sdp.program import Program, Solved
 from jaxconvex.worstcase.sdp.solver import solve
 
@@ -24,15 +26,16 @@ _MOST_FLATTENED = 24
 
 
 def tightening(program: Program, slack: float) -> np.ndarray:
-    """For `tightened`: each plane tops the others at its point, by `slack` natural units."""
-    kinked = (f"{functions.convex.__name__}(", f"{functions.strongly_convex.__name__}(")
-    is_plane = np.array([key.startswith(kinked) for key in program.keys])
-    return np.where(is_plane, slack * program.value_unit, 0) / program.row_units[1:]
+    """For `tightened`: each plane or corner wins where it should, by `slack` natural units."""
+    choices = functions.convex, functions.strongly_convex, sets.linear_minimiser
+    names = tuple(f"{condition.__name__}(" for condition in choices)
+    is_choice = np.array([key.startswith(names) for key in program.keys])
+    return np.where(is_choice, slack * program.value_unit, 0) / program.row_units[1:]
 
 
 def realise(
     estimation: Estimation, program: Program, solved: Solved, inner: ProblemClass, slack: float
-) -> Interpolated:
+) -> Scalable:
     """A problem on which the run meets the points, gradients and values that were solved for.
 
     Args:
@@ -49,10 +52,17 @@ def realise(
     def heights(names: list[str]) -> np.ndarray:
         return np.array([values.get(name, 0.0) for name in names])
 
-    x, g, f = map(list, zip(STAR, *points.triples, strict=True))
-    loss = Samples(vectors(x), vectors(g), heights(f))
+    def samples(star: Triple, triples: list[Triple]) -> Samples:
+        x, g, f = map(list, zip(star, *triples, strict=True))
+        return Samples(vectors(x), vectors(g), heights(f))
+
+    losses = [samples(*loss) for loss in points.losses]
     origin = unknowns[0]  # The start is put at 0.
-    instance = Interpolated(inner, 0 * origin, -origin, loss.planes(inner.beta, inner.mu))
+    if not inner.convex:
+        return Wells.through(inner, 0 * origin, -origin, *losses)
+    most = max(len(loss.f) for loss in losses)
+    stack = np.array([repeated(loss.planes(inner.beta, inner.mu), most) for loss in losses])
+    instance = Interpolated(inner, 0 * origin, -origin, stack if points.run.losses else stack[0])
     feasible, h = map(list, zip(FEASIBLE_STAR, *points.results, strict=True))
     members = vectors(feasible)
 
@@ -63,7 +73,7 @@ def realise(
         return dataclasses.replace(instance, corners=corners, is_cylinder=not inner.bounded)
     if inner.penalty:
         moves = [np.subtract(*vectors([step.y, step.x])) / step.size for step in points.steps]
-        subgradients = np.vstack([-loss.g[0], *moves])
+        subgradients = np.vstack([-stack[:, 0, :-1].mean(0), *moves])
         return _with_penalty(instance, Samples(members, subgradients, heights(h)))
     return instance
 

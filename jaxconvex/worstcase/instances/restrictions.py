@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from jaxconvex.worstcase.classes import sets
+from jaxconvex.worstcase.classes import sets, starts
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.points import STAR, Feasible, Part, Points, Triple
@@ -14,25 +14,31 @@ from jaxconvex.worstcase.sdp.forms import AtMost, Row, row, square
 
 
 def restricted(
-    run: Combinations, family: ProblemClass, quantity: str, gradient_limit: float
+    run: Combinations,
+    family: ProblemClass,
+    quantity: str,
+    gradient_limit: float,
+    distance_limit: float | None = None,
 ) -> Estimation:
-    """The problems of the class whose gradient at the minimiser has at most this norm."""
+    """The problems of the class whose minimiser has so short a gradient, and lies so near."""
     # An instance's loss is defined everywhere, so it meets the conditions of the whole space.
-    loss = (
-        dataclasses.replace(family, B=family.length, rho=math.inf, everywhere=True)
-        if family.is_smooth
-        else family
-    )
+    loss = dataclasses.replace(family, B=family.length)
+    if family.is_smooth:
+        loss = dataclasses.replace(loss, rho=math.inf, everywhere=True)
     composite: sets.Composite = sets.Unconstrained()
     if family.penalty:
         composite = _PenalisedFromStart(bounds_given=True)
     elif family.constrained and not run.kept_inside:
         composite = sets.Domain()
-    parts = [*loss.function_parts(), *family.bound_parts(), *family.start_parts(composite)]
-    parts.append(_LimitedGradient())
+    parts = family.sum_parts() if run.losses else []
+    parts += loss.function_parts(of_several=bool(run.losses))
+    parts += [*family.bound_parts(), *family.start_parts(composite), _LimitedGradient()]
     if family.is_lipschitz and family.mu:
         parts.append(_LipschitzOnHull())
     limits = {"gradient_limit": gradient_limit, "penalty_limit": gradient_limit * family.length}
+    if distance_limit:
+        parts.append(starts.NearMinimiser())
+        limits["B"] = distance_limit
     return Estimation(run, parts, composite, quantity, family.constants() | limits)
 
 
@@ -56,8 +62,9 @@ class _LimitedGradient(Part):
 
 class _LipschitzOnHull(Part):
     def rows(self, points: Points) -> Iterator[Row]:
-        corners = [STAR.x, points.start.x, *(step.x for step in points.steps)]
-        return (row(_lipschitz_piece, a, x) for a in (STAR, *points.triples) for x in corners)
+        corners = [STAR.x, points.start.x, *(member.x for member in points.results)]
+        pieces = (a for star, triples in points.losses for a in (star, *triples))
+        return (row(_lipschitz_piece, a, x) for a in pieces for x in corners)
 
 
 class _PenalisedFromStart(sets.Penalised):

@@ -22,14 +22,14 @@ from jaxconvex.problems.problem import Problem
 from jaxconvex.running.chunks import Runner
 from jaxconvex.running.driver import Run
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.classes.metrics import METRICS
-from jaxconvex.worstcase.classes.points import Triple
-from jaxconvex.worstcase.combinations import Combinations
-from jaxconvex.worstcase.following import Locate, can_follow, follow, roughly
+from jaxconvex.worstcase.classes.metrics import PerformanceMetric
+from jaxconvex.worstcase.following import FollowedRun, Locate, roughly
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.catalogue import Series
 from jaxconvex.worstcase.instances.cheap import Cheap
-from jaxconvex.worstcase.instances.instance import CLOSE
+from jaxconvex.worstcase.instances.instance import CLOSE, needs_domain
+from jaxconvex.worstcase.instances.scoring import score, watched
+from jaxconvex.worstcase.instances.spectra import worst_quadratic
 
 _FITTED = 3
 """How many series of a group are fitted, of those that do worst at a few shares."""
@@ -53,7 +53,7 @@ class Screened(NamedTuple):
     """An instance, and the quantity after a run on it in float64; -inf if that gave none.
 
     Attributes:
-        is_exact: Whether that was the only possible run, in the instance's own dimension.
+        is_exact: Whether that was the only possible run, as it goes on the instance's own problem.
     """
 
     value: float
@@ -69,46 +69,74 @@ class _Grid(NamedTuple):
 
 
 class Screen:
-    """One method on the cheap instances of one class. Each list has the worst for it first."""
+    """One method on the cheap instances of one class. Each list has the worst for it first.
+
+    Args:
+        followed: Its coefficients on the instances of this class, if they have been vouched for.
+        credit: This multiple of the start's excess is taken from each value.
+    """
 
     def __init__(
-        self, method: Method, family: ProblemClass, steps: int, quantity: str, key: Array
+        self,
+        method: Method,
+        family: ProblemClass,
+        steps: int,
+        metric: PerformanceMetric,
+        key: Array,
+        *,
+        followed: FollowedRun | None = None,
+        credit: float = 0.0,
     ) -> None:
         self.method, self.family, self.steps = method, family, steps
-        self.quantity, self.key = quantity, key
+        self.metric, self.key, self.followed, self.credit = metric, key, followed, credit
         with float64():
-            self._wide = widen(method)
+            self._wide = watched(widen(method), metric)
         self._traced: dict[Hashable, tuple[Keyed, bool]] = {}
 
-    def without_noise(
-        self, *, is_linear: bool, run: Combinations | None = None, moves_start: bool = False
-    ) -> list[Screened]:
+    def without_noise(self, *, is_linear: bool, moves_start: bool = False) -> list[Screened]:
         """See `catalogue.on_a_line` for `moves_start`.
 
         Args:
             is_linear: Whether the method is known to be. It then acts on each axis alone, so a sum
-                of functions of one coordinate each is no worse than its worst term.
-            run: Its coefficients on the instances of this class, if they have been vouched for.
+                of functions of one coordinate each is seldom worse than its worst term.
         """
         family, grid = self.family, self._grid
         lines = list(catalogue.on_a_line(family, moves_start=moves_start))
         hidden = catalogue.with_hidden_coordinates(family, self.steps)
-        if run is not None and can_follow(run):
-            followed = functools.partial(self._followed, run)
-            found = _ranked([*_fitted(lines, followed, grid(_FINE)), *map(followed, hidden)])
-            if found and self._has_digits(run, found[0]):
+        mixed = self._mixed()
+        if self.followed:
+            found = _fitted(lines, self._followed, grid(_FINE))
+            found = _ranked([*found, *map(self._followed, hidden + mixed)])
+            if found and self._has_digits(found[0]):
                 return found
         found = _fitted(lines, self._run, grid(_FINE))
         if not is_linear:
             widely = functools.partial(self._run, width=max(catalogue.DIMENSIONS))
             found += _fitted(catalogue.in_more_dimensions(family), widely, grid(_COARSE))
-        return _ranked([*found, *(self._run(instance, self.steps + 1) for instance in hidden)])
+        found += [self._run(instance, self.steps + 1) for instance in hidden]
+        return _ranked([*found, *(self._run(one, one.dimension) for one in mixed)])
 
     def with_noise(self) -> list[Screened]:
-        """For a method that draws rows. The values are estimates."""
+        """For a method that draws rows. Unless its run tells them apart, values are estimates."""
         noisy = map(catalogue.with_noise, catalogue.on_a_line(self.family))
-        found = _fitted(noisy, self._run, self._grid(_COARSE))
+        if self.followed and self.followed.run.losses:
+            found = _fitted(noisy, self._followed, self._grid(_FINE))
+        else:
+            found = _fitted(noisy, self._run, self._grid(_COARSE))
         return _ranked(one for one in found if one.instance.noise)
+
+    def _mixed(self) -> list[Cheap]:
+        """The worst quadratic, in a class of which no solved program gives an instance."""
+        family = self.family
+        has_only_quadratics = family.quadratic or family.conditions
+        if (
+            not (self.followed and has_only_quadratics)
+            or family.is_lipschitz
+            or needs_domain(family)
+        ):
+            return []
+        found = worst_quadratic(self.followed, family, self.credit)
+        return [found] if found else []
 
     def _grid(self, effort: tuple[int, int]) -> _Grid:
         count, halvings = effort
@@ -116,28 +144,19 @@ class Screen:
         shares = np.union1d(np.linspace(0, 1, count), np.geomspace(least, 1, count))
         return _Grid(shares.tolist(), halvings)
 
-    def _has_digits(self, run: Combinations, found: Screened) -> bool:
-        rough = self._followed(run, found.instance, roughly(_ERROR, np.random.default_rng(0)))
-        return found.is_exact and math.isclose(rough.value, found.value, rel_tol=_CHANGE)
+    def _has_digits(self, found: Screened) -> bool:
+        rough = self._followed(found.instance, roughly(_ERROR, np.random.default_rng(0)))
+        return found.value > -math.inf and math.isclose(rough.value, found.value, rel_tol=_CHANGE)
 
-    def _followed(self, run: Combinations, instance: Cheap, locate: Locate = np.dot) -> Screened:
+    def _followed(self, instance: Cheap, locate: Locate = np.dot) -> Screened:
+        assert self.followed is not None
         if not instance.is_in_class:
             return _failed(instance)
-        with np.errstate(all="ignore"):
-            vectors = follow(
-                run,
-                start=instance.start - instance.centre,
-                gradient=lambda offset: instance.at(offset)[1],
-                proximal_step=lambda offset, _: instance.projected(offset),
-                locate=locate,
-            )
-            answer = locate(run.answer, vectors)
-            loss, gradient = instance.at(answer)
-            star = Triple(np.zeros_like(answer), np.zeros_like(answer), 0.0)
-            value = float(METRICS[self.quantity].of(Triple(answer, gradient, loss), star))
-        if not math.isfinite(value):
-            return _failed(instance)
-        return Screened(value, instance, is_exact=True)
+        run = self.followed.run
+        # Where a direction is 0, the problem may choose another corner.
+        is_certain = len(run.endings) == 1 and not run.linear_minimisers
+        value = self.followed.expectation(instance, locate)
+        return self._screened(value, instance, is_certain and instance.tells_distance)
 
     def _run(self, instance: Cheap, width: int = 1) -> Screened:
         """See `Cheap.sketch` for the width."""
@@ -148,11 +167,18 @@ class Screen:
         with float64(), jax.default_device(device):
             method, is_random = self._trace(problem, width)
             seeds = np.clip(_STEPS_OF_ALL_SEEDS // self.steps, *_SEEDS) if is_random else None
-            operands = problem, method, Static(self.quantity), self.key, self.steps, seeds
+            operands = problem, method, Static(self.metric), self.key, self.steps, seeds
             value = float(_mean_quantity(*operands))
+        return self._screened(value, instance, width == instance.dimension and not is_random)
+
+    def _screened(self, value: float, instance: Cheap, is_exact: bool) -> Screened:
         if not math.isfinite(value):
             return _failed(instance)
-        return Screened(value, instance, is_exact=width == instance.dimension and not is_random)
+        if self.credit:
+            value -= self.credit * instance.start_excess()
+        # These two are measured from more than the minimiser's place and value.
+        is_plain = not (self.metric.is_online or self.metric.function)
+        return Screened(value, instance, is_exact and is_plain)
 
     def _trace(self, problem: Problem, width: int) -> tuple[Keyed, bool]:
         """The method as an argument of a program, and whether its runs differ."""
@@ -224,10 +250,10 @@ def _ranked(found: Iterable[Screened]) -> list[Screened]:
 
 @compiled
 def _mean_quantity(
-    problem: Problem, method: Keyed, quantity: Static, key: Array, steps: int, seeds: int | None
+    problem: Problem, method: Keyed, metric: Static, key: Array, steps: int, seeds: int | None
 ) -> Array:
     """Over so many runs, or with None that of the one run that is possible."""
-    of_run = functools.partial(_quantity, problem, method.value, quantity.value, steps)
+    of_run = functools.partial(_quantity, problem, method.value, metric.value, steps)
     if seeds is None:
         return of_run(key)
     stream = jax.random.fold_in(key, _STREAM)
@@ -238,8 +264,10 @@ def _mean_quantity(
     return lax.fori_loop(0, seeds, add_run, jnp.zeros(())) / seeds
 
 
-def _quantity(problem: Problem, method: Method, quantity: str, steps: int, seed: Array) -> Array:
-    answer = Run.of(problem, method, steps, seed).answer_after(steps)
-    value, gradient = problem.value_and_grad(answer)
-    star = Triple(problem.minimiser, jnp.zeros_like(gradient), 0.0)
-    return METRICS[quantity].of(Triple(answer, gradient, value), star)
+def _quantity(
+    problem: Problem, method: Method, metric: PerformanceMetric, steps: int, seed: Array
+) -> Array:
+    run = Run.of(problem, method, steps, seed)
+    state = run.advance(run.begin(), steps)
+    answer = run.method.outcome(state.method, run.oracle(state.t)).w
+    return score(metric, problem, state.t, state.method, answer)

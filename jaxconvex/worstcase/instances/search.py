@@ -17,16 +17,22 @@ from jax import Array
 from jaxconvex.core.compiling import Static, executable
 from jaxconvex.core.precision import float64, widen
 from jaxconvex.core.progress import progress
+from jaxconvex.core.units import VALUE
+from jaxconvex.maths import sets
 from jaxconvex.methods.base import Method
 from jaxconvex.running.inspection import inspect
 from jaxconvex.worstcase.classes.family import ProblemClass
-from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.classes.metrics import PerformanceMetric
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances import tables
 from jaxconvex.worstcase.instances.cheap import Cheap
-from jaxconvex.worstcase.instances.instance import Instance, reaches
-from jaxconvex.worstcase.instances.interpolated import Interpolated, ball_radius, slacks
+from jaxconvex.worstcase.instances.instance import Instance, bounds_distance, reaches
+from jaxconvex.worstcase.instances.interpolated import Interpolated, Samples, ball_radius, slacks
+from jaxconvex.worstcase.instances.pieces import enclosed
+from jaxconvex.worstcase.instances.scaling import Scalable
+from jaxconvex.worstcase.instances.scoring import watched
 from jaxconvex.worstcase.instances.screening import Screened
+from jaxconvex.worstcase.instances.wells import Wells, may_have_wells
 from jaxconvex.worstcase.tracing import symbols
 
 _MOST_ENTRIES = 160
@@ -55,16 +61,20 @@ _NUDGE = 1e-2
 _START_RADIUS = 10.0
 """How many times B from the origin a start may lie, for a method that singles the origin out."""
 
+_FARTHEST = 32.0
+"""In natural units, how far off the minimiser may lie in a class with no B."""
+
 
 def search(
     method: Method,
     family: ProblemClass,
     steps: int,
-    quantity: str,
+    metric: PerformanceMetric,
     key: Array,
     *,
     cheap: Sequence[Screened],
     moves_start: bool,
+    credit: float = 0.0,
 ) -> list[Iterator[tuple[float, Instance]]]:
     """For each dimension that is searched, the worse first: an instance, and sturdier versions.
 
@@ -73,18 +83,32 @@ def search(
     Args:
         cheap: With the worst first. A search starts from the first that its dimension holds.
         moves_start: Whether to move the start away from the origin too.
+        credit: This multiple of the start's excess is taken from the quantity.
     """
+    if family.quadratic or family.conditions:
+        raise Obstacle("only quadratics can be shown to lie in this class")
     if steps > _MOST_STEPS:
         raise Obstacle(f"that takes at most {_MOST_STEPS} steps")
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     radius = ball_radius(family)
-    length = radius or family.B
+    length = radius or family.length
+    method = watched(method, metric)
+    demands = tables.Demands(
+        is_convex=not may_have_wells(family),
+        # With no domain, a method reads B as the distance to the minimiser.
+        fixes_distance=radius is None and math.inf > family.B,
+        values_start=family.values_start or bool(credit),
+        start=family.start,
+    )
 
     def searched(d: int) -> _Searcher:
         # It has the constants and the domain that the instance will have.
         centre = length * np.eye(1, d)[0]
         template = Interpolated(family, 0 * centre, centre, np.zeros((1, d + 1)), radius)
         problem = template.problem()
+        if radius:
+            ball = sets.Ball(radius, problem.w0)
+            problem = problem._replace(domain=enclosed(ball, problem.w0, family))
         found = inspect(problem, method, key)
         with float64():
             job = tables.SearchTask(
@@ -92,11 +116,15 @@ def search(
                 method=found.keyed(widen(method)),
                 key=key,
                 steps=Static(steps),
-                quantity=Static(quantity),
+                metric=Static(metric),
+                demands=Static(demands),
                 length=length,
                 slope=family.slope,
-                unit=family.unit(METRICS[quantity].units),
+                unit=family.unit(metric.units or VALUE),
                 start_radius=_START_RADIUS * family.length if moves_start else 0.0,
+                farthest=length if bounds_distance(family) else _FARTHEST * length,
+                gap=family.gap,
+                credit=credit,
             )
         first = next((one.instance for one in cheap if one.instance.dimension <= d), None)
         return _Searcher(job, template, first, rng)
@@ -132,7 +160,7 @@ class _Searcher:
         self.d, self.unit = len(template.start), job.unit
         cpu = jax.devices("cpu")[0]  # The work is small, and each result is needed on the host.
         with float64():
-            self.count = jax.eval_shape(tables.queries, job).shape[0]
+            self.count = jax.eval_shape(tables.queries, job)[0].shape[0]
             self.job = jax.device_put(job._replace(same=np.arange(self.count)), cpu)
             operands = self.job, self._random(), 0.0
             self.program = executable(tables.evaluate, "cpu", *operands)
@@ -159,11 +187,16 @@ class _Searcher:
             reached = best if slack == ladder[0] else self._maximise(best.z, slack, most)
             if reached.value > -math.inf:
                 _, table, samples = jax.device_get(self._evaluate(reached.z, slack))
-                planes = samples.planes(family.beta, family.mu)
-                found = dataclasses.replace(
-                    self.template, start=table.start, centre=table.centre, planes=planes
-                )
-                yield reached.value * self.unit, found.fitted()
+                yield reached.value * self.unit, self._through(table, samples).fitted()
+
+    def _through(self, table: tables.OracleTable, samples: Samples) -> Scalable:
+        family = self.template.family
+        if may_have_wells(family):
+            return Wells.through(family, table.start, table.centre, samples)
+        planes = samples.planes(family.beta, family.mu)
+        return dataclasses.replace(
+            self.template, start=table.start, centre=table.centre, planes=planes
+        )
 
     def _evaluate(self, z: np.ndarray, slack: float) -> Any:
         with jax.enable_x64():

@@ -8,9 +8,19 @@ from jaxconvex.worstcase.instances.instance import Instance
 from jaxconvex.worstcase.instances.interpolated import Interpolated
 from jaxconvex.worstcase.instances.maxima import MaxOfCoordinates
 from jaxconvex.worstcase.instances.ramps import Incline
+from jaxconvex.worstcase.instances.terraces import Terrace
 from jaxconvex.worstcase.instances.vees import Vee
+from jaxconvex.worstcase.instances.wells import Wells
 
-_KINDS: tuple[type[Instance], ...] = (Interpolated, Huber, Vee, Incline, MaxOfCoordinates)
+_KINDS: tuple[type[Instance], ...] = (
+    Interpolated,
+    Wells,
+    Huber,
+    Vee,
+    Incline,
+    MaxOfCoordinates,
+    Terrace,
+)
 
 
 def instance_from(data: dict[str, Any], family: ProblemClass) -> Instance:

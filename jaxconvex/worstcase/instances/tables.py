@@ -1,5 +1,6 @@
 """A method run against a table of the oracle's answers, and how far that table is from a class."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,22 +14,38 @@ from jaxconvex.core.devices import target, tracing_for
 from jaxconvex.core.jaxprs import Term, bind, equations, walk
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.driver import Run
-from jaxconvex.worstcase.classes.functions import smooth_strongly_convex
-from jaxconvex.worstcase.classes.metrics import METRICS
+from jaxconvex.worstcase.classes.functions import room_to_descend, smooth, smooth_strongly_convex
 from jaxconvex.worstcase.classes.points import Triple
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances.interpolated import Samples
+from jaxconvex.worstcase.instances.scoring import score
 from jaxconvex.worstcase.reading.interpreter import INLINED
 from jaxconvex.worstcase.tracing import symbols
 
 
 class OracleTable(NamedTuple):
-    """The unknowns, with a row of g and f for each query and then for the answer."""
+    """The unknowns, with a row of g and f for each query of the run and of its quantity."""
 
     start: Any
     centre: Any
     g: Any
     f: Any
+
+
+class Demands(NamedTuple):
+    """What a class asks of a table, beyond its constants.
+
+    Attributes:
+        is_convex: Whether the table must be that of a convex function.
+        fixes_distance: Whether the minimiser must lie exactly as far off as it may.
+        values_start: Whether the first row is that of the start, for a limit or a credit.
+        start: The user's.
+    """
+
+    is_convex: bool
+    fixes_distance: bool
+    values_start: bool
+    start: Any
 
 
 class SearchTask(NamedTuple):
@@ -38,26 +55,31 @@ class SearchTask(NamedTuple):
         same: For each row of the table, the first row whose point is always the same.
         unit: The natural size of the quantity.
         start_radius: How far from the origin the start may lie.
+        farthest: How far from the start the minimiser may lie.
     """
 
     problem: Problem
     method: Keyed
     key: Array
     steps: Static
-    quantity: Static
+    metric: Static
+    demands: Static
     length: float
     slope: float
     unit: float
     start_radius: float
+    farthest: float
+    gap: float
+    credit: float
     same: Any = None
 
 
 def evaluate(job: SearchTask, z: Array, slack: Array) -> tuple[Array, OracleTable, Samples]:
     """`_terms` at the unknowns z, and what they were computed from."""
     table = _table(job, z)
-    points = queries(job, table) - table.centre
-    samples = Samples(*(_after_zero(rows) for rows in (points, table.g, table.f)))
-    return _terms(job, table, samples, slack), table, samples
+    points, value = queries(job, table)
+    samples = Samples(*(_after_zero(rows) for rows in (points - table.centre, table.g, table.f)))
+    return _terms(job, value, table, samples, slack), table, samples
 
 
 def derivatives(job: SearchTask, z: Array, slack: Array) -> Array:
@@ -81,20 +103,30 @@ def _table(job: SearchTask, z: Array) -> OracleTable:
     )
 
 
-def _terms(job: SearchTask, table: OracleTable, samples: Samples, slack: Array) -> Array:
+def _terms(
+    job: SearchTask, value: Array, table: OracleTable, samples: Samples, slack: Array
+) -> Array:
     """In natural units: the quantity, a term that must be 0, and terms that must be at least 0."""
-    triples = Triple(*samples)
-    answer = Triple(*(rows[-1] for rows in triples))
-    star = Triple(*(rows[0] for rows in triples))
-    value = METRICS[job.quantity.value].of(answer, star) / job.unit
-    limits = [_interpolation(job, triples, slack), _lipschitz(job, table, triples)]
+    triples, demands = Triple(*samples), job.demands.value
+    star, first = (Triple(*(rows[i] for rows in triples)) for i in (0, 1))
+    limits = [_interpolation(job, triples, slack)]
+    if demands.is_convex:
+        limits.append(_lipschitz(job, table, triples))
+    else:
+        descent = functools.partial(room_to_descend, star=star, beta=job.problem.smoothness)
+        least, f = jax.vmap(descent)(triples)
+        limits.append((f - least)[1:] / (job.length * job.slope))
+    if demands.values_start:
+        value -= job.credit * first.f
+        limits.append(1 - first.f / job.gap)
+    if demands.start:
+        limits.append(1 - demands.start.in_floats(p=first, star=star))
 
     squared_distance = jnp.sum((table.centre - table.start) ** 2)
-    nearness = 1 - squared_distance / job.length**2
-    if job.problem.domain.is_whole_space:
-        # A method then reads B as the distance to the minimiser, which must be B.
-        return jnp.hstack([value, nearness, *limits])
-    return jnp.hstack([value, 0.0, *limits, nearness])
+    nearness = 1 - squared_distance / job.farthest**2
+    if demands.fixes_distance:
+        return jnp.hstack([value / job.unit, nearness, *limits])
+    return jnp.hstack([value / job.unit, 0.0, *limits, nearness])
 
 
 def _interpolation(job: SearchTask, triples: Triple, slack: Array) -> Array:
@@ -102,7 +134,10 @@ def _interpolation(job: SearchTask, triples: Triple, slack: Array) -> Array:
     beta, mu = job.problem.smoothness, job.problem.strong_convexity
 
     def height(a: Triple, b: Triple) -> Array:
-        floor, value = smooth_strongly_convex(a, b, beta=beta, mu=mu)
+        if job.demands.value.is_convex:
+            floor, value = smooth_strongly_convex(a, b, beta=beta, mu=mu)
+        else:
+            floor, value = smooth(a, b, beta=beta)
         return value - floor
 
     against_all = jax.vmap(height, (None, 0))
@@ -125,12 +160,12 @@ def _lipschitz(job: SearchTask, table: OracleTable, triples: Triple) -> Array:
     return spare / jnp.maximum(room, job.slope) ** 2
 
 
-def queries(job: SearchTask, table: OracleTable | None = None) -> Array:
-    """Each point that the method asks about, and last its answer. With no table, all is zero."""
+def queries(job: SearchTask, table: OracleTable | None = None) -> tuple[Array, Array]:
+    """Each point that is asked about, and the quantity. With no table, all answers are zero."""
     problem, steps = job.problem, job.steps.value
     if table is not None:
-        domain = problem.domain
-        domain = domain if domain.is_whole_space else domain._replace(center=table.start)
+        # The only vectors of the domain are copies of the start.
+        domain = jax.tree.map(lambda x: table.start if jnp.ndim(x) else x, problem.domain)
         problem = problem._replace(w0=table.start, domain=domain).with_constants(
             minimiser=table.centre
         )
@@ -141,13 +176,21 @@ def queries(job: SearchTask, table: OracleTable | None = None) -> Array:
         state, points = _answered(lambda: run.method.step(state, run.oracle(t)), table, row, run)
         return (state, row + len(points)), points
 
+    def begin() -> Any:
+        if job.demands.value.values_start:
+            problem.value_and_grad(problem.w0)
+        return run.begin().method
+
+    def end(state: Any, t: Array) -> Array:
+        answer = run.method.answer(state, run.oracle(t))
+        return score(job.metric.value, problem, t, state, answer)
+
     with tracing_for(target(), plain=True):
-        state, first = _answered(lambda: run.begin().method, table, 0, run)
+        state, first = _answered(begin, table, 0, run)
         numbers = jnp.arange(1, steps + 1, dtype=jnp.int32)
         (state, row), later = lax.scan(step, (state, jnp.int32(len(first))), numbers)
-        oracle = run.oracle(numbers[-1])
-        answer, last = _answered(lambda: run.method.answer(state, oracle), table, row, run)
-    return jnp.vstack([first, later.reshape(-1, answer.size), last, answer])
+        value, last = _answered(lambda: end(state, numbers[-1]), table, row, run)
+    return jnp.vstack([first, later.reshape(-1, problem.w0.size), last]), value
 
 
 def _answered(

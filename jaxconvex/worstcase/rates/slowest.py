@@ -17,9 +17,8 @@ from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.functions import smooth_strongly_convex
 from jaxconvex.worstcase.classes.points import Triple
 from jaxconvex.worstcase.combinations import Combinations
-from jaxconvex.worstcase.instances.cheap import needs_domain
 from jaxconvex.worstcase.instances.hubers import parabola
-from jaxconvex.worstcase.instances.instance import Instance
+from jaxconvex.worstcase.instances.instance import Instance, needs_domain
 from jaxconvex.worstcase.instances.interpolated import Interpolated, Samples
 from jaxconvex.worstcase.rates.induction import Induction
 from jaxconvex.worstcase.sdp import quotients

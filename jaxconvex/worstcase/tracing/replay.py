@@ -214,13 +214,17 @@ def _followed(
 
     start = np.clip(np.asarray(problem.w0), low, high)
     rows = np.asarray(problem.source.data, float)
+
+    def gradient(point: np.ndarray, loss: int) -> np.ndarray:
+        tilt = rows[(loss - 1) % len(rows)] - rows.mean(0) if loss else 0
+        return problem.source.slope(point) + tilt
+
     return follow(
         reading.run,
         start,
-        problem.source.slope,
+        gradient,
         proximal_step,
         noises=noises,
-        tilts=[rows[loss % len(rows)] - rows.mean(0) for loss in range(reading.run.losses)],
         linear_minimiser=lambda direction: np.where(direction > 0, low, high),
         locate=roughly(error, rng),
     )
