@@ -241,3 +241,29 @@ def test_a_reference_inside_a_step_runs_and_a_shared_one_is_refused(key):
     shared = jax.new_ref(jnp.ones(()))
     with pytest.raises(TypeError, match=r"closes over a jax\.new_ref"):
         jc.learn(problem, by_gradient(lambda g, _: shared[...] * g), steps=1)
+
+
+def class_with(condition):
+    return jc.ProblemClass(B=1.0, beta=1.0, conditions=[condition])
+
+
+def test_a_square_may_have_a_float_for_its_exponent():
+    plain = class_with(lambda p, q, star: p.g @ p.g)
+    assert class_with(lambda p, q, star: jnp.sum(p.g**2.0)) == plain
+    assert class_with(lambda p, q, star: jnp.linalg.norm(p.g) ** 2.0) == plain
+    with pytest.raises(ValueError, match="not linear"):
+        class_with(lambda p, q, star: jnp.linalg.norm(p.g) ** 2.5)
+    with pytest.raises(Obstacle, match="not a fixed combination"):
+        vouched(by_gradient(lambda g, _: g**2.0))
+
+
+def test_a_condition_written_as_a_comparison_is_told_what_to_return():
+    with pytest.raises(TypeError, match="a - b for a >= b"):
+        class_with(lambda p, q, star: p.g @ p.g >= p.f - star.f)
+
+
+def test_a_condition_that_no_problem_meets_is_refused():
+    """Every claim would hold on an empty class."""
+    with pytest.raises(ValueError, match="fails where p and q are the minimiser"):
+        class_with(lambda p, q, star: p.g @ p.g - 1)
+    assert class_with(lambda p, q, star: 1 - p.g @ p.g).conditions

@@ -122,6 +122,9 @@ class ProblemClass:
             return "sigma_star is the noise of n losses at the minimiser: pass n="
         if self.conditions and (self.is_composite or self.n):
             return "conditions= are for one loss, with no domain, no penalty and no n="
+        for condition in self.conditions:
+            if condition.form.constant < 0:
+                return f"no problem has {condition} >= 0: it fails where p and q are the minimiser"
         return None
 
     @property

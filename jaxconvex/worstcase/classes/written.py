@@ -114,6 +114,11 @@ def _read(role: str, function: Callable[..., Any], points: tuple[str, ...]) -> F
             line = where(reversed(list(traceback.walk_tb(error.__traceback__))))
             raise Obstacle(f"it raises an error in an unknown dimension{line} ({cause})") from None
     arguments.one_number(role, result)
+    if result.dtype == bool:
+        raise TypeError(
+            f"{role} must return a number, not a comparison: a condition's is at least 0, as in "
+            "a - b for a >= b, and a start's is at most 1"
+        )
     given = [
         Evaluation(
             x=Algebraic.filled(vector(f"{point}.x"), Sort.VECTOR, axes=1),

@@ -41,7 +41,7 @@ def applied(
     if name in ("mul", "div", "dot_general"):
         return _product(name, params, *(_lifted(operand, number) for operand in operands))
     first = operands[0]
-    if name == "square" or (name == "integer_pow" and params["y"] == 2):
+    if _is_square(name, params, operands):
         return _product("mul", params, first, first)  # type: ignore[arg-type]
     if name == "sqrt" and isinstance(first, Algebraic) and first.sort == Sort.FORM:
         if not all(map(_is_sum_of_squares, first.entries.flat)):
@@ -51,6 +51,14 @@ def applied(
     if not primitives.is_linear(eqn, places):
         raise NotLinear
     return _linear(eqn, params, operands, number)
+
+
+def _is_square(name: str, params: Params, operands: Sequence[Operand]) -> bool:
+    """Whether it is `square`, or a power whose exponent is 2 or 2.0."""
+    if name == "pow":
+        exponent = operands[1]
+        return isinstance(exponent, Fixed) and exponent.precise.tolist() == 2
+    return name == "square" or (name == "integer_pow" and params["y"] == 2)
 
 
 def _lifted(operand: Operand, number: Callable[..., Number]) -> Algebraic:
