@@ -72,6 +72,15 @@ def test_adam_or_amsgrad(tmp_path):
     assert (tmp_path / "figure.png").stat().st_size
 
 
+@pytest.mark.slow
+def test_design_a_method(tmp_path, x64):
+    rates, result = run("design_a_method", tmp_path)
+    assert min(rates, key=lambda name: rates[name].factor.upper) == "halfway"
+    curve = result.curves["halfway"]
+    assert all(curve.mean <= [rates["halfway"].upper(steps) for steps in curve.steps])
+    assert "For every" in (tmp_path / "theorem.tex").read_text()
+
+
 # Each of these checks its own numbers, against a closed form or NumPy.
 
 

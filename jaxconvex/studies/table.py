@@ -22,22 +22,25 @@ class Result:
         instance: That instance's name.
         worst_ratio: What is proved of the worst case over its class, as a part of the bound.
         worst_scope: The constants for which that is proved.
+        every_horizon: The constants for which the bound is proved for every T, if it is.
     """
 
     check: Check
     instance: str
     worst_ratio: float | None = None
     worst_scope: str | None = None
+    every_horizon: str | None = None
 
     @property
     def extras(self) -> dict[str, Any]:
         """What it adds to its check."""
-        return {name: getattr(self, name) for name in ("instance", "worst_ratio", "worst_scope")}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
 
     def cells(self) -> list[str]:
         check = self.check
         figures = check.steps, check.estimate, check.bound, check.ratio, self.worst_ratio
-        return [check.claim, self.instance, *map(figure, figures), check.verdict]
+        for_all = "proved" if self.every_horizon else figure(None)
+        return [check.claim, self.instance, *map(figure, figures), for_all, check.verdict]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -67,22 +70,25 @@ class TheoremTable(Shown):
         added = {name: [extra[name] for extra in extras] for name in extras[0]}
         return frame(columns_of(self.checks) | added)
 
-    def _scopes(self) -> list[str]:
+    def _scopes(self, field: str, column: str) -> list[str]:
         claims: dict[str, list[str]] = {}
         for result in self.results:
-            if result.worst_scope:
-                claims.setdefault(result.worst_scope, []).append(result.check.claim)
+            if scope := getattr(result, field):
+                claims.setdefault(scope, []).append(result.check.claim)
         return [
-            f"'worst' is proved {scope}: {', '.join(names)}." for scope, names in claims.items()
+            f"'{column}' is proved {scope}: {', '.join(names)}." for scope, names in claims.items()
         ]
 
     def as_table(self) -> TextTable:
-        header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst", "verdict"]
+        header = ["claim", "instance", "steps", "measured", "bound", "ratio", "worst"]
+        header += ["every T", "verdict"]
         lines = [
             "A ratio of 1 means that the bound is attained.",
             f"On no problem of the bound's class is the ratio above 'worst', as proved at "
             f"{CLASS_STEPS} steps. Above 1 it settles nothing, and a dash means no proof.",
-            *self._scopes(),
+            *self._scopes("worst_scope", "worst"),
+            "Under 'every T', the bound is proved on its whole class at every horizon, exactly.",
+            *self._scopes("every_horizon", "every T"),
             *(check.note for check in self.checks if check.note),
         ]
         rows = [result.cells() for result in self.results]

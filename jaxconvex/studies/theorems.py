@@ -17,7 +17,7 @@ from jaxconvex.studies import identities
 from jaxconvex.studies.table import CLASS_STEPS, Result
 from jaxconvex.verdicts.report import Check
 from jaxconvex.verdicts.verify import verify
-from jaxconvex.verdicts.whole_class import proved_ratio
+from jaxconvex.verdicts.whole_class import proved_ratio, scope_for_all
 
 _T = 200
 
@@ -37,7 +37,7 @@ def theorems(key: Array, error: float = 0.001) -> Iterator[tuple[str, Check]]:
 
 
 def results(key: Array, error: float = 0.001) -> Iterator[Result]:
-    """The same, with the worst case of each bound."""
+    """The same, with what is proved of each bound on its class."""
     x, y = datasets.noisy(jax.random.fold_in(key, 1), 100, 5, 0.1)
     separable = datasets.separable(jax.random.fold_in(key, 2), 100, 5, 0.1)
     cases = [*_plain_functions(), *_noisy_rows(x, y), *_separable_rows(*separable)]
@@ -46,7 +46,10 @@ def results(key: Array, error: float = 0.001) -> Iterator[Result]:
         for bound in case.bounds:
             report = verify(bound, case.problem, steps=case.steps, key=key, error=share)
             proved = proved_ratio(bound, CLASS_STEPS, key)
-            yield Result(report.checks[0], case.name, *(proved or ()))
+            if proved is None:
+                yield Result(report.checks[0], case.name)
+            else:
+                yield Result(report.checks[0], case.name, *proved, scope_for_all(bound, key))
     hinge = linear_problem(losses.hinge, x, y)
     yield Result(identities.descent_identity(hinge), "hinge, noisy rows")
     yield Result(identities.surrogate_inequality(hinge), "hinge, noisy rows")

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from jaxconvex.worstcase.rates.proof import RateProof
 
 
-class Factor(NamedTuple):
+class FactorBracket(NamedTuple):
     """A bracket on the factor by which a quantity shrinks at each step, in the long run."""
 
     lower: float
@@ -54,7 +54,7 @@ class Rate(Shown):
     0.02
     """
 
-    factor: Factor
+    factor: FactorBracket
     proof: "RateProof | None"
     reason: str | None
     family: ProblemClass
@@ -89,7 +89,7 @@ class Rate(Shown):
         """`slowest` is a factor and its instance."""
         lower, instance = slowest
         upper = _upper_factor(proof)
-        factor = Factor(min(lower, upper), upper)
+        factor = FactorBracket(min(lower, upper), upper)
         return cls(factor, proof, reason, study.family, study.quantity.name, method, instance)
 
     def to_dict(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class Rate(Shown):
         family = ProblemClass.from_dict(data["family"])
         proof = data["proof"] and RateProof.from_dict(data["proof"], family, data["quantity"])
         instance = data["instance"] and instance_from(data["instance"], family)
-        factor = Factor(data["lower"], _upper_factor(proof))
+        factor = FactorBracket(data["lower"], _upper_factor(proof))
         if proof:
             proof.check()
         return cls(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
@@ -19,67 +19,19 @@ from jaxconvex.core.trees import PyTree
 from jaxconvex.maths.local_search import local_minima
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
-from jaxconvex.verdicts.study import checked_family, study_of
+from jaxconvex.verdicts.goals import AtHorizon, Goal, InTheLongRun
+from jaxconvex.verdicts.rates import Rate
+from jaxconvex.verdicts.study import checked_family
 from jaxconvex.verdicts.worst import WorstCase
-from jaxconvex.verdicts.worst_value import checked_horizon, value_function_of
+from jaxconvex.verdicts.worst_value import checked_horizon
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
-from jaxconvex.worstcase.instances import catalogue
-from jaxconvex.worstcase.value_function import ValueFunction, is_floating, numbers_of, with_numbers
+from jaxconvex.worstcase.value_function import is_floating, numbers_of, with_numbers
 
 if TYPE_CHECKING:
     import pandas
 
 _MOST_SHOWN = 40
-
-
-class AtHorizon(NamedTuple):
-    """What is tuned: the worst case after some steps. It is all that `tune` knows of the goal."""
-
-    family: ProblemClass
-    steps: int
-    quantity: Quantity
-
-    @property
-    def evaluations(self) -> int:
-        """About how many the starts may take between them."""
-        return 750
-
-    @property
-    def name(self) -> str:
-        return f"worst {self.quantity.name} at T = {self.steps}"
-
-    def tunable(self, method: Method) -> Method:
-        """The same method, with what is to be tuned as its only floating leaves."""
-        return method.tunable(catalogue.member(self.family).problem(), self.steps)
-
-    def check(self, method: Method, key: Array) -> None:
-        """Raise `Obstacle` unless it has a proof."""
-        study = study_of(method, self.family, self.steps, key, self.quantity)
-        if study.proof is None:
-            raise Obstacle(study.reason)
-
-    def units(self, method: Method) -> np.ndarray:
-        """For each of its numbers, a change that matters, or 0 if none does."""
-        return self._value_function(method).units(numbers_of(method))
-
-    def value(self, method: Method) -> float:
-        """Raises `Obstacle` if it has none."""
-        return self._value_function(method).value(numbers_of(method))
-
-    def value_and_slope(self, method: Method, blur: float) -> tuple[float, np.ndarray | None]:
-        """With its derivative in each number of the method, if that is known. See `Objective`."""
-        numbers, function = numbers_of(method), self._value_function(method)
-        if not blur:  # That is only to rank the starts.
-            return function.value(numbers), None
-        return function.value_and_slope(numbers, list(range(len(numbers))), blur)
-
-    def worst(self, method: Method, key: Array) -> WorstCase:
-        """With its proof and its instance."""
-        return study_of(method, self.family, self.steps, key, self.quantity).worst
-
-    def _value_function(self, method: Method) -> ValueFunction:
-        return value_function_of(method, self.family, self.steps, self.quantity)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -89,21 +41,21 @@ class Tuned(Shown):
     Attributes:
         params: The best that were found, shaped as those that were given.
         method: The method with them, ready to run.
-        worst: Its worst case, with the proof and an instance.
+        worst: Its worst case, with the proof and an instance. For every T, it is a `Rate`.
         initial: The worst case with the parameters that were given.
         reached: What each start led to, the least first. Only that one is worked out in full.
     """
 
     params: PyTree
     method: Method
-    worst: WorstCase
+    worst: WorstCase | Rate
     initial: float
     reached: tuple[float, ...]
-    _goal: AtHorizon
+    _goal: Goal
 
     @property
     @internal
-    def goal(self) -> AtHorizon:
+    def goal(self) -> Goal:
         """What was tuned."""
         return self._goal
 
@@ -145,7 +97,7 @@ def tune(
     method: Any,
     family: ProblemClass,
     *,
-    steps: int,
+    steps: int | Literal["all"],
     key: Array,
     quantity: Quantity = quantities.excess_risk,
 ) -> Tuned:
@@ -159,7 +111,7 @@ def tune(
             or the step of a built-in one: one number if it was given as one, and otherwise a size
             for each step. They may be in any units.
         family: The class.
-        steps: The horizon.
+        steps: The horizon, or "all" for the least linear rate, as `rate` proves it.
         key: For the other starts.
         quantity: As for `worst_case`.
 
@@ -170,10 +122,13 @@ def tune(
     """
     checked_family(family)
     method, key = as_method(method, draws=family.bounds_noise), arguments.key(key)
+    if isinstance(steps, str):
+        arguments.choice("steps", steps, ["all"])
+        return _tuned(method, InTheLongRun(family, quantity), key)
     return _tuned(method, AtHorizon(family, checked_horizon(steps), quantity), key)
 
 
-def _tuned(method: Method, goal: AtHorizon, key: Array) -> Tuned:
+def _tuned(method: Method, goal: Goal, key: Array) -> Tuned:
     try:
         goal.check(method, key)
         method = goal.tunable(method)
@@ -187,7 +142,7 @@ def _tuned(method: Method, goal: AtHorizon, key: Array) -> Tuned:
 
     def objective(numbers: np.ndarray, blur: float) -> tuple[float, np.ndarray | None]:
         try:
-            return goal.value_and_slope(with_numbers(method, numbers), blur)
+            return goal.cost_and_slope(with_numbers(method, numbers), blur)
         except Obstacle:
             return math.inf, None
 
@@ -196,11 +151,15 @@ def _tuned(method: Method, goal: AtHorizon, key: Array) -> Tuned:
         minima = local_minima(objective, numbers_of(method), units, rng, goal.evaluations, report)
 
     best = jax.tree.map(_plain, with_numbers(method, minima[0].point))
-    worst = goal.worst(best, key)
-    if worst.proof is None:
-        raise ValueError(f"the best parameters that were found have no proof: {worst.reason}")
+    try:
+        worst = goal.worst(best, key)
+        if worst.proof is None:
+            raise Obstacle(worst.reason)
+    except Obstacle as obstacle:
+        raise ValueError(f"the best parameters that were found have no proof: {obstacle}") from None
     params = best.parameters if best.parameters is not None else jax.tree.leaves(best)[0]
-    return Tuned(params, best, worst, initial, tuple(one.value for one in minima), goal)
+    reached = tuple(goal.value_at(one.value) for one in minima)
+    return Tuned(params, best, worst, initial, reached, goal)
 
 
 def _plain(leaf: Any) -> Any:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 import jaxconvex as jc
 from jaxconvex.maths.local_search import local_minima
+from jaxconvex.verdicts.goals import InTheLongRun
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -256,3 +257,39 @@ def test_the_known_optima(steps, of_schedule, of_ogm, is_schedule, key):
 def test_the_last_iterate_can_be_as_good_as_any_answer(key):
     best = jc.tune(jc.gd(output="last"), jc.ProblemClass(B=1.0, rho=1.0), steps=3, key=key)
     assert best.params.shape == (3,) and best.worst.upper == pytest.approx(1 / 2, rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("given", "beta"), [(1.0, 1.0), (0.05, 100.0)])
+def test_for_every_horizon_the_best_step_is_the_classical_one(given, beta, key):
+    family = jc.ProblemClass(B=1.0, beta=beta, mu=0.1)
+    best = jc.tune(jc.gd(given, output="last"), family, steps="all", key=key, quantity=DISTANCE)
+    assert best.params == pytest.approx(2 / (beta + 0.1), rel=5e-4)
+    assert best.worst.factor.upper == pytest.approx(((beta - 0.1) / (beta + 0.1)) ** 2, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_for_every_horizon_the_best_heavy_ball_is_not_polyaks(key):
+    def step(state, oracle):
+        (w, before), (size, momentum) = state, oracle.params
+        return w + momentum * (w - before) - size * oracle.grad(w), w
+
+    ball = jc.method(pair, step, first, batch=None, params=(1.0, 0.5))
+    best = jc.tune(ball, STRONG, steps="all", key=key, quantity=DISTANCE)
+    assert 0.527 < best.worst.factor.upper <= 0.529
+
+
+def test_the_cost_of_a_linear_rate_is_its_number_of_steps():
+    goal = InTheLongRun(STRONG, DISTANCE)
+    costs = [goal.cost_and_slope(jc.gd(h, output="last"), 0.0)[0] for h in (1.0, 2.1, 2.5)]
+    assert goal.value_at(costs[0]) == pytest.approx(0.81) and costs == sorted(set(costs))
+    assert goal.value_at(costs[1]) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("step", "family", "cause"),
+    [(1.0, SMOOTH, "a class with mu"), (lambda t: 1 / (t + 1), STRONG, "neither t nor")],
+)
+def test_what_has_no_linear_rate_is_not_tuned_for_one(step, family, cause, key):
+    with pytest.raises(ValueError, match=cause):
+        jc.tune(jc.gd(step, output="last"), family, steps="all", key=key)

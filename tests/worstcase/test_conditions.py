@@ -6,7 +6,7 @@ An equality at random points fixes every term, so no coefficient can change unno
 import numpy as np
 import pytest
 
-from jaxconvex.worstcase.classes import functions, metrics, noise, sets, starts
+from jaxconvex.worstcase.classes import functions, metrics, noise, quadratics, sets, starts, sums
 from jaxconvex.worstcase.classes.points import Draw, Feasible, Step, Triple
 
 BETA, MU, D = 3.0, 0.7, 4
@@ -37,6 +37,8 @@ def on_quadratic(curvatures, rng):
         (functions.smooth_strongly_convex, {"beta": BETA, "mu": MU}, [MU, BETA], (MU, BETA)),
         (functions.under_parabola, {"beta": BETA}, [BETA], (0, BETA)),
         (functions.lipschitz_gradient, {"beta": BETA}, [BETA], (0, BETA)),
+        (functions.cocoercive, {"beta": BETA, "mu": MU}, [MU, BETA], (MU, BETA)),
+        (functions.smooth, {"beta": BETA}, [-BETA, BETA], (-BETA, BETA)),
     ],
 )
 def test_conditions_on_pairs_of_points(condition, constants, extreme, allowed, rng):
@@ -44,6 +46,63 @@ def test_conditions_on_pairs_of_points(condition, constants, extreme, allowed, r
         tight = condition(*on_quadratic(rng.choice(extreme, D), rng), **constants)
         assert room(tight) == pytest.approx(0, abs=1e-12)
         assert room(condition(*on_quadratic(rng.uniform(*allowed, D), rng), **constants)) > 0
+
+
+def test_conditions_on_the_least_value(rng):
+    """A step of 1 / beta is sure to gain all the excess of the steepest parabola."""
+    star = Triple(rng.normal(size=D), np.zeros(D), 1.3)
+    move = rng.normal(size=D)
+    for curvature, left in ((BETA, 0), (BETA / 2, 0.5)):
+        excess = curvature / 2 * move @ move
+        point = Triple(star.x + move, curvature * move, star.f + excess)
+        assert room(functions.room_to_descend(point, star, beta=BETA)) == pytest.approx(
+            left * excess, abs=1e-12
+        )
+        assert room(functions.above_least(point, star)) == pytest.approx(excess)
+
+
+def test_conditions_on_quadratics(rng):
+    """They are equations, which a field of gradients that turns, or another spectrum, breaks."""
+    axes, _ = np.linalg.qr(rng.normal(size=(D, D)))
+    curvatures, tilt = rng.uniform(MU, BETA, D), rng.normal(size=D)
+    hessian = axes * curvatures @ axes.T
+    root = axes * np.sqrt((curvatures - MU) * (BETA - curvatures)) @ axes.T
+    a, b, star = (
+        Triple(x, hessian @ x + tilt, x @ hessian @ x / 2 + tilt @ x)
+        for x in rng.normal(size=(3, D))
+    )
+    rooted = [quadratics.Rooted(p.x, p.g, root @ (p.x - star.x)) for p in (a, b)]
+    assert room(quadratics.trapezium(a, star)) == pytest.approx(0, abs=1e-12)
+    assert room(quadratics.symmetric(a, b, star)) == pytest.approx(0, abs=1e-12)
+    assert room(quadratics.spectrum(*rooted, star, beta=BETA, mu=MU)) == pytest.approx(0, abs=1e-12)
+
+    turned = a._replace(g=a.g + np.roll(a.x, 1))
+    assert abs(room(quadratics.trapezium(turned, star))) > 1e-3
+    assert abs(room(quadratics.symmetric(turned, b, star))) > 1e-3
+    assert abs(room(quadratics.spectrum(*rooted, star, beta=2 * BETA, mu=MU))) > 1e-3
+
+
+def test_conditions_that_limit_a_number(rng):
+    u, v = rng.normal(size=(2, D))
+    assert room(starts.within_diameter(u, v, D=5.0)) == pytest.approx(25 - (u - v) @ (u - v))
+    assert room(starts.small_excess(0.5, gap=3.0)) == 2.5
+    assert room(starts.limited_start(0.25)) == 0.75
+    assert room(sums.noise_at_minimiser(2.0, sigma_star=3.0)) == 7
+    assert room(sums.noise_anywhere(2.0, sigma=3.0)) == 7
+    assert room(metrics.no_more_than(2.0, 7.0)) == 5
+
+
+def test_conditions_on_a_linear_minimiser(rng):
+    """The domain is a cube. With a linear h, the direction has lost 0.3 times its slope."""
+    direction, slope = rng.normal(size=(2, D))
+    corner, inner = -np.sign(direction), rng.uniform(-1, 1, D)
+    descent = direction @ inner + np.abs(direction).sum()
+    member = Feasible(inner, slope @ inner)
+    assert room(sets.linear_minimiser(Step(corner, 0.0, direction, 0.0), member)) == pytest.approx(
+        descent
+    )
+    shifted = Step(corner, slope @ corner, direction - 0.3 * slope, 0.3)
+    assert room(sets.shifted_minimiser(shifted, member)) == pytest.approx(descent)
 
 
 def test_conditions_on_lengths(rng):

@@ -101,7 +101,7 @@ def _values(best: Tuned, names: list[str], lines: list[np.ndarray]) -> np.ndarra
             except Obstacle:
                 values.append(math.nan)
             report(1)
-    return np.reshape(values, list(map(len, lines)))
+    return np.reshape(np.where(np.isfinite(values), values, np.nan), list(map(len, lines)))
 
 
 def _contours(ax: Axes, lines: list[np.ndarray], values: np.ndarray, name: str) -> None:

@@ -6,8 +6,9 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxconvex.frontends.plots import style
+from jaxconvex.frontends.plots import rates, style
 from jaxconvex.frontends.plots.style import Legend
+from jaxconvex.verdicts.rates import Rate
 from jaxconvex.verdicts.report import Check, Report, Verdict
 
 _VISIBLE = 1e-4
@@ -20,7 +21,7 @@ def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) 
     The band is one standard error each way, and the whiskers are the limits that decided the
     verdict. The horizontal axis is the horizon, or the step size for a sweep. For a class of
     problems the line is the worst case. Unless the class was given, all is shown as a multiple of
-    the bound.
+    the bound. For a claim that holds for every T, the rate that proves it is drawn.
 
     Args:
         report: From `verify`.
@@ -35,6 +36,8 @@ def excess(report: Report, *, label: str | None = None, ax: Axes | None = None) 
     """
     if not isinstance(report, Report):
         raise TypeError(f"report must come from verify, got {type(report).__name__}")
+    if isinstance(proved := report.checks[0].worst, Rate):
+        return rates.rate(proved, label=label, ax=ax)
     checks = [check for check in report.checks if check.trials]
     if not checks:
         raise ValueError(f"nothing was run, so there is nothing to plot: {report.checks[0].note}")

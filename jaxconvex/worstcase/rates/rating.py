@@ -19,7 +19,7 @@ from jaxconvex.worstcase.rates.exact import STEPS, as_quotient
 from jaxconvex.worstcase.rates.horizon import HORIZON
 from jaxconvex.worstcase.rates.induction import Induction, Inductor
 from jaxconvex.worstcase.rates.proof import RateProof
-from jaxconvex.worstcase.rates.searching import PotentialSearch
+from jaxconvex.worstcase.rates.searching import ACCURACY, PotentialSearch
 from jaxconvex.worstcase.rates.signs import Expr, Undecided, by_growth, is_never_negative
 from jaxconvex.worstcase.rates.slowest import Slowest, on_parabolas
 from jaxconvex.worstcase.sdp.forms import Form
@@ -36,6 +36,7 @@ class Rating:
         method: Its numbers may be `Symbolic`.
         constant: What a step finds in `oracle.problem`.
         potential: The user's, as it was given to `quantities.define`.
+        only_proposes: Whether no proof will be taken from it, so that it may read the step once.
     """
 
     method: Method
@@ -43,6 +44,7 @@ class Rating:
     constant: symbols.Constant
     metric: PerformanceMetric
     potential: Callable[..., Any] | None = None
+    only_proposes: bool = False
 
     def __post_init__(self) -> None:
         self._definitions = list(filter(None, [self.metric.function, self.potential]))
@@ -52,6 +54,8 @@ class Rating:
 
     @functools.cached_property
     def _digits(self) -> dict[float, float]:
+        if self.only_proposes:
+            return {}
         return programs.lost_digits(self.method, self.family, self.constant, self._definitions)
 
     def _read(self, rescales: bool, shape: Shape | None = None) -> tuple[Induction, Form | None]:
@@ -77,7 +81,8 @@ class Rating:
             pairs = zip(other[:3], plain[:3], strict=True)
             return other.size == plain.size and all(a.agrees_with(b) for a, b in pairs)
 
-        if self.method.has_own_code and not holds_for_other_shapes(agrees):
+        may_differ = self.method.has_own_code and not self.only_proposes
+        if may_differ and not holds_for_other_shapes(agrees):
             induction = induction._replace(
                 step=dataclasses.replace(induction.step, for_vectors=True)
             )
@@ -116,16 +121,27 @@ class Rating:
         induction = search.claims.induction
         return RateProof(self.family, self.metric.name, induction, found) if found else None
 
-    def least_factor(self) -> float | None:
-        """The least factor under 1 by which a potential seems to shrink. It proves nothing."""
+    def check_linear(self) -> None:
+        """Raise `Obstacle` unless a linear rate is worth seeking."""
         family, induction = self.family, self.induction
-        may_be_linear = (family.mu and family.is_smooth) or family.conditions
-        if not (may_be_linear and induction.is_steady and induction.size is None):
+        if not ((family.mu and family.is_smooth) or family.conditions):
+            raise Obstacle("a linear rate needs a class with mu and beta, or with conditions")
+        if not (induction.is_steady and induction.size is None):
+            raise Obstacle("a linear rate needs steps that depend on neither t nor the horizon")
+
+    def least_factor(self, accuracy: float = ACCURACY) -> float | None:
+        """The least factor under 1 by which a potential seems to shrink. It proves nothing."""
+        lower = self.slowest.factor
+        try:
+            self.check_linear()
+        except Obstacle:
             return None
-        if self.slowest.factor >= 1:
+        if lower >= 1:
             return None
+        if self.only_proposes:
+            return self._search(False).least_factor(lower, accuracy)
         with self._searching(False) as search:
-            return search.least_factor(self.slowest.factor)
+            return search.least_factor(lower, accuracy)
 
     @functools.cached_property
     def best(self) -> RateProof:

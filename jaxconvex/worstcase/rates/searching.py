@@ -25,6 +25,9 @@ SECONDS = 45.0
 _DEEP = 1e-9
 """How far inside its cone a solution must lie, for a factor to count as attained."""
 
+ACCURACY = 1e-6
+"""That to which the least factor is found. Near 1 it is less."""
+
 _MARGINS = (2e-6, 4e-5, 4e-4)
 """How far above the least factor one is proved. The first is taken unless it costs much in C."""
 
@@ -155,7 +158,7 @@ class PotentialSearch:
 
     # The best linear rate
 
-    def least_factor(self, lower: float) -> float | None:
+    def least_factor(self, lower: float, accuracy: float) -> float | None:
         """The least q under 1 for which a potential seems to exist. It is at least `lower`."""
         posed = self._posed(0, is_transient=True)
         (unit,) = posed.weight
@@ -169,7 +172,7 @@ class PotentialSearch:
             self._tick()
             return face.where(*posed.shrinking_by(Fraction(factor))).depth() > _DEEP
 
-        accuracy = _MARGINS[0] / 2 * _room(lower)
+        accuracy *= _room(lower)
         if is_attained(lower + accuracy):
             return lower
         low = lower

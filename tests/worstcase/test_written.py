@@ -1,0 +1,106 @@
+"""What a user writes in plain JAX: a start, conditions and a quantity."""
+
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxconvex as jc
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+SMOOTH, DESCENT = jc.ProblemClass(B=1.0, beta=1.0), jc.gd(1.0, output="last")
+
+
+def lyapunov(run):
+    point = run.at(run.w)
+    return run.t * (point.f - run.star.f) + jnp.linalg.norm(point.x - run.star.x) ** 2 / 2
+
+
+POTENTIAL = jc.quantities.define("potential", lyapunov)
+
+
+def test_a_written_start_is_the_built_in_one():
+    def excess(p, star):
+        return (p.f - star.f) / 3
+
+    def distance(p, star):
+        return jnp.vdot(p.x - star.x, p.x - star.x) / 4
+
+    gradient = jc.quantities.squared_gradient
+    by_excess = jc.ProblemClass(beta=1.0, start=excess)
+    assert jc.worst_value(DESCENT, by_excess, steps=2, quantity=gradient) == pytest.approx(
+        6 / 5, 1e-5
+    )
+    by_distance = jc.ProblemClass(beta=1.0, start=distance)
+    assert jc.worst_value(DESCENT, by_distance, steps=2) == pytest.approx(4 / 10, 1e-5)
+
+
+def test_written_conditions_can_be_those_of_a_built_in_class(key, tmp_path):
+    def interpolation(p, q, star):
+        return p.f - q.f - q.g @ (p.x - q.x) - jnp.sum((p.g - q.g) ** 2) / 2
+
+    family = jc.ProblemClass(B=1.0, convex=False, conditions=[interpolation])
+    worst = jc.worst_case(DESCENT, family, steps=3, key=key)
+    assert worst.upper == pytest.approx(1 / 14)
+    jc.save(tmp_path / "worst.json", worst)
+    assert "interpolation" not in json.dumps(json.loads((tmp_path / "worst.json").read_text()))
+    assert jc.load(tmp_path / "worst.json").family == family
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        (lambda p, q, star: jnp.linalg.norm(p.g) - 1, "cannot be read"),
+        (lambda p, q, star: (p.f - star.f) ** 2, "test_written.py"),
+        (lambda p, q, star: jnp.abs(p.g).sum(), "test_written.py"),
+        (lambda p, q, star: p.g[0] * p.g[0], "cannot be read"),
+        (lambda p, q, star: jnp.mean(p.g**2), "cannot be read"),
+        (lambda p, q, star: p.g @ p.g if p.f > q.f else 0.0, "test_written.py"),
+        (lambda p, q, star: p.x @ p.x, "write differences"),
+        (lambda p, q, star: p.f, "write differences"),
+        (lambda p, q, star: 1.0, "none of its points"),
+        (lambda p, q, star: p.g, "one number"),
+        (lambda p, star: p.g @ p.g, r"\(p, q, star\)"),
+    ],
+)
+def test_what_is_not_linear_in_values_and_inner_products_is_refused(condition, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jc.ProblemClass(B=1.0, beta=1.0, conditions=[condition])
+
+
+def test_a_defined_quantity_has_a_worst_case(key):
+    worst = jc.worst_case(DESCENT, SMOOTH, steps=3, key=key, quantity=POTENTIAL)
+    assert (worst.lower, worst.upper) == pytest.approx((0.5, 0.5), rel=1e-4)
+
+    rooted = jc.quantities.define("root", lambda run: jnp.sqrt(run.at(run.w).f - run.star.f))
+    unread = jc.worst_case(DESCENT, SMOOTH, steps=3, key=key, quantity=rooted)
+    assert unread.proof is None and "test_written.py" in unread.reason
+
+
+def test_a_defined_quantity_is_measured_on_one_problem(key):
+    curvatures, start = np.array([1.0, 0.25]), np.array([1.0, 2.0])
+    problem = jc.Problem(lambda w: curvatures @ w**2 / 2, None, start, minimiser=np.zeros(2))
+    w = start * (1 - curvatures) ** 3
+    expected = 3 * curvatures @ w**2 / 2 + w @ w / 2
+
+    def verdict(value):
+        claim = jc.Bound("mine", lambda c, T: value, DESCENT, [], kind="always", quantity=POTENTIAL)
+        return jc.verify(claim, problem, steps=3, key=key).verdict
+
+    assert (verdict(expected * 1.001), verdict(expected * 0.999)) == ("holds", "violated")
+    result = jc.compare({"gd": DESCENT}, problem, steps=[3], key=key, quantity=POTENTIAL)
+    assert result.to_frame()["mean"].item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_defined_quantity_allows_for_a_minimiser_that_is_not_known(key, rows):
+    x, y = rows
+    problem = jc.linear_problem(jc.losses.squared, x, y, l2=0.5)
+    run = jc.learn(problem, DESCENT, steps=2)
+    excess, distance = (
+        q.of(run, problem) for q in (jc.quantities.excess_risk, jc.quantities.squared_distance)
+    )
+    assert POTENTIAL.of(run, problem) == pytest.approx(
+        2 * excess + distance / 2, rel=1e-2, abs=1e-6
+    )
