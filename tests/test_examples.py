@@ -78,7 +78,7 @@ def test_design_a_method(tmp_path, x64):
     assert min(rates, key=lambda name: rates[name].factor.upper) == "halfway"
     curve = result.curves["halfway"]
     assert all(curve.mean <= [rates["halfway"].upper(steps) for steps in curve.steps])
-    assert "For every" in (tmp_path / "theorem.tex").read_text()
+    assert "for every" in (tmp_path / "theorem.tex").read_text()
 
 
 # Each of these checks its own numbers, against a closed form or NumPy.
