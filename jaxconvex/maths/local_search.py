@@ -61,7 +61,7 @@ def local_minima(
         report: Is told of each part of the work that is done.
     """
     scaled = _Scaled(objective, start, units)
-    descents = [_Attempt(scaled, scaled.start)]
+    descents = [_Descending(scaled, scaled.start)]
     budget = evaluations * min(1, _FEW_COORDINATES / len(scaled.start))
     most_starts = min(1 + 3 * len(scaled.start), _MOST_STARTS)
     while True:
@@ -72,7 +72,7 @@ def local_minima(
         is_spent = len(descents) >= _FEWEST_STARTS and scaled.evaluations >= budget
         if is_spent or len(descents) == most_starts:
             break
-        descents.append(_Attempt(scaled, _drawn(scaled.start, descents[0].at, rng)))
+        descents.append(_Descending(scaled, _drawn(scaled.start, descents[0].at, rng)))
 
     for blur, count in _LATER_BLURS:
         for descent in descents[:count]:
@@ -114,7 +114,7 @@ class _Scaled:
         return point
 
 
-class _Attempt:
+class _Descending:
     """The descent from one start.
 
     Attributes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jaxconvex.verdicts.cases import NEAR_MISS, Case
 from jaxconvex.verdicts.classes import NoClass, Place
 from jaxconvex.verdicts.exploring import Explorer
-from jaxconvex.verdicts.findings import Finding, Refuter, judged
+from jaxconvex.verdicts.findings import Refuter, Ruling, judged
 from jaxconvex.verdicts.rates import Rate
 from jaxconvex.verdicts.report import Check, Verdict
 from jaxconvex.verdicts.sweep import listed
@@ -114,24 +114,24 @@ def _proved(explorer: Explorer, case: Case, formula: Expr | None, size: float | 
     return Attempted(case, Rate.of(study, proof, None, rating.slowest, repr(method)))
 
 
-def judged_for_all(explorer: Explorer, size: float | None) -> Finding:
+def judged_for_all(explorer: Explorer, size: float | None) -> Ruling:
     """The verdict for every T. If it is "violated", its check is that of one horizon."""
     name = explorer.claim.bound.name
     outcomes = list(proofs(explorer, size))
     first, last = outcomes[0], outcomes[-1]
     if last.rate:
         check = Check(name, None, 0, Verdict.HOLDS, note=_PROVED, worst=first.rate)
-        return Finding(check, first.case, [outcome.case.place for outcome in outcomes])
+        return Ruling(check, first.case, [outcome.case.place for outcome in outcomes])
     for found in _attempts(explorer, last.case, size):
         if found and found.check.verdict == Verdict.VIOLATED:
             return found
     note = f"No instance found breaks the bound, and there is no proof for every T: {last.reason}."
     if (point := last.case.place.point) and point.values:
         note = f"{note} That is at {listed(point.named)}."
-    return Finding(Check(name, None, 0, Verdict.INCONCLUSIVE, note=note), last.case, [])
+    return Ruling(Check(name, None, 0, Verdict.INCONCLUSIVE, note=note), last.case, [])
 
 
-def _attempts(explorer: Explorer, failed: Case, size: float | None) -> Iterator[Finding | None]:
+def _attempts(explorer: Explorer, failed: Case, size: float | None) -> Iterator[Ruling | None]:
     """Findings at single horizons. A search is slow, so a method with no proof gets only one."""
     claim = explorer.claim
     horizons = _SHORT if failed.study.proof else _SHORT[-2:-1]

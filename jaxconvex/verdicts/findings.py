@@ -24,7 +24,7 @@ _CREDIT = "The bound's multiple of the start's excess is taken from every figure
 _PENALTY = "The hypotheses allow a penalty: if you mean none, add jc.hypotheses.no_penalty."
 
 
-class Finding(NamedTuple):
+class Ruling(NamedTuple):
     """A check, the case whose figures it shows, and the places at which the claim was proved."""
 
     check: Check
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
     proved: list[Place]
 
 
-def judged(explorer: Explorer, request: Request, steps: int, size: float | None) -> Finding:
+def judged(explorer: Explorer, request: Request, steps: int, size: float | None) -> Ruling:
     """The verdict at one horizon, with the figures of the constants that come off worst."""
     refuter = Refuter(request)
     cases: list[Case] = []
@@ -54,7 +54,7 @@ def judged(explorer: Explorer, request: Request, steps: int, size: float | None)
     if not unproved and closest[0].study.worst.proof:
         note = _PROVED if len(proved) == len(cases) else f"{_PROVED} {_LEFT_OUT}"
         check = _figures(request, closest[0], Verdict.HOLDS, note)
-        return Finding(check, closest[0], proved)
+        return Ruling(check, closest[0], proved)
     with_proof_first = sorted(unproved or closest[:1], key=lambda case: case.study.proof is None)
     return refuter.first(with_proof_first) or refuter.undecided()
 
@@ -70,22 +70,22 @@ class Refuter:
         self.request = request
         self.tried: dict[Case, str] = {}
 
-    def first(self, cases: Iterable[Case]) -> Finding | None:
+    def first(self, cases: Iterable[Case]) -> Ruling | None:
         """The first of these cases that an instance violates."""
         for case in cases:
             if len(self.tried) == _MOST_ATTEMPTS:
                 break
             if case not in self.tried and (check := self._attempt(case)):
-                return Finding(check, case, [])
+                return Ruling(check, case, [])
         return None
 
-    def undecided(self) -> Finding:
+    def undecided(self) -> Ruling:
         """With the figures of the case whose instance came closest."""
         case = max(self.tried, key=lambda case: case.share(case.study.worst.lower))
         note, point = self.tried[case], case.place.point
         if point and point.values:
             note = f"{note} That is at {listed(point.named)}."
-        return Finding(self._shown(case, Verdict.INCONCLUSIVE, note), case, [])
+        return Ruling(self._shown(case, Verdict.INCONCLUSIVE, note), case, [])
 
     def _attempt(self, case: Case) -> Check | None:
         worst = case.study.worst

@@ -10,7 +10,7 @@ from jaxconvex.counterexamples.evidence import Support
 from jaxconvex.verdicts.cases import TIE, Claim
 from jaxconvex.verdicts.classes import Classes, NoClass, Place, traits
 from jaxconvex.verdicts.exploring import Explorer, explored
-from jaxconvex.verdicts.findings import Finding, judged
+from jaxconvex.verdicts.findings import Ruling, judged
 from jaxconvex.verdicts.lower import UncontrolledNoise
 from jaxconvex.verdicts.rates import Rate
 from jaxconvex.verdicts.report import Check, Report, Verdict
@@ -26,14 +26,14 @@ def on_class(request: Request, family: ProblemClass | None) -> Report:
     bound = request.bound
     refuse_stopping(bound.method_rule(request.method))
 
-    def judge(explorer: Explorer, steps: int | None, size: float | None) -> Finding:
+    def judge(explorer: Explorer, steps: int | None, size: float | None) -> Ruling:
         if steps is not None:
             return judged(explorer, request, steps, size)
         from jaxconvex.verdicts.every_horizon import judged_for_all  # It brings in SymPy.
 
         return judged_for_all(explorer, size)
 
-    def judge_all(explorer: Explorer) -> tuple[Classes, list[Finding]]:
+    def judge_all(explorer: Explorer) -> tuple[Classes, list[Ruling]]:
         return explorer.classes, [judge(explorer, *case) for case in request.cases]
 
     try:
@@ -120,7 +120,7 @@ def follows_from(check: Check, worst: WorstCase | Rate) -> bool:
     return check.verdict != Verdict.VIOLATED or worst.upper > check.bound
 
 
-def _scope(classes: Classes, findings: list[Finding]) -> dict[str, Any]:
+def _scope(classes: Classes, findings: list[Ruling]) -> dict[str, Any]:
     """For the record: the horizons at which every check holds, and the constants of each."""
     by_horizon: dict[Any, list[Place]] = {}
     for check, _, proved in findings:

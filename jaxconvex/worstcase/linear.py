@@ -90,7 +90,9 @@ class LinearStudy:
             proof = Proof(family, self.quantity, run, weights, tuple(program.keys))
             if _bound_of(proof) < math.inf:
                 return proof
-        raise Unsolved("the solver found no weights that pass the check")
+        raise Unsolved(
+            "the solver found no weights that pass the check: the worst case may be infinite"
+        )
 
     def program_of(self, method: Method) -> Program:
         """That of the proof, for a method that differs from its own in floating numbers alone."""

@@ -100,7 +100,8 @@ def test_the_exact_check_notices_every_changed_number(name):
 
 def test_a_weight_must_not_be_negative_at_any_step():
     t = quotients.step_number()
-    assert (t - 10**6) ** 2 + 1 > 0 and t - 1 >= 0
+    assert (t - 7) ** 2 >= 0 and t - 1 >= 0
+    assert not (t - 7) ** 2 > 0
     assert not (t - 10**6) ** 2 - 1 >= 0
     assert not 1 - t / 10**9 >= 0
     assert not t - 1 > 0

@@ -104,3 +104,13 @@ def test_a_defined_quantity_allows_for_a_minimiser_that_is_not_known(key, rows):
     assert POTENTIAL.of(run, problem) == pytest.approx(
         2 * excess + distance / 2, rel=1e-2, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_proof_that_can_use_no_row_with_the_least_value(steps, key):
+    """The gradient of a linear function never shrinks."""
+    family = jc.ProblemClass(beta=1.0, start=lambda p, star: p.g @ p.g)
+    worst = jc.worst_case(
+        DESCENT, family, steps=steps, key=key, quantity=jc.quantities.squared_gradient
+    )
+    assert worst.upper == pytest.approx(1, rel=1e-5)

@@ -26,7 +26,7 @@ _FARTHEST = 1e6
 """In natural units, the greatest squared distance in a class with no B."""
 
 
-class _Column(NamedTuple):
+class _Contribution(NamedTuple):
     """What one eigenvalue adds to each candidate and to each load, from one unit of length."""
 
     candidates: np.ndarray
@@ -40,18 +40,18 @@ def worst_quadratic(followed: FollowedRun, family: ProblemClass, credit: float) 
     endings = np.repeat(np.arange(len(constants)), list(map(len, constants)))
     offsets = np.concatenate(constants)
 
-    def column(curvature: float) -> _Column | None:
+    def column(curvature: float) -> _Contribution | None:
         one = _quadratic(family, np.array([curvature]), np.ones(1))
         if not one.meets_conditions:
             return None
         candidates = np.concatenate(followed.candidates(one)) - offsets
         distance = max((family.length / family.B) ** 2, 1 / _FARTHEST)
-        found = _Column(
+        found = _Contribution(
             candidates - credit * one.start_excess(), np.array([distance, *one.start_loads()])
         )
         return found if np.isfinite(np.concatenate(found)).all() else None
 
-    tried: dict[float, _Column | None] = {}
+    tried: dict[float, _Contribution | None] = {}
     fresh = most_curvature(family) * np.append(
         np.linspace(0, 1, _EVEN), np.geomspace(1e-6, 1, _BY_FACTOR)
     )
@@ -82,7 +82,9 @@ def _within_limits(found: Huber) -> Huber:
     return dataclasses.replace(found, start=rounded_down(found.start / math.sqrt(max(loads))))
 
 
-def _squares(columns: list[_Column], endings: np.ndarray, chances: np.ndarray) -> np.ndarray | None:
+def _squares(
+    columns: list[_Contribution], endings: np.ndarray, chances: np.ndarray
+) -> np.ndarray | None:
     """The unknowns are one for each column, and then the least candidate of each ending."""
     from scipy.optimize import linprog
 

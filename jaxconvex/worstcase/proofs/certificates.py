@@ -17,6 +17,9 @@ from jaxconvex.worstcase.sdp.forms import Multiples, Number
 _CLEARLY_NEGATIVE = -1e-13
 """An eigenvalue of the remainder, with its diagonal near 1, that is not worth an exact look."""
 
+_NEGLIGIBLE = Fraction(1, 10**11)
+"""A weight under this part of the largest may be a solver's way to say that it must be 0."""
+
 _FAINT = 50
 """Where floats cannot see the least eigenvalue, it is taken to be ten to minus this."""
 
@@ -36,7 +39,17 @@ class Certificate(NamedTuple):
 
 def certify(theorem: Estimation, weights: Mapping[str, Fraction]) -> Certificate:
     """Raises `NoProof` if these weights, or ones that differ by rounding, prove nothing."""
-    weights = _cancelling(theorem, {key: weight for key, weight in weights.items() if weight})
+    try:
+        return _certified(theorem, {key: weight for key, weight in weights.items() if weight})
+    except NoProof:
+        floor = _NEGLIGIBLE * max(map(abs, weights.values()), default=0)
+        if not any(0 < abs(weight) <= floor for weight in weights.values()):
+            raise
+    return _certified(theorem, {key: x for key, x in weights.items() if abs(x) > floor})
+
+
+def _certified(theorem: Estimation, weights: dict[str, Fraction]) -> Certificate:
+    weights = _cancelling(theorem, weights)
     balanced = check.balance(theorem, weights)
     if rounded := _rounded_squares(balanced.remainder):
         try:
@@ -68,20 +81,31 @@ def _cancelling(theorem: Estimation, weights: dict[str, Fraction]) -> dict[str, 
 
 
 def _carriers(values: dict[str, Multiples], weights: dict[str, Fraction]) -> dict[str, str]:
-    """For each value in turn, the heaviest row whose other values all come before it."""
+    """For each value in turn, the heaviest row whose other values all come before it.
+
+    If no row ties the values to the least, they appear only in differences, so one needs no row.
+    """
     holders = collections.defaultdict(list)
     for key, own in values.items():
         for name in own:
             holders[name].append(key)
     carriers: dict[str, str] = {}
+    settled: set[str] = set()
     ready = sorted((-abs(float(weights[key])), key) for key, own in values.items() if len(own) == 1)
+
+    def settle(name: str) -> None:
+        settled.add(name)
+        for other in holders[name]:
+            if len(values[other].keys() - settled) == 1:
+                heapq.heappush(ready, (-abs(float(weights[other])), other))
+
+    if holders and not ready:
+        settle(min(holders))
     while ready:
         _, key = heapq.heappop(ready)
-        for name in values[key].keys() - carriers.keys():
+        for name in values[key].keys() - settled:
             carriers[name] = key
-            for other in holders[name]:
-                if sum(value not in carriers for value in values[other]) == 1:
-                    heapq.heappush(ready, (-abs(float(weights[other])), other))
+            settle(name)
     return carriers
 
 

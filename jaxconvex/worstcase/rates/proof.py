@@ -27,9 +27,6 @@ from jaxconvex.worstcase.sdp.forms import Form
 from jaxconvex.worstcase.sdp.notation import PLAIN, Notation
 from jaxconvex.worstcase.sdp.numbers import simplest_near
 
-_LONG = 999
-"""A fraction with a larger whole number is hard to read."""
-
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class RateProof(Shown):
@@ -75,8 +72,7 @@ class RateProof(Shown):
 
     def rounded(self) -> str:
         """The bound as text, with decimals in place of long fractions."""
-        long = (x for x in self.bound.atoms(sympy.Rational) if max(abs(x.p), x.q) > _LONG)
-        return str(self.bound.xreplace({x: sympy.Float(x, 7) for x in long}))
+        return str(statement.with_decimals(self.bound))
 
     @property
     def runs(self) -> tuple[Combinations, ...]:
@@ -178,6 +174,6 @@ def _tidy(formula: Expr) -> Expr:
     top, bottom = sympy.fraction(sympy.cancel(formula))
     floor, rest = sympy.div(top, bottom, HORIZON)
     leading = sympy.Poly(bottom, HORIZON).LC()
-    if abs(leading) > _LONG:
+    if abs(leading) > statement.LONG:
         return floor + sympy.expand(rest / leading) / sympy.expand(bottom / leading)
     return floor + sympy.cancel(rest / bottom)

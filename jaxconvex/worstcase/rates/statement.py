@@ -17,6 +17,9 @@ from jaxconvex.worstcase.rates.signs import Expr
 from jaxconvex.worstcase.sdp.forms import Vector, weighted_sum
 from jaxconvex.worstcase.sdp.notation import Expression, Notation
 
+LONG = 999
+"""A fraction with a larger whole number is hard to read."""
+
 HOW_READ = (
     "The coefficients and constants were given as floating-point numbers. Each stands for the "
     "simplest fraction within a relative 1e-15 of it, or for 1 plus or minus an earlier one if "
@@ -169,14 +172,22 @@ class RateStatement:
         ).strip()
 
 
+def with_decimals(formula: Expr) -> Expr:
+    """In place of its long fractions."""
+    long = (x for x in formula.atoms(sympy.Rational) if max(abs(x.p), x.q) > LONG)
+    return formula.xreplace({x: sympy.Float(x, 7) for x in long})
+
+
 def document(statement: RateStatement) -> str:
     """`statement` is in the notation `LATEX`."""
-    last = statement.last
+    last, bound = statement.last, sympy.latex(statement.bound)
+    if (rounded := sympy.latex(with_decimals(statement.bound))) != bound:
+        bound = rf"{bound} \approx {rounded}"
     lines = [
         rf"\section*{{A bound on {statement.subject} for every $T$}}",
         rf"\textbf{{The problem.}} {statement.setting()}",
         rf"\textbf{{Theorem.}} On every such problem, and for every $T \ge 1$, {statement.subject} "
-        rf"after $T$ steps is at most $\displaystyle {sympy.latex(statement.bound)}$.",
+        rf"after $T$ steps is at most $\displaystyle {bound}$.",
         rf"\textbf{{The potential.}} {statement.state()} Let",
         *map(latex.entry, last.steps()),
         latex.entry(last.inline(statement.potential())),
