@@ -4,9 +4,12 @@ Each maximum becomes `smooth_max`, and each norm sqrt(norm^2 + width^2). Both ar
 arguments and the width together, and change nothing at width 0. If the whole is then still convex
 by composition, its tangent at any point and width, followed down to width 0, lies under the
 function. So the smoothed slopes give a certificate, however wide the kinks were made.
+
+A proof for any data does not know the sign of a weight, as in `z["weight"] * hinge`. The rounded
+function may then be defined only where its weights are not negative, and be NaN elsewhere.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -29,6 +32,7 @@ Maximum = Callable[[Array, Array, Array], Array]
 
 _KINKS = {"abs", "clamp", "kinks.l2_norm", "max", "min", "reduce_max", "reduce_min"}
 _SUMS = {"add", "add_any", "convert_element_type", "kinks.mark_kink", "neg", "reduce_sum", "sub"}
+_PRODUCTS = {"div", "dot_general", "mul"}
 
 _MOST_KEPT = 256
 
@@ -73,22 +77,27 @@ def smoothed(f: Callable[[Array, PyTree], Array], x: Any, z: PyTree) -> Smoothed
         program = jax.make_jaxpr(f)(x, z)
     program = calls.with_bodies(program, _has_plain_body)
     labelled = calls.labelled(program)
-    kinks = _outer_kinks(labelled)
+    outer = _outer_terms(labelled)
+    kinks = _results(filter(_is_kink, outer))
     if not kinks:
         return None
 
-    def using(maximum: Maximum) -> Callable[[Array, PyTree, Array], Array]:
+    def using(maximum: Maximum, weighted: set[core.Var]) -> Callable[[Array, PyTree, Array], Array]:
         def rounded(x: Array, z: PyTree, width: Array) -> Array:
             data = jax.tree.leaves(z)
             varies = [True] + [False] * len(data)
-            apply = _Rounding(kinks, maximum, width).apply
+            apply = _Rounding(kinks, weighted, maximum, width).apply
             return interpret(labelled, [x, *data], apply, varies=varies)[0]
 
         return rounded
 
     width = jax.ShapeDtypeStruct((), x.dtype)
-    mu = _strong_convexity(jax.make_jaxpr(using(_STAND_IN.bind))(x, z, width))
-    return None if mu is None else Smoothed(using(smooth_max), mu)
+    products = _results(_weighted_terms(outer))
+    for weighted in [set(), products] if products else [set()]:
+        mu = _strong_convexity(jax.make_jaxpr(using(_STAND_IN.bind, weighted))(x, z, width))
+        if mu is not None:
+            return Smoothed(using(smooth_max, weighted), mu)
+    return None
 
 
 def _has_plain_body(eqn: core.JaxprEqn) -> bool:
@@ -96,25 +105,34 @@ def _has_plain_body(eqn: core.JaxprEqn) -> bool:
     return calls.is_known_kink(eqn) or calls.is_foreign_rule(eqn)
 
 
-def _outer_kinks(program: Program) -> set[core.Var]:
-    """The kinks in which the result is piecewise linear. One under a square needs no rounding."""
+def _outer_terms(program: Program) -> set[Term]:
+    """Those in which the result is piecewise linear. A kink under a square needs no rounding."""
     found = set()
     x, *data = input_types(program)
     arguments = [Term(None, x, varies=True), *(Term(None, aval) for aval in data)]
     pending = walk(program, arguments, lambda eqn, _: [None] * len(eqn.outvars))
-    seen = set()
     while pending:
         term = pending.pop()
-        if term in seen or not (term.varies and term.eqn):
+        if term in found or not (term.varies and term.eqn):
             continue
-        seen.add(term)
         if not jnp.issubdtype(term.aval.dtype, jnp.floating):
             continue
-        if _is_kink(term):
-            found.add(term.eqn.outvars[0])
+        found.add(term)
         if _is_kink(term) or _is_linear(term):
             pending += term.inputs
     return found
+
+
+def _weighted_terms(outer: set[Term]) -> Iterator[Term]:
+    """The multiples of terms that are not affine, whose curvature rests on the factor's sign."""
+    bent = {term for term in outer if not _is_linear(term)}
+    while above := {term for term in outer - bent if not bent.isdisjoint(term.inputs)}:
+        bent |= above
+    return (term for term in bent if term.op in _PRODUCTS and _is_linear(term))
+
+
+def _results(terms: Iterable[Term]) -> set[core.Var]:
+    return {term.eqn.outvars[0] for term in terms if term.eqn}
 
 
 def _is_kink(term: Term) -> bool:
@@ -136,9 +154,10 @@ def _is_linear(term: Term) -> bool:
 
 
 class _Rounding(NamedTuple):
-    """Runs a program with these kinks rounded."""
+    """Runs a program with these kinks rounded, and no negative factor in the `weighted` terms."""
 
     kinks: set[core.Var]
+    weighted: set[core.Var]
     maximum: Maximum
     width: Array
 
@@ -150,6 +169,8 @@ class _Rounding(NamedTuple):
             term = Term(None, eqn.outvars[0].aval, varies=True, eqn=eqn, inputs=inputs)
             if _is_kink(term):  # A jitted helper's other calls share its variables.
                 return [self._rounded(term, values)]
+        if eqn.outvars and eqn.outvars[0] in self.weighted:
+            values = [x.value if x.varies else _unless_negative(x) for x in inputs]
         return bind(eqn, values)
 
     def _rounded(self, term: Term, values: list[Array]) -> Array:
@@ -193,6 +214,11 @@ class _Rounding(NamedTuple):
             winners = self._larger(x[:half], x[half : 2 * half])
             x = jnp.concatenate([winners, x[2 * half :]])
         return x[0]
+
+
+def _unless_negative(factor: Term) -> Array:
+    """Itself, or NaN, in a form whose sign a proof can see. That of a literal is plain already."""
+    return factor.value if factor.number() is not None else jnp.square(jnp.sqrt(factor.value))
 
 
 def _strong_convexity(program: core.ClosedJaxpr) -> float | None:

@@ -4,7 +4,9 @@ Its steps do nothing. The answer after t of them is found from the examples that
 drawn, which are read a block at a time, so that t sets no shape and compiles nothing.
 
 With no l2, the sample's risk is minimised with a pull towards the start that is a tenth as strong
-at each stage. Those minimisers tend to the nearest one, and run away if there is none.
+at each stage. Those minimisers tend to the nearest one, and run away if there is none. The
+certificate measures each entry of w in its own units, since the pull can hide one that is far
+weaker than the rest for many stages.
 """
 
 import math
@@ -35,6 +37,12 @@ _KEPT_ENTRIES = 2**18
 """Of the first examples, which are drawn once. Later ones are drawn again for each pass."""
 
 _STAGE_STEPS = 100
+
+_LEAST_REACH = 0.1
+"""The least distance, as `_Path` measures it, within which a certificate must hold."""
+
+_FAR = 4
+"""A path that recedes at less than this distance may only be short of its end."""
 
 
 class Erm(Method):
@@ -169,15 +177,23 @@ def _largest_of_all(size: int, is_batched: list[bool], counts: Array) -> tuple[A
 
 
 class _Floor(NamedTuple):
-    """The objective plus `pull` / 2 * norm(x - start)^2 is at least `height`, by this `plane`."""
+    """What some stage has shown of the objective.
 
-    height: Array
-    pull: Array
-    plane: Plane
+    Attributes:
+        everywhere: A floor under it on the whole domain.
+        at_start, slope: The height at the start of a plane under it, and how fast that can fall
+            with the distance that `_Path` measures.
+        tangent: The plane under the mean loss from which these follow.
+    """
+
+    everywhere: Array
+    at_start: Array
+    slope: Array
+    tangent: Plane
 
     def within(self, reach: Array) -> Array:
         """A floor under the objective within this distance of the start."""
-        return self.height - self.pull / 2 * reach**2
+        return jnp.fmax(self.everywhere, self.at_start - self.slope * reach)
 
 
 class _Progress(NamedTuple):
@@ -206,7 +222,12 @@ class _Progress(NamedTuple):
 
 
 class _Path:
-    """Follows the stages' minimisers until they are certified and no longer move."""
+    """Follows the stages' minimisers until they are certified and no longer move.
+
+    Attributes:
+        slopes: For each entry of w, the mean size of an example's slope at the start.
+        lengths: For each, the move by which it changes the loss by about the loss's own size.
+    """
 
     def __init__(self, land: Landscape, l2: Any) -> None:
         self.land, self.problem = land, land.problem
@@ -219,6 +240,13 @@ class _Path:
         first = newton.first_stage(land, self.size, self.radius)
         pull = jnp.where(self.l2 > 0, self.l2, self.size / first.length**2)
         self.first = first._replace(pull=pull)
+        self.slopes = land.slope_sizes(land.start, self.size)
+        lengths = self.size / self.slopes
+        self.lengths = jnp.where(jnp.isfinite(lengths) & (lengths > 0), lengths, first.length)
+
+    def _distance(self, x: Array) -> Array:
+        """From the start, with each entry in units of its own length."""
+        return jnp.linalg.norm((x - self.land.start) / self.lengths)
 
     def end(self) -> tuple[Array, Array]:
         """The answer and its status."""
@@ -226,7 +254,7 @@ class _Path:
         none = jnp.int32(0)
         progress = _Progress(
             stage=self.first,
-            floor=_Floor(zero - jnp.inf, zero, Plane(start, zero, start)),
+            floor=_Floor(zero - jnp.inf, zero - jnp.inf, zero, Plane(start, zero, start)),
             member=start,
             value=self.at_start,
             move=zero,
@@ -241,9 +269,10 @@ class _Path:
 
         is_certified = last.best_change < jnp.inf
         is_solved = jnp.where(self.l2 > 0, is_certified, last.best_change <= self.settled)
-        is_solved &= ~self._is_refuted(last.floor.plane)
+        is_solved &= ~self._is_refuted(last.floor.tangent)
         x = jnp.where(is_solved, last.best, last.member)
-        runs_away = jnp.where(is_solved, self._has_underflowed(last), last.receding >= 3)
+        recedes = (last.receding >= 3) & (self._distance(last.member) > _FAR)
+        runs_away = jnp.where(is_solved, self._has_underflowed(last), recedes)
         runs_away &= (self.l2 == 0) & jnp.isinf(self.radius)
         is_invalid = ~(jnp.isfinite(self.at_start) & (self.l2 >= 0))
         cases = [is_invalid, runs_away, is_solved]
@@ -293,28 +322,44 @@ class _Path:
     ) -> tuple[_Floor, Array]:
         """The best floor so far, and whether it shows that `member` is within the tolerance.
 
-        With no l2, that is of every point up to twice as far from the start.
+        With no l2, that may be only of the points up to twice as far from the start.
         """
         land, problem = self.land, self.problem
         witness = land.witness(stage.x, member)
         height, slope = land.minorant(witness, stage.width)
         offset = witness - land.start
         pulled = Minorant(height + stage.pull / 2 * offset @ offset, slope + stage.pull * offset)
-        distance = jnp.linalg.norm(member - land.start)
-        objective = problem.penalised(value, member) + self.l2 / 2 * distance**2
         lowest = lower_bound(problem, witness, pulled, mu=stage.pull, step=self.first.step)
+        most_pulled = jnp.where(self.l2 > 0, 0, stage.pull / 2 * self.radius**2)
+        tangent = Plane(witness, height, slope)
+        at_start, total_slope = self._plane_under_objective(tangent, member)
         found = _Floor(
-            height=lowest.astype(value.dtype),
-            pull=stage.pull - self.l2,
-            plane=Plane(witness, height, slope),
+            everywhere=lowest.astype(value.dtype) - most_pulled,
+            at_start=jnp.where(self.l2 > 0, -jnp.inf, at_start),
+            slope=self.size * jnp.linalg.norm(total_slope * (self.lengths / self.size)),
+            tangent=tangent,
         )
-        reach = jnp.minimum(2 * distance, self.radius)
+        reach = jnp.maximum(2 * self._distance(member), _LEAST_REACH)
         floor = select(found.within(reach) > earlier.within(reach), found, earlier)
 
+        from_start = member - land.start
+        objective = problem.penalised(value, member) + self.l2 / 2 * from_start @ from_start
         tolerance = self.eps**0.5 * (self.size + jnp.abs(objective))
-        rounding = 16 * self.eps * self.size / stage.length * jnp.linalg.norm(member)
+        rounding = 16 * self.eps * self.slopes @ jnp.abs(member)
         gap = objective - floor.within(reach)
         return floor, jnp.abs(gap) <= tolerance + rounding  # A floor above a value is false.
+
+    def _plane_under_objective(self, tangent: Plane, member: Array) -> tuple[Array, Array]:
+        """Its height at the start and its slope, with a subgradient of the penalty and domain."""
+        land, problem, step = self.land, self.problem, self.first.step
+        witness, height, slope = tangent
+        if problem.penalty and not problem.penalty.commutes_with(problem.domain):
+            return height - jnp.inf, slope  # Their joint proximal step is not exact.
+        stepped = member - step * slope
+        landed = land.prox(stepped, step) if land.is_limited else member
+        total = slope + (stepped - landed) / step if land.is_limited else slope
+        there = problem.penalised(height + slope @ (landed - witness), landed)
+        return there + total @ (land.start - landed), total
 
     def _has_underflowed(self, last: _Progress) -> Array:
         """Whether the path stopped only because the slope of a loss that falls for ever became 0.

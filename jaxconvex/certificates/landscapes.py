@@ -57,7 +57,7 @@ class Landscape:
         self.is_limited = problem.penalty is not None or not problem.domain.is_whole_space
         self.start = self._call(_flat_start, self.limits)
         self.is_dense = self.start.size <= self.most_dense
-        found = _smoothed_loss(problem, drawn)
+        found = _smoothed_loss(problem, drawn) if can_be_rounded(problem, drawn) else None
         self.is_rounded = found is not None
         self.mu = found.mu if found else 0.0
 
@@ -93,6 +93,10 @@ class Landscape:
 
     def grad(self, x: Vector, width: Any) -> Vector:
         return self._mean(_grad, x, width)
+
+    def slope_sizes(self, x: Vector, width: Any) -> Vector:
+        """For each entry, the mean over drawn examples of their slopes' absolute values."""
+        return self._mean(_slope_sizes, x, width)
 
     def slope_along(self, x: Vector, way: Vector, width: Any) -> Callable[[Any], Any]:
         """From t to the derivative in t at x + t * way."""
@@ -239,6 +243,16 @@ def _smoothed_loss(problem: Problem, drawn: Drawn | None) -> Smoothed | None:
     return smoothed(lambda x, z: source.pointwise(restored(x), z), x, z)
 
 
+def can_be_rounded(problem: Problem, drawn: Drawn | None = None) -> bool:
+    """Whether its kinks can in compiled code, where a proof cannot read the loss's arrays."""
+
+    def mu_if_rounded(problem: Problem) -> float | None:
+        found = _smoothed_loss(problem, drawn)
+        return None if found is None else found.mu
+
+    return jax.eval_shape(mu_if_rounded, problem) is not None
+
+
 def _value(problem: Problem, drawn: Drawn | None, x: Array) -> Array:
     _, restore = ravel(problem.w0)
     return problem.mean_loss(restore(x), drawn).astype(x.dtype)
@@ -269,13 +283,24 @@ def _grad(problem: Problem, drawn: Drawn | None, x: Array, width: Array) -> Arra
     """It only proposes steps, so it takes no care at ties. It is NaN where the loss is."""
     source = problem.source
     found = source.survey(drawn)
-    if found.has_loose_ties and not source.linear:
+    if found.has_loose_ties and not (source.linear or _smoothed_loss(problem, drawn)):
         found = found._replace(has_loose_ties=False)
         loss = functools.partial(_value, problem, drawn)
         value, grad = value_and_subgradient(loss, x, found=found, by_reading=True)
     else:
         value, grad = _minorant(problem, drawn, x, width)
     return jnp.where(jnp.isfinite(value), grad, jnp.nan)
+
+
+def _slope_sizes(problem: Problem, drawn: Drawn, x: Array, width: Array) -> Array:
+    """One example at a time, since a gradient for each could be large."""
+
+    def add(total: Array, batch: Drawn) -> tuple[Array, None]:
+        return total + jnp.abs(_grad(problem, batch, x, width)), None
+
+    batches_of_one = jax.tree.map(lambda a: a[:, None], drawn)
+    total, _ = lax.scan(add, jnp.zeros_like(x), batches_of_one)
+    return total / len(jax.tree.leaves(drawn)[0])
 
 
 def _hessian_times(

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxconvex.certificates.curvature import risk_curvatures
 from jaxconvex.certificates.duality import Accelerated, AveragedTangents
+from jaxconvex.certificates.landscapes import can_be_rounded
 from jaxconvex.certificates.second_order import certified
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import compiled, from_host
@@ -220,7 +221,7 @@ class _Solver:
     def _suits_newton(self) -> bool:
         """Whether a user's loss has slopes that need no tests, and derivatives of those."""
         found = self.problem.source.survey()
-        is_plain = found.is_readable and not found.has_loose_ties
+        is_plain = found.is_readable and (not found.has_loose_ties or can_be_rounded(self.problem))
         return is_plain and not _runs_unread_code(self.problem)
 
     def _by_newton(self, mu: float) -> None:

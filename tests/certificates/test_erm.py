@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 import jaxconvex as jc
+from jaxconvex.analysis.smoothing import smoothed
 from jaxconvex.problems.draws import Sampling
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -185,3 +186,66 @@ def test_what_it_cannot_do_is_refused_by_name(key, rows):
         jc.verify(jc.bounds.regularised_erm, steps=4, key=key)
     with pytest.raises(ValueError, match="verify it on a problem"):
         jc.worst_case(jc.erm(), jc.ProblemClass(B=1.0, rho=1.0), steps=4, key=key)
+
+
+def test_a_column_in_tiny_units_is_solved_or_not_certified(key):
+    """For many stages the pull holds its weight near 0, and the others have settled."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 3))
+    y = x.sum(axis=1) + rng.normal(size=200) / 10
+    cases = [([1e4, 1, 1e-2], 1, 8), ([1, 1, 1], 1e-8, 8), ([1e5, 1e5, 1e-2], 1, 1)]
+    for units, label_unit, fewest in [*cases, ([1e5, 1e5, 1e-4], 1, 0)]:
+        data = x * units, y * label_unit
+        problem = jc.Problem(lambda w, z: (z[0] @ w - z[1]) ** 2, data, np.zeros(3))
+        run = jc.trials(problem, jc.erm(), steps=50, n=8, key=key)
+        assert np.sum(run.status == jc.Status.CONVERGED) >= fewest
+        for w, status, (a, b) in zip(run.w, run.status, samples(problem, key, 50, 8), strict=True):
+            is_least = np.sum((a @ w - b) ** 2) <= 1.01 * np.linalg.lstsq(a / units, b)[1][0]
+            assert status == jc.Status.UNCERTIFIED or (status == jc.Status.CONVERGED and is_least)
+
+
+@pytest.mark.slow
+def test_a_hinge_times_a_weight_from_the_data_is_certified(key):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, D))
+    data = x, np.sign(x.sum(axis=1) + rng.normal(size=200)), rng.integers(3, size=200) / 2
+    strength = jnp.array(0.01)
+
+    def loss(w, z):
+        return z[2] * jnp.maximum(0, 1 - z[1] * (z[0] @ w)) + strength * jnp.sum(w**2)
+
+    problem = jc.Problem(loss, data, np.zeros(D))
+    run = jc.trials(problem, jc.erm(), steps=60, n=8, key=key)
+    assert (run.status == jc.Status.CONVERGED).all()
+    w = cp.Variable(D)
+
+    def solved(x, y, weights):
+        hinges = cp.multiply(weights, cp.pos(1 - cp.multiply(y, x @ w)))
+        return least(cp.mean(hinges) + 0.01 * cp.sum_squares(w), w)
+
+    for answer, sample in zip(np.asarray(run.w), samples(problem, key, 60, 8), strict=True):
+        np.testing.assert_allclose(answer, solved(*sample)[1], atol=5e-3)
+    best = jc.optimum(problem)
+    assert best.lower - 1e-7 <= solved(*data)[0] <= best.upper + 1e-7 and best.gap <= 1e-6
+
+
+def test_a_negative_weight_gives_no_rounded_value():
+    x, z = jnp.zeros(2), jnp.array(1.0)
+    found = smoothed(lambda x, z: z * jnp.abs(x).sum(), x, z)
+    rounded = jax.jit(found.f)
+    assert float(rounded(x + 2, 3 * z, z)) == pytest.approx(12) and jnp.isnan(rounded(x + 2, -z, z))
+
+
+@pytest.mark.slow
+def test_compare_tells_unsolved_trials_from_diverged_ones(key, tmp_path):
+    """The loss falls for ever unless the sample has both signs, as half of those of size 2 do."""
+    problem = jc.Problem(lambda w, z: jnp.logaddexp(0, w * z), [-1.0, 1.0], 0.0)
+    methods = {"erm": jc.erm(), "sgd": jc.sgd(0.1)}
+    jc.save(tmp_path / "saved", jc.compare(methods, problem, steps=[2, 40], n=32, key=key))
+    result = jc.load(tmp_path / "saved")
+    runs = jc.trials(problem, jc.erm(), steps=2, n=32, key=key)
+    count = np.sum(runs.status == jc.Status.NO_MINIMISER)
+    frame = result.to_frame().query("method == 'erm'")
+    assert count and frame.unsolved.tolist() == [count, 0] and not frame.diverged.any()
+    assert frame["mean"][0] == np.inf and "diverged" not in str(result)
+    assert f"erm: {count} of the trials of 2 steps have no certified minimiser" in str(result)
