@@ -151,6 +151,39 @@ def test_a_cell_that_raises_is_named_and_a_rerun_carries_on(tmp_path):
     assert cell.calls[2:] == [(8, 1.0), (32, 1.0)]
 
 
+@pytest.mark.parametrize("failure", [ZeroDivisionError, KeyboardInterrupt])
+def test_with_no_folder_the_exception_keeps_the_finished_cells(failure):
+    def cell(d, noise):
+        if d == 8:
+            raise failure
+        return Formula()(d, noise)
+
+    with pytest.raises((RuntimeError, KeyboardInterrupt)) as caught:
+        jc.sweep(cell, GRID)
+    assert caught.value.finished == list(jc.sweep(Formula(), GRID))[:2]
+
+
+def test_a_wide_bracket_hides_no_change_and_a_moved_one_is_none(tmp_path):
+    def study(path, lower, excess, is_located=True):
+        def cell(x):
+            estimate = excess if is_located else None
+            check = Check("c", 1, 64, jc.Verdict.HOLDS, 5.0, estimate, excess - 1, excess + 1)
+            best = jc.Optimum(lower, lower + 0.5, None, "sampled")
+            return jc.Report("c", "excess risk", "expectation", (check,), {}, best, 0.01, {})
+
+        return jc.sweep(cell, {"x": [1]}, path=tmp_path / path)
+
+    study("a", 1.0, 2.0)
+    study("a", 1.25, 1.75)  # The same risk.
+    with pytest.raises(ValueError, match="the estimate at 1 "):
+        study("a", 1.0, 2.01)
+    with pytest.raises(ValueError, match="the floor under the least risk"):
+        study("a", 2.5, 0.5)
+    study("b", 1.0, 2.0, is_located=False)
+    with pytest.raises(ValueError, match="the lower limit at 1 "):
+        study("b", 1.0, 2.01, is_located=False)
+
+
 def test_a_cell_in_progress_is_saved_when_another_fails(tmp_path):
     begun, failed = threading.Event(), threading.Event()
 
@@ -168,9 +201,10 @@ def test_a_cell_in_progress_is_saved_when_another_fails(tmp_path):
             future.add_done_callback(lambda _: failed.set())
             return future
 
-    with Pool(2) as pool, pytest.raises(RuntimeError, match="cell x=0"):
+    with Pool(2) as pool, pytest.raises(RuntimeError, match="cell x=0") as caught:
         jc.sweep(cell, {"x": [0, 1]}, path=tmp_path, executor=pool)
     assert [file.name[:3] for file in files(tmp_path)] == ["x=1"]
+    assert [point for point, _ in caught.value.finished] == [{"x": 1}]
 
 
 def test_two_studies_are_never_mixed(tmp_path):
@@ -228,7 +262,7 @@ def test_a_full_disk_names_the_cell_and_keeps_the_others(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", sync)
     with pytest.raises(OSError, match=r"d=8, noise=0\.5 could not be saved: No space") as caught:
         jc.sweep(cell, GRID, path=tmp_path)
-    assert caught.value.errno == 28
+    assert caught.value.errno == 28 and len(caught.value.finished) == 3
     assert [json.loads(file.read_text())["point"][0] for file in files(tmp_path)] == [["d", 2]] * 2
 
 

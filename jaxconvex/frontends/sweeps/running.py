@@ -31,7 +31,8 @@ def sweep(
     """Run a study at every point of a grid, and gather the results in one table.
 
     Each cell runs in the caller's precision. Its result comes back as `load` would give it, so it
-    is the same whether it was computed here, elsewhere or in an earlier call.
+    is the same whether it was computed here, elsewhere or in an earlier call. If an error or Ctrl-C
+    stops the cells, that exception's `finished` lists the (point, result) of each finished one.
 
     Args:
         cell: `cell(**point)` returns the result of `verify`, `compare` or `worst_case`.
@@ -71,12 +72,18 @@ def sweep(
 
         def keep(point: GridPoint, document: Data, result: CellResult) -> None:
             _check_type(point, result, next(iter(results.values()), result))
+            results[checked.place_of(point)] = result
             if folder:
                 folder.keep(point, document)
-            results[checked.place_of(point)] = result
             advance(1)
 
-        cells.run([point for place, point in enumerate(points) if place not in results], keep)
+        try:
+            cells.run([point for place, point in enumerate(points) if place not in results], keep)
+        except BaseException as error:
+            finished = [(points[place], results[place]) for place in sorted(results)]
+            error.finished = finished  # type: ignore[attr-defined]
+            error.add_note(f"This exception's `finished` holds {len(finished):,} of the cells.")
+            raise
     return Sweep(checked.axes, tuple(results[place] for place in range(len(points))))
 
 
@@ -148,12 +155,11 @@ class _Cells:
                 self._deliver(waiting.pop(future), future.result, receive)
         except BaseException as error:
             begun = [future for future in waiting if not future.cancel()]
-            if self.folder:
-                is_interrupted = not isinstance(error, Exception)
-                done, _ = futures.wait(begun, timeout=0 if is_interrupted else None)
-                for future in (future for future in done if future.exception() is None):
-                    with contextlib.suppress(Exception):  # The first error is the one to report.
-                        self._deliver(waiting[future], future.result, receive)
+            is_interrupted = not isinstance(error, Exception)
+            done, _ = futures.wait(begun, timeout=0 if is_interrupted else None)
+            for future in (future for future in done if future.exception() is None):
+                with contextlib.suppress(Exception):  # The first error is the one to report.
+                    self._deliver(waiting[future], future.result, receive)
             raise
 
     def _deliver(self, point: GridPoint, text_of: Callable[[], str], receive: Receiver) -> None:
@@ -167,8 +173,7 @@ class _Cells:
         try:
             yield
         except Exception as error:
-            kept = "With path=, a sweep keeps the cells that it has finished."
+            message = f"the cell {label(point)} failed with {type(error).__name__}: {error}"
             if self.folder:
-                kept = f"The finished cells are kept in {self.folder.path}."
-            cause = f"{type(error).__name__}: {error}"
-            raise RuntimeError(f"the cell {label(point)} failed with {cause}\n{kept}") from error
+                message += f"\nThe finished cells are kept in {self.folder.path}."
+            raise RuntimeError(message) from error
