@@ -86,6 +86,11 @@ class Metric(abc.ABC):
         """How the draws for the optimum contradict what the user declared, if they do."""
         return ""
 
+    @property
+    def least_as_read(self) -> Optimum | None:
+        """With an `anchor`: the least risk, moved by the error that it shares with every value."""
+        return None
+
     @abc.abstractmethod
     def read(self, runs: Solution) -> Measurement:
         """The quantity for each run."""
@@ -234,6 +239,13 @@ class SampledExcess(Metric):
     def origin(self) -> float:
         return self.found.least.estimate
 
+    @property
+    def least_as_read(self) -> Optimum | None:
+        least, rounding = self.found.above_anchor, self.found.rounding
+        shift = self.origin - least.estimate
+        lower, upper = least.lower + shift - rounding, least.upper + shift + rounding
+        return None if self.anchor is None else Optimum(lower, upper, None, "sampled")
+
     def read(self, runs: Solution) -> Measurement:
         least, rounding = self.found.above_anchor, self.found.rounding
         return Measurement(
@@ -246,7 +258,7 @@ class SampledExcess(Metric):
         return np.asarray(runs.value, float) - self.origin
 
     def limits(self, method: Method, steps: int, *, tight: bool) -> tuple[float, float]:
-        if not tight:
+        if not tight or self.refutation:
             return -math.inf, math.inf
         problem = self.c.problem
         region = method.reach(problem, steps)

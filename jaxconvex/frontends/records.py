@@ -122,7 +122,8 @@ def _curve(data: Data) -> Curve:
     if any(np.isnan(array).any() for array in arrays.values()):
         raise ValueError(f"the curve {data['name']!r} has an entry that is not a number")
     low, high = map(float, data["limits"])
-    return _built(Curve, data, steps=steps, limits=(low, high), **arrays)
+    unsolved = np.broadcast_to(np.array(data.get("unsolved", 0), np.int64), steps.shape)
+    return _built(Curve, data, steps=steps, limits=(low, high), unsolved=unsolved, **arrays)
 
 
 def _theorems_data(table: TheoremTable) -> Data:

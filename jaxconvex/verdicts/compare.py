@@ -25,7 +25,7 @@ from jaxconvex.running.costs import Cost
 from jaxconvex.running.preparing import prepare
 from jaxconvex.running.solution import Solution
 from jaxconvex.verdicts import rounding
-from jaxconvex.verdicts.comparison import ESTIMATED, NO_OPTIMUM, Comparison, Curve
+from jaxconvex.verdicts.comparison import ESTIMATED, EXCESS_GAP, NO_OPTIMUM, Comparison, Curve
 from jaxconvex.verdicts.measuring import Experiment, Sample
 from jaxconvex.verdicts.one_problem import describe
 from jaxconvex.verdicts.request import provenance
@@ -95,19 +95,32 @@ def compare(
             lengths = np.atleast_1d(horizons[name]).tolist()
             entries[name] = [_Entry.of(metric, given, length, key) for length in lengths]
     metric = metric.with_optimum()
-    curves = {}
-    for name, runs in entries.items():
-        with _naming(name):
-            if isinstance(horizons[name], list):
-                ends = [run.curve(metric, n, np.array([run.steps])) for run in runs]
-                curves[name] = _joined(ends)
-            else:
-                (run,) = runs
-                curves[name] = run.curve(metric, n, _stops(run.steps, checkpoints))
-
     record = provenance(key) | {"n": n} | describe(problem)
-    result = Comparison(quantity.name, curves, optimum=None, record=record, problem=problem)
-    return result if metric.best is None else _from_least_risk(result, problem, metric.best)
+    finished: dict[str, list[Curve]] = {}
+
+    def so_far() -> Comparison:
+        curves = {
+            name: _joined(ends) if isinstance(horizons[name], list) else ends[0]
+            for name, ends in finished.items()
+        }
+        result = Comparison(quantity.name, curves, optimum=None, record=record, problem=problem)
+        return result if metric.best is None else _from_least_risk(result, metric, metric.best)
+
+    try:
+        for name, runs in entries.items():
+            is_followed = isinstance(horizons[name], int)
+            for run in runs:
+                with _naming(name):
+                    curve = run.curve(
+                        metric, n, _stops(run.steps, checkpoints if is_followed else [])
+                    )
+                finished.setdefault(name, []).append(curve)
+    except KeyboardInterrupt as interrupt:
+        interrupt.finished = so_far() if finished else None  # type: ignore[attr-defined]
+        if finished:
+            interrupt.add_note("The finished runs are in this exception's `finished`.")
+        raise
+    return so_far()
 
 
 def _horizons(methods: Any, steps: Any) -> dict[str, int | list[int]]:
@@ -195,6 +208,7 @@ def _joined(ends: list[Curve]) -> Curve:
         doubt=np.concatenate([end.doubt for end in ends]),
         noise=next((end.noise for end in ends if end.noise), ""),
         is_one_run=False,
+        unsolved=np.hstack([end.unsolved for end in ends]),
     )
 
 
@@ -209,6 +223,7 @@ class _Readings(NamedTuple):
     doubt: np.ndarray
     gradients: np.ndarray
     drift: np.ndarray
+    unsolved: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -252,6 +267,7 @@ class _Entry:
             limits=(float(low + metric.origin), float(high + metric.origin)),
             doubt=found.doubt + self._rounding(experiment, stops, found),
             noise=self.noise,
+            unsolved=found.unsolved,
         )
 
     def _rounding(self, experiment: Experiment, stops: np.ndarray, found: _Readings) -> np.ndarray:
@@ -284,6 +300,7 @@ class _Entry:
 
         values = np.empty((n, len(stops)))
         doubt, gradients, drift = np.zeros((3, len(stops)))
+        unsolved = np.zeros(len(stops), int)
         done = 0
         with (
             experiment.mode(),
@@ -294,8 +311,9 @@ class _Entry:
                 doubt = np.maximum(doubt, chunk.doubt.max(axis=0))
                 drift = np.maximum(drift, chunk.drift.max(axis=0))
                 gradients += chunk.gradients.sum(axis=0)
+                unsolved += chunk.unsolved.sum(axis=0)
                 done += len(chunk.values)
-        return _Readings(values, doubt, gradients / n, drift)
+        return _Readings(values, doubt, gradients / n, drift, unsolved)
 
     def _read(self, experiment: Experiment, paths: Solution) -> _Readings:
         metric, shape = experiment.metric, paths.status.shape
@@ -312,30 +330,39 @@ class _Entry:
         first_trial = jax.tree.map(lambda a: a[: shape[1]], runs)
         drift = rounding.drift(experiment, first_trial)[None]
         values, doubt, gradients = (x.reshape(shape) for x in (sample.values, doubt, gradients))
-        return _Readings(values, doubt, gradients, drift)
+        return _Readings(values, doubt, gradients, drift, sample.unsolved.reshape(shape))
 
 
-def _from_least_risk(risks: Comparison, problem: Problem, best: Optimum) -> Comparison:
+def _from_least_risk(risks: Comparison, metric: Metric, best: Optimum) -> Comparison:
     """Curves of the risk as those of its excess, with a bracket tight enough to show their ends."""
+    problem = metric.c.problem
     notes = [ESTIMATED] if problem.estimates_risk else []
-    closest = min(curve.mean.min() for curve in risks.curves.values()) - best.upper
-    if not best.gap <= max(_FIRST_TOL, 0.1 * closest):
-        record = risks.record | {"notes": [NO_OPTIMUM, *notes]}
-        return dataclasses.replace(risks, quantity="risk", record=record)
+    if metric.refutation:
+        notes.append(f"The problem's constants are wrong, and give no range: {metric.refutation}.")
+    lowest = min(curve.mean.min() for curve in risks.curves.values())
 
-    scale = min(abs(best.upper) or 1, 1)
-    wanted = max(1e-3 * closest, _LEAST_TOL * scale)
-    if wanted < best.gap <= _FIRST_TOL:
-        best = min(best, least_risk(problem, wanted), key=lambda bracket: bracket.gap)
+    def is_tight(bracket: Optimum) -> bool:
+        return bracket.gap <= max(_FIRST_TOL, 0.1 * (lowest - bracket.upper))
+
+    if is_tight(best):
+        scale = min(abs(best.upper) or 1, 1)
+        wanted = max(1e-3 * (lowest - best.upper), _LEAST_TOL * scale)
+        if wanted < best.gap <= _FIRST_TOL:
+            best = min(best, least_risk(problem, wanted), key=lambda bracket: bracket.gap)
+        return dataclasses.replace(_lowered(risks, best.lower, {"notes": notes}), optimum=best)
+    if (read := metric.least_as_read) and is_tight(read):
+        return _lowered(risks, read.lower, {"notes": notes, EXCESS_GAP: read.gap})
+    record = risks.record | {"notes": [NO_OPTIMUM, *notes]}
+    return dataclasses.replace(risks, quantity="risk", record=record)
+
+
+def _lowered(risks: Comparison, least: float, remarks: dict[str, Any]) -> Comparison:
+    """With `least` taken from every value, and with these entries in its record."""
 
     def lowered(curve: Curve) -> Curve:
         low, high = curve.limits
-        limits = low - best.lower, high - best.lower
-        return dataclasses.replace(curve, values=curve.values - best.lower, limits=limits)
+        limits = low - least, high - least
+        return dataclasses.replace(curve, values=curve.values - least, limits=limits)
 
-    return dataclasses.replace(
-        risks,
-        curves={name: lowered(curve) for name, curve in risks.curves.items()},
-        optimum=best,
-        record=risks.record | {"notes": notes},
-    )
+    curves = {name: lowered(curve) for name, curve in risks.curves.items()}
+    return dataclasses.replace(risks, curves=curves, record=risks.record | remarks)

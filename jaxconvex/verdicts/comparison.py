@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,9 @@ ESTIMATED = (
     "Each risk is estimated from draws, whose noise widens the quantiles: give the Problem risk=."
 )
 
+EXCESS_GAP = "excess gap"
+"""In a record: how far the excess is known, where that is closer than the least risk itself is."""
+
 _RANGE_SLACK = 1e-5
 """By what share of a range's ends a value may lie outside it before the range is disbelieved."""
 
@@ -42,13 +46,14 @@ class Curve:
         steps: The checkpoints, or the horizons.
         gradients: The gradients of single rows used up to each, averaged over the trials.
         values: The quantity, with a row for each trial and a column for each checkpoint. A trial
-            that diverged is infinite. A method that draws nothing has one row.
+            that diverged or is unsolved is infinite. A method that draws nothing has one row.
         is_random: Whether its trials differ.
         limits: A range that is proved to hold every value.
         doubt: At each checkpoint, how far the values may be off: through rounding, or because
             the minimiser or the best fixed point is only bracketed.
         noise: A sentence on any randomness that the trials' keys do not control.
         is_one_run: Whether a row follows one run. If not, each entry is the end of its own.
+        unsolved: At each checkpoint, in how many trials `erm` certified no minimiser.
     """
 
     method: str
@@ -60,18 +65,19 @@ class Curve:
     doubt: np.ndarray = dataclasses.field(repr=False)
     noise: str = ""
     is_one_run: bool = True
+    unsolved: np.ndarray | int = dataclasses.field(default=0, repr=False)
 
     @property
     def diverged(self) -> np.ndarray:
-        """At each checkpoint, how many trials have no finite result."""
-        return np.sum(self.values == math.inf, axis=0)
+        """At each checkpoint, how many trials blew up."""
+        return np.sum(self.values == math.inf, axis=0) - self.unsolved
 
     @property
     def mean(self) -> np.ndarray:
-        """At each checkpoint. It is infinite if a trial has diverged."""
+        """At each checkpoint. It is infinite if a trial is."""
         with np.errstate(invalid="ignore"):
             means = np.sum(self.values / len(self.values), axis=0)
-        return np.where(self.diverged > 0, math.inf, means)
+        return np.where((self.values == math.inf).any(axis=0), math.inf, means)
 
     @property
     def standard_error(self) -> np.ndarray:
@@ -106,7 +112,11 @@ class Curve:
         low, high = self._range(column)
         if not self.is_random:
             return low, high
-        lower, upper = intervals.quantile_limits(self.values[:, column], 1 - level, error)
+        values = np.sort(self.values[:, column])
+        _, upper = intervals.quantile_limits(values, 1 - level, error)
+        unsolved = np.broadcast_to(self.unsolved, self.steps.shape)[column]
+        values[len(values) - unsolved :] = -math.inf  # Their minimisers may be good ones.
+        lower, _ = intervals.quantile_limits(values, 1 - level, error)
         return max(lower, low), min(upper, high)
 
 
@@ -117,9 +127,10 @@ class Comparison(Shown):
     Attributes:
         quantity: The name of what was measured.
         curves: For each name, the `steps`, `gradients` and `values` at the checkpoints, with their
-            `mean`, `standard_error`, `quantile(level)` and count of `diverged` trials.
+            `mean`, `standard_error`, `quantile(level)` and counts of `diverged` and `unsolved`
+            trials.
         optimum: For the excess risk, the bracket on the least risk. Values are measured from its
-            lower end.
+            lower end. It is None if a sampler's draws show the excess, but not the least risk.
         record: The key, problem, precision and versions that reproduce it.
         problem: The problem, from which a plot computes a bound. It is None once stored.
 
@@ -195,7 +206,7 @@ class Comparison(Shown):
         if NO_OPTIMUM in self._notes:
             return Interval(None, note=NO_OPTIMUM)
         doubt = curve.doubt[fitted]
-        gap = self.optimum.gap if self.optimum else 0.0
+        gap = self.optimum.gap if self.optimum else self.record.get(EXCESS_GAP, 0.0)
         found = estimates.of_slope(
             curve.steps[fitted],
             curve.values[:, fitted],
@@ -233,6 +244,7 @@ class Comparison(Shown):
                     "median": curve.quantile(0.5),
                     "q90": curve.quantile(0.9),
                     "diverged": curve.diverged,
+                    "unsolved": curve.unsolved,
                 }
             )
 
@@ -273,8 +285,7 @@ class Comparison(Shown):
         """What a reader of its figures must know."""
         lines = []
         for name, curve in self.curves.items():
-            if count := curve.diverged[-1]:
-                lines.append(f"{name}: {count:,} of the trials diverged, and count as infinite.")
+            lines += [f"{name}: {line}" for line in _infinite_trials(curve)]
             if curve.noise:
                 lines.append(f"{name}: {curve.noise}")
             if curve.doubt[-1] > 0.01 * abs(curve.mean[-1]):
@@ -282,6 +293,11 @@ class Comparison(Shown):
         return lines + self._notes
 
     def _bracket(self) -> list[str]:
+        if EXCESS_GAP in self.record:
+            return [
+                "Each risk is measured from a fixed point's on the same draws. That shows the "
+                f"excess to {self.record[EXCESS_GAP]:.1g}, though not the least risk itself."
+            ]
         if (best := self.optimum) is None:
             return []
         return [
@@ -294,11 +310,25 @@ def _rows(name: str, curve: Curve) -> list[list[str]]:
     """A row of the table for the end of each run."""
     counts = curve.steps, curve.gradients, np.full(len(curve.steps), len(curve.values))
     figures = curve.mean, curve.standard_error, *map(curve.quantile, (0.1, 0.5, 0.9))
-    ends = [-1] if curve.is_one_run else range(len(curve.steps))
     return [
         [name, *(f"{count[k]:,.0f}" for count in counts), *(figure(each[k]) for each in figures)]
-        for k in ends
+        for k in _ends(curve)
     ]
+
+
+def _ends(curve: Curve) -> Sequence[int]:
+    """The columns at which a run ends."""
+    return [-1] if curve.is_one_run else range(len(curve.steps))
+
+
+def _infinite_trials(curve: Curve) -> Iterator[str]:
+    """A sentence on each run's end at which some trials have no result."""
+    unsolved = np.broadcast_to(curve.unsolved, curve.steps.shape)
+    for what, counts in (("diverged", curve.diverged), ("have no certified minimiser", unsolved)):
+        for k in _ends(curve):
+            where = "" if curve.is_one_run else f" of {curve.steps[k]:,} steps"
+            if counts[k]:
+                yield f"{counts[k]:,} of the trials{where} {what}, and count as infinite."
 
 
 def _between(steps: np.ndarray, between: Any) -> np.ndarray:
@@ -334,7 +364,7 @@ def _of_quantiles(a: Curve, i: int, b: Curve, j: int, error: float, level: float
     """The same for a quantile. Four limits share the error, so the pairing plays no part."""
     gap = float(a.quantile(level)[i]) - float(b.quantile(level)[j])
     if not math.isfinite(gap):
-        note = "That quantile is infinite, since too many trials diverged."
+        note = "That quantile is infinite, since too many trials have no finite result."
         return Interval(None if math.isnan(gap) else gap, note=note)
     if noise := a.noise or b.noise:
         return Interval(gap, note=noise)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxconvex.claims.bound import Bound
 from jaxconvex.maths import intervals
-from jaxconvex.verdicts import advice
+from jaxconvex.verdicts import advice, estimates
 from jaxconvex.verdicts.measuring import Sample
 from jaxconvex.verdicts.report import Check, Verdict
 
@@ -76,7 +76,7 @@ class Judge:
             note = f"The {self.bound.quantity.name} of a run is NaN."
             return dataclasses.replace(blank, note=note)
         if unsolved := int(sample.unsolved.sum()):
-            note = f"In {unsolved} of the trials no minimiser was certified: give erm an l2."
+            note = f"In {unsolved} trials no minimiser was certified: use float64, or a larger l2."
             return dataclasses.replace(blank, note=note)
         estimate = self._with_brackets(self._estimate(sample), sample)
         verdict = decide(self.limit, estimate.lower, estimate.upper, allowance)
@@ -168,14 +168,15 @@ class Judge:
             extreme = math.inf if values.max() == math.inf else -math.inf
             return Estimate(extreme, extreme, extreme)
         mean, error = float(values.mean()), intervals.standard_error(values)
-        lower, upper = intervals.mean_limits(values, self.floor, self.ceiling, self.error)
-        if not self._may_use_normal:
+        limits = self.floor, self.ceiling
+        lower, upper = intervals.mean_limits(values, *limits, self.error)
+        # Equal values have a normal interval of no width, which says less than their range does.
+        needs_no_normal = not np.ptp(values) and math.isfinite(upper - lower)
+        if needs_no_normal or not self._may_use_normal:
             return Estimate(mean, lower, upper, error)
-        if intervals.is_heavy_tailed(values):
-            return Estimate(mean, lower, upper, error, advice.HEAVY_TAIL)
-        low, high = intervals.normal_limits(values, self.error)
-        lower, upper = max(lower, low), min(upper, high)
-        return Estimate(mean, lower, upper, error, advice.APPROXIMATE, is_approximate=True)
+        normal = estimates.of_mean(values, limits, self.error, approximate=True)
+        lower, upper = max(lower, normal.lower), min(upper, normal.upper)
+        return Estimate(mean, lower, upper, error, normal.note, is_approximate=normal.approximate)
 
     def _why_undecided(self, sample: Sample, estimate: Estimate, allowance: float) -> str:
         doubt = sample.doubt

@@ -10,6 +10,7 @@ from scipy import stats
 
 import jaxconvex as jc
 from jaxconvex.running import layout
+from jaxconvex.verdicts.compare import _Entry
 from jaxconvex.verdicts.comparison import Curve
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -249,3 +250,29 @@ def test_listed_checkpoints_belong_to_a_run_of_the_full_length(key):
 def test_bad_horizons_and_checkpoints_are_named(problem, key, options, text):
     with pytest.raises(ValueError, match=text):
         jc.compare({"a": last_iterate(0.1)}, problem, key=key, **options)
+
+
+def test_ctrl_c_keeps_the_finished_horizons(key, monkeypatch):
+    def interrupted(entry, *rest):
+        if entry.steps == 3:
+            raise KeyboardInterrupt
+        return curve(entry, *rest)
+
+    curve = _Entry.curve
+    monkeypatch.setattr(_Entry, "curve", interrupted)
+    problem = jc.Problem(lambda w: w**2 + 1, None, 1.0, optimum=1.0)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        jc.compare({"gd": jc.gd(0.25, output="last")}, problem, steps=[1, 2, 3], key=key)
+    assert caught.value.finished.curves["gd"].mean.tolist() == [1 / 4, 1 / 16]
+
+
+def test_an_unsolved_trial_may_lie_on_either_side_of_a_quantile():
+    def lower_limit(unsolved):
+        values = np.append(np.arange(60.0), np.full(40, np.inf))[:, None]
+        one, limits = np.ones(1, int), (-np.inf, np.inf)
+        curve = Curve("erm()", one, one, values, True, limits, np.zeros(1), unsolved=unsolved * one)
+        zero = Curve("gd()", one, one, np.zeros((1, 1)), False, limits, np.zeros(1))
+        result = jc.Comparison("risk", {"erm": curve, "gd": zero}, None, {})
+        return result.difference("erm", "gd", quantile=0.5).lower
+
+    assert lower_limit(0) > 25 and lower_limit(40) == -np.inf

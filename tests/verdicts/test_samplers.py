@@ -194,6 +194,8 @@ def test_draws_refute_a_range_that_the_first_search_missed(key):
     report = jc.verify(jc.bounds.sgd_lipschitz, problem, steps=400, key=key)
     assert report.verdict == "inapplicable"
     assert "a drawn loss is 49" in report.hypotheses["range of the loss"].detail
+    result = jc.compare({"a": jc.sgd(0.1), "b": jc.sgd(0.01)}, problem, steps=[10], key=key)
+    assert result.difference("a", "b").kind != "guaranteed" and "a drawn loss is 49" in str(result)
 
 
 @pytest.mark.slow
@@ -204,6 +206,10 @@ def test_a_declared_minimiser_stands_for_the_least_risk(key):
     claim = jc.Bound("mean", lambda c, T: 1 / T, mean)
     (check,) = jc.verify(claim, problem, steps=10, key=key, approximate=True).checks
     assert check.verdict == "holds" and 0.03 < check.lower < 0.05 < check.upper < 0.07
+    result = jc.compare({"mean": mean}, problem, steps=[10, 100], key=key)
+    curve, slope = result.curves["mean"], result.exponent("mean")
+    assert result.quantity == "excess risk" and slope.lower < -1 < slope.upper < -0.7
+    assert (abs(curve.mean - 0.5 / curve.steps) < 4 * curve.standard_error).all()
 
 
 @pytest.mark.slow
@@ -212,6 +218,12 @@ def test_compare_and_a_users_own_runs_measure_from_the_bracket(median, key):
     result = jc.compare(methods, tilted(), steps=16, key=key)
     assert result.quantity == "excess risk" and result.optimum.lower < -0.2 < result.optimum.upper
     assert result.curves["still"].mean[-1] == pytest.approx(0.2, abs=0.01)
+
+    far = jc.Problem(absolute, shifted_normal, -1.0, domain=jc.sets.Ball(2.0))
+    result = jc.compare({"still": methods["still"]}, far, steps=16, key=key)
+    at_start = absolute_risk(-1.0) - absolute_risk(0.5)
+    assert result.optimum is None and "though not the least risk itself" in str(result)
+    assert at_start - 0.01 < result.curves["still"].mean[-1] < at_start + 0.03
 
     result = jc.compare(methods, median, steps=16, key=key)
     assert result.curves["still"].mean[-1] == pytest.approx(absolute_risk(0.0), abs=0.01)
@@ -240,3 +252,14 @@ def test_ctrl_c_keeps_the_finished_checks(median, key, finished, monkeypatch):
     assert report.checks[0] == whole.checks[0] and report.verdict == "inconclusive"
     assert (report.checks[1].steps, report.checks[1].trials) == (25, 0)
     assert str(report) in caught.value.__notes__[0]
+
+
+def test_a_few_equal_trials_get_no_normal_interval(key):
+    """One step lands on the draw, which is 1 with chance 0.01. So the excess is about 0.005."""
+    problem = jc.Problem(
+        half_square, [0.0, 1.0], 0.0, weights=[99, 1], domain=jc.sets.Box(0.0, 1.0), minimiser=0.01
+    )
+    claim = jc.Bound("false", lambda c, T: 0.001, jc.sgd(1.0, output="last"))
+    for n in (4, 16):
+        (check,) = jc.verify(claim, problem, steps=1, n=n, key=key, approximate=True).checks
+        assert check.estimate < 0.001 and check.verdict == "inconclusive"
