@@ -2,10 +2,13 @@
 
 Each seed draws a method as a user might spell it, four claims near its true worst case, and five
 members. Each pair of a claim and a member is one case. JAXCONVEX_INVARIANT sets how many cases.
+The wider classes and quantities have a scenario each, and claims for every T meet long runs.
 """
 
 import contextlib
 import dataclasses
+import functools
+import math
 import os
 import sys
 
@@ -19,6 +22,8 @@ from jax.flatten_util import ravel_pytree
 
 import jaxconvex as jc
 from jaxconvex import hypotheses as h
+from jaxconvex import quantities as q
+from jaxconvex.verdicts.measuring import Experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -217,3 +222,264 @@ def test_no_member_is_violated_where_the_class_holds(seed, key, monkeypatch):
     print(f"seed {seed}: {len(held) * MEMBERS} cases where the class holds: {held}")
     assert not found
     assert CASES or held == ["just above"]
+
+
+# The wider classes
+
+D = 3
+"""The dimension of their members."""
+
+PLAIN = [h.unconstrained, h.no_penalty]
+BOUNDED = [h.convex, h.bounded, h.no_penalty]
+
+
+def start_excess(c):
+    return c.start_risk - c.f_star
+
+
+@dataclasses.dataclass
+class Scenario:
+    """A class in natural units, and a method on it.
+
+    Attributes:
+        assumes: If given, claims are verified on these hypotheses, and members are of any scale.
+        unit: The quantity's, from the constants.
+        credit: The multiple of the start's excess that is added to each claim.
+    """
+
+    family: jc.ProblemClass
+    method: object
+    quantity: jc.Quantity
+    assumes: list | None = None
+    unit: object = lambda c: 1.0
+    credit: float = 0.0
+
+    def claim(self, level):
+        def value(c, T):
+            extra = self.credit * start_excess(c) if self.credit else 0.0
+            return level * self.unit(c) + extra
+
+        return jc.Bound("mine", value, self.method, self.assumes or [], quantity=self.quantity)
+
+
+def lazy(size, chance):
+    """It takes each step only if a coin says so."""
+
+    def step(w, oracle):
+        return w - jnp.where(jax.random.bernoulli(oracle.key, chance), size, 0.0) * oracle.grad(w)
+
+    return jc.method(lambda w: w, step)
+
+
+def scenarios(rng):
+    size, share = rng.uniform(0.4, 1.6), rng.uniform(0.1, 0.6)
+    Class, n = jc.ProblemClass, int(rng.choice([2, 3]))
+    last = jc.gd(size, output="last")
+    ball = jc.gd(optax.sgd(size / 2, momentum=share), output="last")
+    rows = Class(B=1.0, beta=1.0, mu=share / 2, n=n, sigma_star=share)
+    pair = dataclasses.replace(rows, n=2)
+
+    def in_order(order):
+        return Scenario(rows, jc.sgd(size / 2, output="last", order=order), q.squared_distance)
+
+    def growth(p, _, star):
+        return p.f - star.f - share / 4 * (p.x - star.x) @ (p.x - star.x)
+
+    def potential(run):
+        here = run.at(run.w)
+        return run.t * (here.f - run.star.f) + share * here.g @ (here.x - run.star.x)
+
+    def steepness(p, star):
+        return p.f - star.f + share * p.g @ p.g
+
+    return {
+        "not convex, with a gap": Scenario(
+            Class(beta=1.0, gap=1.0, convex=False),
+            lambda c, T: jc.gd(size / c.beta),
+            q.least_squared_gradient,
+            [h.smooth, *PLAIN],
+            lambda c: c.beta * start_excess(c),
+        ),
+        "quadratics": Scenario(
+            Class(B=1.0, beta=1.0, mu=share / 2, quadratic=True), ball, q.least_squared_gradient
+        ),
+        "a diameter and lmo": Scenario(
+            Class(D=1.0, beta=1.0, constrained=True),
+            jc.frank_wolfe(jc.schedules.power(1 + share, 1.0, 1.0)),
+            q.excess_risk,
+            [h.smooth, *BOUNDED],
+            lambda c: c.beta * c.D**2,
+        ),
+        "drawn rows": in_order("independent"),
+        "cyclic rows": in_order("cyclic"),
+        "shuffled rows": in_order("shuffled"),
+        "coins": Scenario(pair, lazy(size / 2, 0.75), q.squared_distance),
+        "the best iterate": Scenario(
+            Class(B=1.0, rho=1.0, constrained=True),
+            lambda c, T: jc.gd(share * c.B / c.rho, output="best"),
+            q.excess_risk,
+            [h.lipschitz, *BOUNDED],
+            lambda c: c.B * c.rho,
+        ),
+        "regret": Scenario(
+            Class(B=1.0, rho=1.0, constrained=True),
+            lambda c, T: jc.sgd(size * c.B / c.rho, order="cyclic"),
+            q.regret,
+            [h.lipschitz, h.equal_rows, *BOUNDED],
+            lambda c: c.B * c.rho,
+        ),
+        "a user's start": Scenario(Class(beta=1.0, start=steepness), last, q.squared_gradient),
+        "a user's conditions": Scenario(
+            Class(B=1.0, beta=1.0, convex=False, conditions=[growth]), last, q.squared_distance
+        ),
+        "a user's quantity": Scenario(Class(B=1.0, beta=1.0), ball, q.define("mine", potential)),
+        "the start's excess": Scenario(
+            Class(B=1.0, beta=1.0, mu=share / 2, n=2),
+            jc.saga(size / 2),
+            q.squared_distance,
+            credit=share,
+        ),
+    }, {"floor": share / 2, "steepness": share}
+
+
+def curved_loss(w, z):
+    """Along some axes, a Huber function or a wave; plus a bowl and a tilt. It is 0 at the centre."""
+    offset = w - z["centre"]
+    u = z["axes"] @ offset
+    inner = jnp.clip(u, -z["knees"], z["knees"])
+    waves = 2 * (z["knees"] * jnp.sin(u / z["knees"] / 2)) ** 2
+    shapes = z["bends"] @ (inner * (u - inner / 2)) + z["waves"] @ waves
+    return shapes + z["mu"] / 2 * offset @ offset + z["tilt"] @ offset
+
+
+def kinked_loss(w, z):
+    offset = w - z["centre"]
+    return z["slope"] * jnp.max(jnp.abs(z["axes"] @ offset)) + z["tilt"] @ offset
+
+
+def wide_member(scenario, numbers, steps, rng):
+    """A problem that is written from the definitions, at the limits of the scenario's class."""
+    family = scenario.family
+    length, slope = 10 ** rng.uniform(-2, 2, 2) if scenario.assumes else (1.0, 1.0)
+    n = steps if scenario.quantity == q.regret else family.n or 1
+    tilts = rng.normal(size=(n, D))
+    tilts -= tilts.mean(0)
+    norms = np.linalg.norm(tilts, axis=1) + 1e-300
+    centre = length * rng.normal(size=D)
+    axes = np.linalg.qr(rng.normal(size=(n, D, D)))[0]
+    z = {"centre": np.tile(centre, (n, 1)), "axes": axes}
+    if family.is_smooth:
+        mu = numbers["floor"] if family.conditions else family.mu
+        bends = slope / length * (1 - mu) * rng.choice([0, 1, rng.random()], (n, D))
+        is_wave = rng.random((n, D)) < (0 if family.convex else 0.7)
+        z |= {"bends": bends * ~is_wave, "waves": bends * is_wave, "mu": np.full(n, mu)}
+        z["knees"] = length * (1e4 if family.quadratic else 1) * rng.uniform(0.1, 1, (n, D))
+        z["tilt"] = tilts * min(family.sigma_star, 5) / max(np.mean(norms**2) ** 0.5, 1e-9)
+        loss, known = curved_loss, {"smoothness": slope / length, "strong_convexity": mu or None}
+        if not family.convex:
+            known["strong_convexity"] = None
+    else:
+        z["tilt"] = slope * rng.random() * tilts / max(norms.max(), 1e-9)
+        z["slope"] = slope - np.linalg.norm(z["tilt"], axis=1)
+        loss, known = kinked_loss, {"lipschitz": slope}
+    direction = rng.normal(size=D)
+    offset = length * direction / np.linalg.norm(direction)
+    if family.constrained:
+        known["domain"] = jc.sets.Box(*np.sort([centre - offset / 2, centre + offset], axis=0))
+    if family.start:
+        row = jax.tree.map(lambda rows: jnp.asarray(rows[0]), z)
+        at = jax.jit(jax.value_and_grad(loss))
+        for factor in np.geomspace(30, 0.1, 200):
+            value, gradient = at(centre + factor * offset, row)
+            if value + numbers["steepness"] * gradient @ gradient <= 1:
+                break
+        offset = factor * offset
+    known |= {"convex": family.convex, "minimiser": centre, "optimum": 0.0}
+    return jc.Problem(loss, z, centre + offset, **known)
+
+
+def share_of_bound(claim, problem, steps, key):
+    """The mean of some runs over the bound, which is far quicker to find than a verdict."""
+    c = jc.Constants(problem, key)
+    method = claim.prescribed(c, steps, None, draws=problem.source.is_random)
+    runs = Experiment(claim.quantity.metric(c, 1e-9), problem, method, steps, key)
+    values = runs.sample(256 if runs.runner.is_random else 1).values
+    return values.mean() / (claim.value(c, steps) or math.inf)
+
+
+def assert_not_violated(claim, problems, steps, key):
+    shares = [share_of_bound(claim, problem, steps, key) for problem in problems]
+    print(f"at T = {steps}, members reach {np.round(shares, 3)} of the bound")
+    for problem, share in zip(problems, shares, strict=True):
+        if not share <= 1 + 1e-4:
+            assert jc.verify(claim, problem, steps=steps, key=key).verdict != "violated"
+
+
+SCENARIOS = list(scenarios(np.random.default_rng(0))[0])
+ROUNDS = range(max(CASES // (20 * len(SCENARIOS) * MEMBERS), 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("seed", ROUNDS)
+def test_nor_on_a_wider_class(seed, name, key):
+    rng = np.random.default_rng([seed, SCENARIOS.index(name)])
+    every, numbers = scenarios(rng)
+    scenario, steps = every[name], 2 if every[name].family.n else int(rng.choice([2, 3]))
+    if name in ("cyclic rows", "shuffled rows"):
+        steps = 3
+    (probe,) = jc.verify(scenario.claim(1e3), scenario.family, steps=steps, key=key).checks
+    unit = probe.bound / 1e3
+    assert probe.verdict == "holds" and probe.lower <= probe.upper
+    claim = scenario.claim(1.001 * probe.upper / unit)
+    where = None if scenario.assumes else scenario.family
+    (check,) = jc.verify(claim, where, steps=steps, key=key).checks
+    assert check.verdict == "holds"
+    members = [wide_member(scenario, numbers, steps, rng) for _ in range(MEMBERS)]
+    assert_not_violated(claim, [check.worst.problem, *members], steps, key)
+
+
+def huber_at(knee, w):
+    return optax.huber_loss(w, delta=knee)
+
+
+def long_claims(size):
+    """True ones, each of which is attained at every T."""
+
+    def descent(c, T):
+        return jc.gd(size / c.beta, output="last")
+
+    smooth = [h.convex, h.smooth, h.has_minimiser, *PLAIN]
+    return {
+        "smooth": jc.Bound(
+            "mine", lambda c, T: c.beta * c.B**2 / (4 * size * T + 2), descent, smooth
+        ),
+        "Lipschitz": jc.bounds.gd_lipschitz,
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["smooth", "Lipschitz"])
+@pytest.mark.parametrize("seed", ROUNDS)
+def test_nor_at_a_long_horizon_where_it_holds_for_every_horizon(seed, name, key, x64):
+    rng = np.random.default_rng(seed)
+    size, late = rng.choice([0.5, 0.75, 1.0]), int(rng.integers(20, 60))
+    true = long_claims(size)[name]
+    # This one is above the truth until T = late, and ends 3% under it.
+    hopeful = dataclasses.replace(
+        true, value=lambda c, T: true.value(c, T) * (97 * T + 103 * late) / (100 * (T + late))
+    )
+    assert jc.verify(true, steps="all", key=key).verdict == "holds"
+    assert jc.verify(hopeful, steps="all", key=key).verdict != "holds"
+    constants = {"beta": 1.0} if name == "smooth" else {"rho": 1.0, "constrained": True}
+    scenario = Scenario(jc.ProblemClass(B=1.0, **constants), None, q.excess_risk, true.hypotheses)
+    for steps in (100, 1000):
+        members = [wide_member(scenario, {}, steps, rng) for _ in range(MEMBERS)]
+        if name == "smooth":
+            knee = 1 / (2 * size * steps + 1)
+            huber = functools.partial(huber_at, knee)
+            hardest = jc.Problem(huber, None, 1.0, smoothness=1.0, convex=True, minimiser=0.0)
+        else:
+            hardest = jc.instances.max_of_coordinates(steps)
+        assert_not_violated(true, [hardest, *members], steps, key)
+        assert share_of_bound(hopeful, hardest, steps, key) > 1

@@ -99,6 +99,7 @@ def search(
         fixes_distance=radius is None and math.inf > family.B,
         values_start=family.values_start or bool(credit),
         start=family.start,
+        has_least=metric.follows_path and not metric.is_online,
     )
 
     def searched(d: int) -> _Searcher:
@@ -158,6 +159,7 @@ class _Searcher:
     ) -> None:
         self.template, self.rng = template, rng
         self.d, self.unit = len(template.start), job.unit
+        self._least = [0.0] if job.demands.value.has_least else []
         cpu = jax.devices("cpu")[0]  # The work is small, and each result is needed on the host.
         with float64():
             self.count = jax.eval_shape(tables.queries, job)[0].shape[0]
@@ -231,7 +233,7 @@ class _Searcher:
         g = rng.normal(size=(self.count, d)) / math.sqrt(d) - rng.uniform(0.3, 1.5) * centre
         g *= rng.uniform(0.6, 1) / np.linalg.norm(g, axis=1, keepdims=True)
         f = rng.uniform(0.2, 0.6, self.count)
-        return np.concatenate([0.5 * rng.normal(size=d), centre, g.ravel(), f])
+        return np.concatenate([0.5 * rng.normal(size=d), centre, g.ravel(), f, self._least])
 
     def _near(self, instance: Cheap) -> np.ndarray:
         """The unknowns of a run on this instance, moved a little so that it can use more axes."""
@@ -242,7 +244,7 @@ class _Searcher:
 
         def unknowns() -> np.ndarray:
             natural = offset / length, g.ravel() / slope, f / (length * slope)
-            return np.nan_to_num(np.concatenate([np.zeros(self.d), *natural]))
+            return np.nan_to_num(np.concatenate([np.zeros(self.d), *natural, self._least]))
 
         for row in range(self.count):  # A point depends only on the answers before it.
             points = np.asarray(self._evaluate(unknowns(), 0.0)[2].x)[1:]

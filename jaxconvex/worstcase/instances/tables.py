@@ -24,12 +24,17 @@ from jaxconvex.worstcase.tracing import symbols
 
 
 class OracleTable(NamedTuple):
-    """The unknowns, with a row of g and f for each query of the run and of its quantity."""
+    """The unknowns, with a row of g and f for each query of the run and of its quantity.
+
+    Attributes:
+        least: For a quantity that is the least of several numbers, one that is at most each.
+    """
 
     start: Any
     centre: Any
     g: Any
     f: Any
+    least: Any
 
 
 class Demands(NamedTuple):
@@ -40,12 +45,14 @@ class Demands(NamedTuple):
         fixes_distance: Whether the minimiser must lie exactly as far off as it may.
         values_start: Whether the first row is that of the start, for a limit or a credit.
         start: The user's.
+        has_least: Whether the quantity is a least gradient, for which there is one more unknown.
     """
 
     is_convex: bool
     fixes_distance: bool
     values_start: bool
     start: Any
+    has_least: bool
 
 
 class SearchTask(NamedTuple):
@@ -100,6 +107,7 @@ def _table(job: SearchTask, z: Array) -> OracleTable:
         centre=start + job.length * offset,
         g=job.slope * g.reshape(count, d)[job.same],
         f=job.length * job.slope * f[job.same],
+        least=job.unit * z[-1],
     )
 
 
@@ -116,6 +124,9 @@ def _terms(
         descent = functools.partial(room_to_descend, star=star, beta=job.problem.smoothness)
         least, f = jax.vmap(descent)(triples)
         limits.append((f - least)[1:] / (job.length * job.slope))
+    if demands.has_least:  # The solver would stall where two of them tie.
+        limits.append((value - table.least) / job.unit)
+        value = table.least
     if demands.values_start:
         value -= job.credit * first.f
         limits.append(1 - first.f / job.gap)
@@ -161,7 +172,10 @@ def _lipschitz(job: SearchTask, table: OracleTable, triples: Triple) -> Array:
 
 
 def queries(job: SearchTask, table: OracleTable | None = None) -> tuple[Array, Array]:
-    """Each point that is asked about, and the quantity. With no table, all answers are zero."""
+    """Each point that is asked about, and the quantity or the numbers of which it is the least.
+
+    With no table, all answers are zero.
+    """
     problem, steps = job.problem, job.steps.value
     if table is not None:
         # The only vectors of the domain are copies of the start.
@@ -190,6 +204,10 @@ def queries(job: SearchTask, table: OracleTable | None = None) -> tuple[Array, A
         numbers = jnp.arange(1, steps + 1, dtype=jnp.int32)
         (state, row), later = lax.scan(step, (state, jnp.int32(len(first))), numbers)
         value, last = _answered(lambda: end(state, numbers[-1]), table, row, run)
+    if table is not None and job.demands.value.has_least:
+        # Each hook of a `watched` method ends by asking about the next iterate.
+        rows = len(first) - 1 + later.shape[1] * jnp.arange(steps + 1)
+        value = jnp.sum(table.g[rows] ** 2, 1)
     return jnp.vstack([first, later.reshape(-1, problem.w0.size), last]), value
 
 
