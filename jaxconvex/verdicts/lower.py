@@ -12,9 +12,12 @@ from jax import Array
 from jaxconvex.claims.constants import Constants
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.core.precision import epsilon
+from jaxconvex.core.trees import PyTree
 from jaxconvex.core.units import VALUE
 from jaxconvex.maths import intervals
-from jaxconvex.methods.base import Method
+from jaxconvex.methods.base import Method, Outcome
+from jaxconvex.methods.oracle import Oracle
+from jaxconvex.methods.wrappers import Wrapper
 from jaxconvex.verdicts.measuring import Experiment
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import metric_for
@@ -64,6 +67,13 @@ class _Endings(NamedTuple):
             return False
         low, high = intervals.mean_limits(sample, self.values.min(), self.values.max(), _ERROR)
         return bool(low - slack <= self.chances @ self.values <= high + slack)
+
+
+class _AnswerOnly(Wrapper):
+    """Without Frank-Wolfe's floor, which takes far longer to compile than its steps."""
+
+    def outcome(self, state: PyTree, oracle: Oracle) -> Outcome:
+        return Outcome(self.answer(state, oracle))
 
 
 @dataclasses.dataclass
@@ -173,7 +183,10 @@ class LowerEnd:
     def _experiment(self, instance: Instance) -> tuple[float, int]:
         problem = instance.problem()
         metric = self.quantity.metric(Constants(problem, self.key), 1e-12)
-        own = Experiment(metric, problem, self.method, self.steps, self.key)
+        has_vertices = bool(self.run and self.run.linear_minimisers)
+        is_certifying = has_vertices and not self.method.has_own_code
+        method = _AnswerOnly(self.method) if is_certifying else self.method
+        own = Experiment(metric, problem, method, self.steps, self.key)
         if noise := own.uncontrolled_noise():
             raise UncontrolledNoise(noise)
         is_wide = epsilon(problem.w0) < 1e-10
@@ -184,7 +197,7 @@ class LowerEnd:
         is_suspect = self.method.has_own_code and (
             self.upper == math.inf or self.beats_proof(value)
         )
-        has_ties = not self.family.is_smooth or bool(self.run and self.run.linear_minimisers)
+        has_ties = has_vertices or not self.family.is_smooth
         if not is_wide and (has_ties or is_suspect):
             narrow, narrow_trials = _lower_limit(own, endings)
             if narrow < value - CLOSE * abs(value):

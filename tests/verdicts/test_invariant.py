@@ -305,7 +305,7 @@ def scenarios(rng):
         ),
         "a diameter and lmo": Scenario(
             Class(D=1.0, beta=1.0, constrained=True),
-            jc.frank_wolfe(jc.schedules.power(1 + share, 1.0, 1.0)),
+            jc.frank_wolfe(jc.schedules.power(2 + share, 1.0, 1.0)),
             q.excess_risk,
             [h.smooth, *BOUNDED],
             lambda c: c.beta * c.D**2,

@@ -274,3 +274,13 @@ def test_a_method_with_no_proof_gets_an_instance_for_each_quantity(name, key):
         assert value * (1 - 1e-4) <= worst.lower <= 2
     else:
         assert worst.lower == pytest.approx(value, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_the_search_moves_on_a_class_with_a_domain(key):
+    """No simple problem comes near the last iterate's worst case, which a proof gives."""
+    family = Class(B=1.0, rho=1.0, constrained=True)
+    proved = jc.worst_case(descent(0.5), family, steps=3, key=key).upper
+    assert jc.worst_case(clipped(0.5), family, steps=3, key=key).lower == pytest.approx(
+        proved, rel=1e-3
+    )

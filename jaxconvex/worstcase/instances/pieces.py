@@ -257,7 +257,7 @@ class Enclosed(ConvexSet):
         return self.base.rounded_magnitudes(x)
 
     def __repr__(self) -> str:
-        return repr(self.base)
+        return f"{type(self.base).__name__}(...)"
 
 
 def enclosed(domain: ConvexSet, start: Any, family: ProblemClass) -> ConvexSet:

@@ -269,5 +269,6 @@ def _quantity(
 ) -> Array:
     run = Run.of(problem, method, steps, seed)
     state = run.advance(run.begin(), steps)
-    answer = run.method.outcome(state.method, run.oracle(state.t)).w
+    end = state.method, run.oracle(state.t)
+    answer = run.method.outcome(*end).w if method.has_own_code else run.method.answer(*end)
     return score(metric, problem, state.t, state.method, answer)

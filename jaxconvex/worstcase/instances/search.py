@@ -285,7 +285,12 @@ class _Searcher:
         def part(of: Any, index: Any, sign: float = 1.0) -> Callable[[np.ndarray], Any]:
             return lambda z: sign * of(z.tobytes())[index]
 
-        rest = slice(2, None)
+        def constraint(kind: str, index: Any) -> dict[str, Any]:
+            return {"type": kind, "fun": part(terms, index), "jac": part(slopes, index)}
+
+        constraints = [constraint("ineq", slice(2, None))]
+        if self.job.demands.value.fixes_distance:  # SLSQP gives up on an equation that is 0 = 0.
+            constraints.insert(0, constraint("eq", 1))
         # On matrices this small, threads only wait for each other.
         with threadpool_limits(1), jax.enable_x64():
             result = minimize(
@@ -293,10 +298,7 @@ class _Searcher:
                 z,
                 jac=part(slopes, 0, -1),
                 method="SLSQP",
-                constraints=[
-                    {"type": "eq", "fun": part(terms, 1), "jac": part(slopes, 1)},
-                    {"type": "ineq", "fun": part(terms, rest), "jac": part(slopes, rest)},
-                ],
+                constraints=constraints,
                 options={"maxiter": iterations, "ftol": 1e-9},
             )
         return best._replace(iterations=result.nit)
