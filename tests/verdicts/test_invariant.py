@@ -256,8 +256,8 @@ class Scenario:
 
     def claim(self, level):
         def value(c, T):
-            extra = self.credit * start_excess(c) if self.credit else 0.0
-            return level * self.unit(c) + extra
+            plain = level * self.unit(c)
+            return plain + self.credit * start_excess(c) if self.credit else plain
 
         return jc.Bound("mine", value, self.method, self.assumes or [], quantity=self.quantity)
 
@@ -307,7 +307,7 @@ def scenarios(rng):
             Class(D=1.0, beta=1.0, constrained=True),
             jc.frank_wolfe(jc.schedules.power(2 + share, 1.0, 1.0)),
             q.excess_risk,
-            [h.smooth, *BOUNDED],
+            [h.smooth_everywhere, h.convex_everywhere, *BOUNDED],
             lambda c: c.beta * c.D**2,
         ),
         "drawn rows": in_order("independent"),
@@ -343,7 +343,7 @@ def scenarios(rng):
 
 
 def curved_loss(w, z):
-    """Along some axes, a Huber function or a wave; plus a bowl and a tilt. It is 0 at the centre."""
+    """A Huber function or a wave along each axis, plus a bowl and a tilt."""
     offset = w - z["centre"]
     u = z["axes"] @ offset
     inner = jnp.clip(u, -z["knees"], z["knees"])

@@ -203,7 +203,7 @@ def test_every_class_has_a_member_and_those_that_may_a_parabola(family):
     problem = member.problem()
     (jc.frank_wolfe() if family.constrained else jc.gd(0.1)).check(problem)
     assert problem.size == (family.n or 0)
-    assert family.D == math.inf or problem.diameter == family.D
+    assert math.inf == family.D or problem.diameter == family.D
 
 
 @pytest.mark.slow
