@@ -18,6 +18,9 @@ ORDERS = ("independent", "shuffled", "cyclic")
 FOR_RISK, FOR_METHOD, FOR_OPTIMUM = 2**32 - 1, 2**32 - 2, 2**32 - 3
 """Numbers that no step has. Folded into a run's key, they give streams apart from its rows'."""
 
+MOST_UNIFORM = 10
+"""With up to this many rows, every order is equally likely. More are only well mixed."""
+
 
 class Drawn(NamedTuple):
     """A step's batch: row indices, or a sampler's values. `scale` weights rows taken in turn."""
@@ -61,7 +64,8 @@ class Sampling:
         lap = t // n * self.batch + rest // n
         place = rest % n
         if self.order == "shuffled":
-            place = _permute(_threefry(_words(key), lap, jnp.uint32(0)), place, n)
+            permute = _permute_uniformly if n <= MOST_UNIFORM else _permute
+            place = permute(_threefry(_words(key), lap, jnp.uint32(0)), place, n)
         return place.astype(jnp.int32)
 
 
@@ -126,6 +130,20 @@ def _high_product(a: Array, n: int) -> Array:
     cross = a1 * n0 + (a0 * n0 >> 16)
     other_cross = a0 * n1 + (cross & 0xFFFF)
     return a1 * n1 + (cross >> 16) + (other_cross >> 16)
+
+
+def _permute_uniformly(key: tuple[Array, Array], place: Array, n: int) -> Array:
+    """One of the n! orders is drawn by its number, and read at this place by its Lehmer code.
+
+    Digit i is the rank of entry i among those that come after it.
+    """
+    number = _below(*key, math.factorial(n))
+    entry = jnp.zeros_like(place)
+    for i in reversed(range(n)):
+        digit = number // math.factorial(n - 1 - i) % (n - i)
+        is_pushed_up = (i < place) & (entry >= digit)
+        entry = jnp.where(i == place, digit, jnp.where(is_pushed_up, entry + 1, entry))
+    return entry
 
 
 def _permute(key: tuple[Array, Array], place: Array, n: int) -> Array:

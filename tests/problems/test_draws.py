@@ -1,3 +1,5 @@
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,6 +44,17 @@ def test_shuffled_passes_are_uniform_permutations(key):
     assert (np.sort(passes, 1) == np.arange(11)).all()
     pairs = np.bincount(11 * passes[:, 0] + passes[:, 1], minlength=121).reshape(11, 11)
     assert stats.chisquare(pairs[~np.eye(11, dtype=bool)]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("n", [1, 3, 5, 10])
+def test_every_order_of_a_few_rows_is_equally_likely(n, key):
+    """A proof about shuffled rows rests on this."""
+    passes = indices(Sampling("shuffled", n), key, np.arange(200_000), n)
+    assert (np.sort(passes, 1) == np.arange(n)).all()
+    for places in (passes[:, :3], passes[:, -3:], passes[:, :5] if n <= 5 else passes[:, ::4]):
+        _, counts = np.unique(places @ n ** np.arange(places.shape[1]), return_counts=True)
+        assert len(counts) == math.perm(n, places.shape[1])
+        assert n == 1 or stats.chisquare(counts).pvalue > 1e-3
 
 
 def test_cyclic_batches_do_not_overflow(key):

@@ -234,3 +234,9 @@ def test_the_looser_constant_may_bound_a_method_that_uses_the_sharper(key):
     claim = jc.Bound("loose", jc.bounds.gd_smooth.value, jc.ogm(), SMOOTH)
     found = proved_ratio(claim, 2, key)
     assert found.ratio < 1 and "13 values of beta / risk_smoothness from 1 to 1e6" in found.scope
+
+
+def test_a_shuffle_that_is_only_well_mixed_gets_no_proof():
+    family = jc.ProblemClass(B=1.0, beta=1.0, n=11, sigma_star=1.0)
+    with pytest.raises(ValueError, match="not all equally likely"):
+        jc.worst_value(jc.sgd(0.5, output="last", order="shuffled"), family, steps=1)

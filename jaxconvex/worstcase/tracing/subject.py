@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxconvex.core.units import Ledger
 from jaxconvex.methods.base import Method
+from jaxconvex.problems.draws import MOST_UNIFORM
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import DistanceSquared, ExcessRisk, PerformanceMetric
 from jaxconvex.worstcase.combinations import Combinations, Obstacle
@@ -194,9 +195,13 @@ def holds_for_other_shapes(agrees: Callable[[Shape], bool]) -> bool:
 
 
 def check_draws(method: Method, family: ProblemClass, run: Combinations) -> None:
-    """Raise `Obstacle` unless the rows about a run's noise hold for the method's draws."""
+    """Raise `Obstacle` unless the method's draws fall as they do in the run that was read."""
     if run.noises and method.sampling and (order := method.sampling.order) != "independent":
         raise Obstacle(f"{order} rows are not independent draws: give the class its n")
+    if method.sampling and method.sampling.order == "shuffled" and run.losses > MOST_UNIFORM:
+        raise Obstacle(
+            f"the orders of over {MOST_UNIFORM} shuffled rows are not all equally likely"
+        )
     if run.noises and not family.bounds_draws:
         raise Obstacle(
             "the method draws rows, and smoothness alone does not bound their noise: give the "
