@@ -193,7 +193,7 @@ def sgd_strongly_convex(c: Constants, T: int) -> float:
 
 
 def _stable_erm(c: Constants, T: int) -> Method:
-    return erm(c.rho * math.sqrt(8 / T) / c.B if c.B else 0.0)
+    return erm(c.rho * (8 / T) ** 0.5 / c.B if c.B else 0.0)
 
 
 @theorem(_stable_erm, _LIPSCHITZ)
@@ -207,7 +207,7 @@ def regularised_erm(c: Constants, T: int) -> float:
     >>> jc.bounds.regularised_erm.at(jc.Problem(abs, None, 0.0, domain=jc.sets.Ball(2.0)), 128)
     0.5
     """
-    return c.B * c.rho * math.sqrt(8 / T)
+    return c.B * c.rho * (8 / T) ** 0.5
 
 
 @theorem(adagrad.adagrad_norm(), _LIPSCHITZ, kind="always")

@@ -131,7 +131,7 @@ def ellipsoid_separation(c: Constants, T: int) -> float:
 
 
 @theorem(
-    lambda c, T: gd(1 / (c.R * math.sqrt(T))),
+    lambda c, T: gd(1 / (c.R * T**0.5)),
     _SEPARABLE,
     kind="always",
     pose=lambda c: margins.for_subgradient(c.linear, least=(-c.margin.upper, -c.margin.lower)),
@@ -145,7 +145,7 @@ def subgradient_separation(c: Constants, T: int) -> float:
     >>> round(jc.bounds.subgradient_separation.at(jc.instances.orthonormal_basis(4), 100), 4)
     0.1
     """
-    return c.R / math.sqrt(T)
+    return c.R / T**0.5
 
 
 def _most_mistakes(c: Constants) -> float:

@@ -127,7 +127,7 @@ def frank_wolfe(c: Constants, T: int) -> float:
 
 
 def _accuracy(c: Constants, T: int) -> float:
-    return math.sqrt(12 * c.beta / T) * c.B
+    return (12 * c.beta / T) ** 0.5 * c.B
 
 
 def _cautious_sgd(c: Constants, T: int) -> Method:

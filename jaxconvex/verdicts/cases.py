@@ -300,8 +300,13 @@ class Claim:
     def _constants(
         self, constants: dict[str, float], otherwise: Callable[[str], Any], with_units: bool = False
     ) -> Any:
+        def stand_in(name: str) -> Any:
+            value = otherwise(name)
+            has_units = with_units and name in UNITS
+            return dimensioned(value, UNITS[name], self._ledger) if has_units else value
+
         given = functools.partial(self._constant, constants, with_units=with_units)
-        return ClassConstants(given, otherwise)
+        return ClassConstants(given, stand_in)
 
     def _with_units(
         self, f: Callable[[Any], T], constants: dict[str, float], otherwise: Any, plain: T
@@ -323,7 +328,10 @@ class Claim:
 
         def of_member(name: str) -> Any:
             self.left_open.add(name)
-            return getattr(constants(), name)
+            try:
+                return getattr(constants(), name)
+            except TypeError:  # Such as a margin, which only a linear problem has.
+                raise NoClass(self.openness()) from None
 
         return of_member
 

@@ -73,6 +73,8 @@ def proved_ratio(bound: Bound, steps: int, key: Array) -> Proved | None:
 
     def largest(explorer: Explorer) -> Proved | None:
         cases = []
+        if any(place.family.n for place in explorer.classes.places(explorer.claim.is_met)):
+            return None  # A tree of runs is solved only for a few steps.
         for case in explorer.grid(steps, None):
             if case.is_unresolved:
                 continue

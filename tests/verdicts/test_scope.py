@@ -270,3 +270,17 @@ def test_nesterovs_rate_survives_the_ratios_at_which_it_is_tiny(key):
         return (c.beta + c.mu) / 2 * c.B**2 * (1 - (c.mu / c.beta) ** 0.5) ** T
 
     assert proved_ratio(claim(rate, nesterov, STRONG), 8, key).ratio <= 1
+
+
+def test_a_diameter_is_a_length(key):
+    method = jc.gd(jc.schedules.inverse_smoothness(), output="last")
+    h = jc.hypotheses
+    assumed = [h.convex, h.smooth, h.bounded, h.no_penalty]
+    claim = jc.Bound("by diameter", lambda c, T: c.beta * c.D**2 / T, method, assumed)
+    assert jc.verify(claim, steps=1, key=key).scope.startswith("at T = 1, for every D and ")
+
+
+@pytest.mark.parametrize("steps", [2, "all"])
+def test_a_constant_that_no_class_has_is_named(steps, key):
+    (check,) = jc.verify(jc.bounds.subgradient_separation, steps=steps, key=key).checks
+    assert check.verdict == "inconclusive" and "c.R" in check.note
