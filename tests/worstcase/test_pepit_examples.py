@@ -344,7 +344,7 @@ def potential_with_the_gradient(L, gamma, n):
 def robust_momentum(mu, L, lam):
     """By what factor a step shrinks a potential, from any state, is a question for `rate`.
 
-    This potential leaves no room for rounding, so the constants are ones that floats hold exactly.
+    This potential leaves no room for rounding, so the constants are simple fractions.
     """
     rate = 1 - lam * mu / L - (1 - lam) * (mu / L) ** 0.5
     method, potential = from_papers.robust_momentum(L, mu, rate)

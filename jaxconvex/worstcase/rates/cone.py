@@ -116,8 +116,13 @@ class Cone:
 
     # Facial reduction
 
-    def settled(self, unit: int) -> "Cone | None":
-        """With the singular directions taken out. None if no solution has a positive unit."""
+    def settled(self, unit: int, *, is_careful: bool = False) -> "Cone | None":
+        """With the singular directions taken out. None if no solution has a positive unit.
+
+        Args:
+            is_careful: Whether to work out all that can be, before any is read off the solver's
+                digits. That is slower, and finds those that are no simple fractions.
+        """
         cone, barely = self.where(), None
         cone._added = self._added
         while not cone.is_zero(unit):
@@ -128,7 +133,13 @@ class Cone:
                 return cone
             if depth > _BARELY and barely is None:  # It may be thin, and not flat.
                 barely = copy.deepcopy(cone)
-            if depth < -_INSIDE or not cone._impose(cone._dual_directions()):
+            if depth < -_INSIDE:
+                break
+            guessed = cone._dual_directions()
+            if is_careful:
+                zeros = {n: found for n, found in guessed.items() if len(cone._blocks[n]) == 1}
+                guessed = zeros or cone._exact_directions() or guessed
+            if not cone._impose(guessed):
                 break
         return barely
 
@@ -196,6 +207,18 @@ class Cone:
             if directions:
                 return directions  # type: ignore[return-value]
         return {}
+
+    def _exact_directions(self) -> dict[int, list[Sequence[Any]]]:
+        """Those that a block sends to 0 in every solution of the equations alone."""
+        variables = list(self._columns)
+        kernel = _kernel(self._exact_matrix(variables))
+        solutions = [dict(zip(variables, solution, strict=True)) for solution in kernel]
+        directions = {}
+        for number, block in enumerate(self._blocks if solutions else []):
+            rows = [[one[x] for x in row] for one in solutions for row in block.tolist()]
+            if found := _kernel(matrix(rows)):
+                directions[number] = found
+        return directions
 
     def _dual_directions(self) -> dict[int, list[Sequence[Any]]]:
         """The range of each dual matrix, as far as it is plainly spanned by simple fractions."""
@@ -357,6 +380,19 @@ def _pivots(echelon: Any, rank: int) -> Iterator[int]:
         while not echelon[row, column]:
             column += 1
         yield column
+
+
+def _kernel(exact: Any) -> list[Sequence[Any]]:
+    """A basis of the vectors that one of python-flint's matrices sends to 0."""
+    echelon, rank = exact.rref()
+    pivots, size = list(_pivots(echelon, rank)), exact.ncols()
+    basis: list[Sequence[Any]] = []
+    for free in sorted(set(range(size)) - set(pivots)):
+        solution = [Fraction(column == free) for column in range(size)]
+        for row, pivot in enumerate(pivots):
+            solution[pivot] = -as_fraction(echelon[row, free])
+        basis.append(solution)
+    return basis
 
 
 def _is_definite(block: Block, values: Linear) -> bool:

@@ -84,7 +84,8 @@ class PotentialSearch:
     def _part(self, posed: Posed, cone: Cone, unit: int, *zeros: Linear) -> Cone | None:
         """The proofs among these that meet some more equations, if there are any."""
         self._tick()
-        part = cone.where(*zeros).settled(unit)
+        # A potential from a paper often leaves no slack at all.
+        part = cone.where(*zeros).settled(unit, is_careful=self.potential is not None)
         needed = [posed.weight[0], *([posed.users_multiple] if self.potential else [])]
         return part if part and not any(map(part.is_zero, needed)) else None
 
@@ -103,10 +104,10 @@ class PotentialSearch:
         # A simple value may be the least itself, at which more directions become singular.
         blur = max(2e-6 * abs(least), 2e-7)
         simple = simplest_near(least, 0, blur)
-        if simple.denominator**2 * blur < 0.02 and (
-            part := self._part(posed, cone, unit, at(simple))
-        ):
-            return simple, part
+        if simple.denominator**2 * blur < 0.02:
+            part = self._part(posed, cone, unit, at(simple))
+            if part and part.point(unit):  # The solver takes a near miss for a hit.
+                return simple, part
         for slack in _SLACKS:
             self._tick()
             room = slack * max(abs(least), 1e-3)
@@ -188,9 +189,8 @@ class PotentialSearch:
             simplest(*(Fraction(least + k * margin * room) for k in (0.5, 1)))
             for margin in _MARGINS
         ]
-        for blur, most_denominator in ((2e-6, 100), (1e-12, 100_000)):
-            exact = simplest_near(least, 0, blur)
-            if exact.denominator <= most_denominator and 0 < exact < 1 and exact not in factors:
+        for exact in _simple_factors(least):
+            if 0 < exact < 1 and exact not in factors:
                 factors.insert(0, exact)
         *closer, farthest = factors
         safe = self._linear_at(farthest)
@@ -311,6 +311,14 @@ def _is(posed: Posed, bound: Number) -> Iterator[Linear]:
                 if 0 <= power - own < len(factors):
                     equation[variable] = sign * factors[power - own]
         yield equation
+
+
+def _simple_factors(least: float) -> Iterator[Fraction]:
+    """Those that may be the least itself: a simple fraction, or the square of one."""
+    for power, blur, most_denominator in ((2, 2e-6, 100), (1, 2e-6, 100), (1, 1e-12, 100_000)):
+        simple = simplest_near(least ** (1 / power), 0, blur)
+        if simple.denominator <= most_denominator:
+            yield simple**power
 
 
 def _room(factor: float) -> float:

@@ -34,6 +34,9 @@ _FOREVER = np.array([math.inf])
 _FOLLOWED = 600
 """How many steps must bear out a factor that the eigenvalues suggest."""
 
+_NEUTRAL = 1e-11
+"""A factor this near to 1 is 1, but for rounding."""
+
 _LONGEST_PERIOD, _POLYGONS = 32, 3
 
 _SETTLING, _CONFIRMING = 300, 3000
@@ -116,6 +119,7 @@ def on_parabolas(induction: Induction, family: ProblemClass) -> Slowest:
         moments = sum(p * np.einsum("nij,nkl->nikjl", m, m) for p, m in ways)
         squares = np.einsum("ni,nj->nij", readings, readings).reshape(-1, size**2)
         factors = _seen_radius(np.reshape(moments, (-1, size**2, size**2)), squares)
+    factors[np.abs(factors - 1) < _NEUTRAL] = 1.0
     # A domain or a limit on the slope stops a run from growing.
     ceiling = 1.0 if needs_domain(family) or family.is_lipschitz else math.inf
     follower = _Follower(induction)
