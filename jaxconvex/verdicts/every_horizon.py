@@ -1,11 +1,17 @@
 """Verifying a bound on every problem of a class, for every T."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxconvex.verdicts.cases import NEAR_MISS, Case
+import jax
+import numpy as np
+
+from jaxconvex.core import arguments
+from jaxconvex.methods.base import Method
+from jaxconvex.verdicts.cases import NEAR_MISS, TIE, Case
 from jaxconvex.verdicts.classes import NoClass, Place
 from jaxconvex.verdicts.exploring import Explorer
 from jaxconvex.verdicts.findings import Refuter, Ruling, judged
@@ -21,6 +27,7 @@ from jaxconvex.worstcase.rates.horizon import (
     rational,
 )
 from jaxconvex.worstcase.rates.proof import RateProof
+from jaxconvex.worstcase.rates.rating import TooWeak
 from jaxconvex.worstcase.rates.signs import Expr
 from jaxconvex.worstcase.tracing.recording import TooLarge
 
@@ -28,7 +35,7 @@ _READ_AT = 2
 """The horizon at which the claim is run with units, and its method is run for real."""
 
 _COMPARED_AT = (1, 3, 7, 100, 10_001)
-"""Horizons at which the formula must give what it gave with a symbol."""
+"""Horizons at which the formula and the method must be what they were with a symbol."""
 
 _SHORT, _LONG = (1, 2, 4, 8), (300, 3000, 30_000)
 """Where a claim that is not proved is tried: by its worst case, and on simple problems."""
@@ -37,11 +44,12 @@ _PROVED = "Proved for the whole class within the scope stated, in any dimension,
 
 
 class Attempted(NamedTuple):
-    """At one place. Where there is no proof, there is a reason."""
+    """At one place. Where the claim has no rate, there is a reason, and may be a weaker proof."""
 
     case: Case
     rate: Rate | None = None
     reason: str = ""
+    weaker: RateProof | None = None
 
 
 def proofs(explorer: Explorer, size: float | None) -> Iterator[Attempted]:
@@ -94,12 +102,35 @@ def _formula(explorer: Explorer, place: Place) -> Expr | None:
     return None if is_infinite else formula
 
 
-def _proved(explorer: Explorer, case: Case, formula: Expr | None, size: float | None) -> Attempted:
-    study = case.study
+def _method(explorer: Explorer, place: Place, size: float | None) -> Method:
+    """The claim's method, whose numbers may be `Symbolic`."""
+    made = functools.partial(explorer.claim.method, place, size=size)
     try:
-        method = called_with_symbol(lambda T: explorer.claim.method(case.place, T, size))
+        method = called_with_symbol(made)
     except NeedsNumber as refusal:
         raise NoClass(f"for every T, the function that makes the method {refusal}") from None
+    for steps in _COMPARED_AT:
+        try:
+            plain, exact = (_numbers(one, steps) for one in (made(steps), method))
+        except (ArithmeticError, ValueError) as refusal:
+            raise NoClass(f"the method cannot be made at T = {steps} ({refusal})") from None
+        if plain.shape != exact.shape or not np.allclose(plain, exact, rtol=1e-6, atol=0):
+            raise NoClass(f"the method has other numbers at T = {steps} when T is a symbol")
+    return method
+
+
+def _numbers(method: Method, steps: int) -> np.ndarray:
+    """All of its own, at one horizon."""
+    leaves = (
+        complex(leaf.formula.subs(HORIZON, steps)) if isinstance(leaf, Symbolic) else leaf
+        for leaf in jax.tree.leaves(method)
+        if not arguments.is_key(leaf)
+    )
+    return np.concatenate([[], *map(np.ravel, leaves)])
+
+
+def _proved(explorer: Explorer, case: Case, formula: Expr | None, size: float | None) -> Attempted:
+    study, method = case.study, _method(explorer, case.place, size)
     if study.proof is None:
         return Attempted(case, reason=str(study.reason))
     if case.excess > NEAR_MISS or formula is None:
@@ -107,6 +138,8 @@ def _proved(explorer: Explorer, case: Case, formula: Expr | None, size: float | 
     rating = study.rating(method)
     try:
         proof: RateProof = study.vouched(rating.proving(formula))
+    except TooWeak as weak:
+        return Attempted(case, reason=str(weak), weaker=weak.proof)
     except Obstacle as obstacle:
         return Attempted(case, reason=str(obstacle))
     if fault := explorer.claim.fault_in(proof, case.place):
@@ -122,7 +155,7 @@ def judged_for_all(explorer: Explorer, size: float | None) -> Ruling:
     if last.rate:
         check = Check(name, None, 0, Verdict.HOLDS, note=_PROVED, worst=first.rate)
         return Ruling(check, first.case, [outcome.case.place for outcome in outcomes])
-    for found in _attempts(explorer, last.case, size):
+    for found in _attempts(explorer, last, size):
         if found and found.check.verdict == Verdict.VIOLATED:
             return found
     note = f"No instance found breaks the bound, and there is no proof for every T: {last.reason}."
@@ -131,10 +164,10 @@ def judged_for_all(explorer: Explorer, size: float | None) -> Ruling:
     return Ruling(Check(name, None, 0, Verdict.INCONCLUSIVE, note=note), last.case, [])
 
 
-def _attempts(explorer: Explorer, failed: Case, size: float | None) -> Iterator[Ruling | None]:
+def _attempts(explorer: Explorer, failed: Attempted, size: float | None) -> Iterator[Ruling | None]:
     """Findings at single horizons. A search is slow, so a method with no proof gets only one."""
-    claim = explorer.claim
-    horizons = _SHORT if failed.study.proof else _SHORT[-2:-1]
+    claim, place = explorer.claim, failed.case.place
+    horizons = _SHORT if failed.case.study.proof else _SHORT[-2:-1]
     # The error level is shared with every horizon that may be tried.
     request = dataclasses.replace(claim.request, error=claim.request.error / len(_SHORT + _LONG))
     for steps in horizons:
@@ -143,8 +176,10 @@ def _attempts(explorer: Explorer, failed: Case, size: float | None) -> Iterator[
         except (NoClass, TooLarge):
             continue
     for steps in _LONG:
+        if failed.weaker and failed.weaker.upper(steps) <= claim.limit(place, steps) * (1 + TIE):
+            continue
         try:
-            case = claim.case(failed.place, steps, size, "the horizon is long")
+            case = claim.case(place, steps, size, "the horizon is long")
         except (NoClass, ValueError):
             continue
         yield Refuter(request).first([case] if case else [])

@@ -48,7 +48,6 @@ def test_a_tight_theorem_less_a_hundredth_is_violated_on_an_instance(name, key):
     assert jc.verify(claim, check.worst.problem, steps=check.steps, key=key).verdict == "violated"
 
 
-@pytest.mark.slow
 def test_there_is_no_tolerance(key):
     assert jc.verify(jc.bounds.gd_smooth.scaled(1 - 1e-9), steps="all", key=key).verdict != "holds"
 
@@ -101,6 +100,15 @@ def test_a_method_is_made_with_the_symbol_too(key):
     assert jc.verify(made(np.sqrt), steps="all", key=key).verdict == "holds"
     (check,) = jc.verify(made(math.sqrt), steps="all", key=key).checks
     assert check.verdict == "inconclusive" and "makes the method" in check.note
+
+
+def test_a_method_that_tells_the_symbol_from_a_number_is_inconclusive(key):
+    def made(c, T):
+        return jc.gd(3.0 if isinstance(T, int) and T > 50 else 1.0, output="last")
+
+    claim = dataclasses.replace(jc.bounds.gd_smooth, method=made)
+    (check,) = jc.verify(claim, SMOOTH, steps="all", key=key).checks
+    assert check.verdict == "inconclusive" and "other numbers at T = 100" in check.note
 
 
 def test_a_report_is_saved_and_drawn(key, tmp_path):

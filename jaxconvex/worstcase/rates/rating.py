@@ -28,6 +28,17 @@ from jaxconvex.worstcase.tracing.programs import VECTOR, Shape
 from jaxconvex.worstcase.tracing.subject import check_draws, holds_for_other_shapes
 
 
+class TooWeak(Obstacle):
+    """There is a `proof` for every T, but not of the bound that was asked for."""
+
+    def __init__(self, proof: RateProof) -> None:
+        super().__init__(
+            f"the best bound that was proved for every T, {proof.rounded()}, is not known to be "
+            "under the claim's at every T"
+        )
+        self.proof = proof
+
+
 @dataclasses.dataclass
 class Rating:
     """What stands in the way of a proof is raised as an `Obstacle`.
@@ -160,17 +171,14 @@ class Rating:
 
     def proving(self, bound: Expr) -> RateProof:
         """A proof of a bound that is nowhere above this formula in `HORIZON`."""
-        size = self.induction.size
+        size, proof = self.induction.size, None
         if size is None or not size.has(HORIZON):
             with self._searching(False) as search:
-                if proof := self._proof(search, _directly(search, bound)):
-                    return proof
-        if is_never_negative(bound - self.best.bound, HORIZON):
-            return self.best
-        raise Obstacle(
-            f"the best bound that was proved for every T, {self.best.bound}, is not known to be "
-            "under the claim's at every T"
-        )
+                proof = self._proof(search, _directly(search, bound))
+        proof = proof or self.best
+        if not is_never_negative(bound - proof.bound, HORIZON):
+            raise TooWeak(proof)
+        return proof
 
 
 def _directly(search: PotentialSearch, bound: Expr) -> Lyapunov | None:
