@@ -11,6 +11,7 @@ import sys
 from fractions import Fraction
 
 import jax
+import jax.numpy as jnp
 import optax
 import pytest
 import sympy
@@ -18,10 +19,15 @@ from matplotlib.figure import Figure
 from momentum import nesterov
 
 import jaxconvex as jc
+from jaxconvex.worstcase.classes.metrics import ExcessRisk
 from jaxconvex.worstcase.proofs.check import NoProof
 from jaxconvex.worstcase.rates import signs
+from jaxconvex.worstcase.rates.claims import Argument, Claims, Lyapunov, entries
 from jaxconvex.worstcase.rates.horizon import HORIZON as T
+from jaxconvex.worstcase.rates.rating import Rating, TooWeak
+from jaxconvex.worstcase.rates.searching import PotentialSearch
 from jaxconvex.worstcase.sdp import quotients
+from jaxconvex.worstcase.sdp.forms import Form, square, value, vector
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -96,6 +102,69 @@ def test_the_exact_check_notices_every_changed_number(name):
     for change in changes:
         with pytest.raises(NoProof):
             dataclasses.replace(proof, lyapunov=dataclasses.replace(found, **change)).exact()
+
+
+def test_each_term_of_the_three_claims(key):
+    """By hand, for a step of 1/2 with chance 1/4, and otherwise of 1."""
+
+    def step(w, oracle):
+        return w - jnp.where(jax.random.bernoulli(oracle.key, 0.25), 0.5, 1.0) * oracle.grad(w)
+
+    method = jc.method(lambda w: w, step, lambda w: w, batch=None)
+    rating = Rating(method, SMOOTH, SMOOTH.told().get, ExcessRisk())
+    claims, t = Claims(rating.induction, SMOOTH, "excess risk"), quotients.step_number()
+    factor, constant, weight, allowance = Fraction(2, 3), Fraction(5), t + 7, t**2
+
+    def potential(t, x, f):
+        return 3 * t * value(f) + (t + 10) * square(x)
+
+    def after(t, x):
+        long = potential(t, x - vector("g1"), "f2")
+        short = potential(t, x - Fraction(1, 2) * vector("g1"), "f3")
+        return Fraction(3, 4) * long + Fraction(1, 4) * short
+
+    now = potential(t, vector("s1"), "f1")
+    wanted = [
+        after(1, vector("x1")) - constant * factor,
+        after(t + 1, vector("s1")) - factor * now,
+        weight * value("f1") - now - allowance,
+    ]
+    goals = claims.goals(Lyapunov(now, factor, constant, weight, allowance))
+    for claim, goal, own in zip(claims.all, goals, wanted, strict=True):
+        assert entries(claim, Form.of((goal - own).read(claim.meaning))) == {}
+
+
+def test_the_exact_check_notices_every_wrong_sign():
+    proof = rate_of("descent").proof
+    found, t = proof.lyapunov, quotients.step_number()
+    first, (weights, squares), last = found.evidence
+    late = 1 - t / 10**6
+
+    def with_step(weights, squares):
+        return {"evidence": [first, Argument(weights, squares), last]}
+
+    cancelling = squares._replace(
+        factors=[*squares.factors, late, -late], lines=[*squares.lines, *[squares.lines[0]] * 2]
+    )
+    for change, fault in [
+        ({"weight": late}, "not positive"),
+        ({"factor": Fraction(-1)}, "not positive"),
+        ({"potential": found.potential + value("f2")}, "not a function of the state"),
+        (with_step(dict.fromkeys(weights, late), squares), "negative weight"),
+        (with_step(weights | {"wish": 0}, squares), "no inequality"),
+        (with_step(weights, cancelling), "negative factor"),
+        ({"allowance": found.allowance - t / 10**9}, "sum of squares"),
+    ]:
+        with pytest.raises(NoProof, match=fault):
+            dataclasses.replace(proof, lyapunov=dataclasses.replace(found, **change)).exact()
+
+
+def test_what_the_search_finds_is_compared_with_the_claim(monkeypatch):
+    found = PotentialSearch.for_rational
+    monkeypatch.setattr(PotentialSearch, "for_rational", lambda self, bound: found(self, 2 * bound))
+    rating = Rating(*METHODS["descent"], SMOOTH.told().get, ExcessRisk())
+    with pytest.raises(TooWeak):
+        rating.proving(1 / (4 * T + 3))
 
 
 def test_a_weight_must_not_be_negative_at_any_step():

@@ -13,6 +13,7 @@ import sympy
 from jax.extend import core
 
 from jaxconvex.core.units import SLOPE, PhysicalUnits
+from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.rates.horizon import HORIZON, Symbolic, decided, rational
 from jaxconvex.worstcase.rates.signs import Expr, Undecided, first_negative
@@ -22,6 +23,7 @@ from jaxconvex.worstcase.reading.interpreter import fault_at
 from jaxconvex.worstcase.reading.values import Algebraic, Fixed, Sort, Value, is_a
 from jaxconvex.worstcase.sdp import quotients
 from jaxconvex.worstcase.sdp.forms import Multiples, Number
+from jaxconvex.worstcase.sdp.numbers import simplest_near
 from jaxconvex.worstcase.tracing.asking import OracleReader
 
 STEPS = sympy.Symbol("t", positive=True, integer=True)
@@ -32,6 +34,12 @@ _LONGEST = 2**31 - 2
 
 _LONGEST_SAFE = 2**31 - 2**16
 """An integer must fit up to here, so that t + 3 does. `learn` refuses a run in which one wraps."""
+
+_SIMPLE = 10**6
+"""The most that the two parts of a simple fraction multiply to. Few floats are near one by luck."""
+
+_ROUNDINGS = 4
+"""Floats that are within this many roundings of each other may be put in either order."""
 
 _COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
@@ -49,17 +57,19 @@ class ReadsHorizon(Obstacle):
 class Literals:
     """What each float stands for: the simplest fraction within a few roundings of it.
 
-    Python works out 1 - b and 1 + b before JAX sees them. So that weights still add up to 1, a
-    float that is such a neighbour of an earlier one stands for exactly that.
+    Python works out 1 - b and 1 / beta before JAX sees them. So that weights still add up to 1, a
+    float that is 1 plus or minus an earlier one stands for exactly that. So that a step times beta
+    is still 1, the same goes for a simple multiple of one of the class's natural sizes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, family: ProblemClass) -> None:
         self._sizes: dict[float, Expr] = {}
+        self._units = _natural_sizes(family)
 
     def meaning(self, number: float) -> Expr:
         size = abs(number)
         if size not in self._sizes:
-            self._sizes[size] = self._neighbour(size) or rational(size)
+            self._sizes[size] = self._neighbour(size) or self._multiple(size) or rational(size)
         return self._sizes[size] if number >= 0 else -self._sizes[size]
 
     def _neighbour(self, size: float) -> Expr | None:
@@ -68,6 +78,21 @@ class Literals:
                 if abs(abs(1 + sign * earlier) - size) <= 4e-16 * max(1, size, earlier):
                     return abs(1 + sign * meant)
         return None
+
+    def _multiple(self, size: float) -> Expr | None:
+        for unit in self._units:
+            multiple = simplest_near(size / float(unit))
+            if multiple.numerator * multiple.denominator <= _SIMPLE:
+                return rational(multiple * unit)
+        return None
+
+
+def _natural_sizes(family: ProblemClass) -> list[Fraction]:
+    """1, and then the curvatures and the step sizes that can be made of a class's constants."""
+    given = {name: simplest_near(value) for name, value in family.constants().items()}
+    beta, mu, rho, distance = (given.get(name, Fraction(0)) for name in ("beta", "mu", "rho", "B"))
+    sizes = [beta, mu, beta + mu, beta and mu / beta, distance and rho / distance]
+    return [Fraction(1), *(size**power for size in sizes if size for power in (1, -1))]
 
 
 def as_quotient(formula: Any) -> Number:
@@ -166,7 +191,7 @@ class ExactReader(OracleReader):
     ) -> list[Value]:
         name = eqn.primitive.name
         if name == "div" and is_a(Sort.NUMBER, values[1]):
-            self._require_nonzero(eqn, values[1].entries)
+            _require_nonzero(eqn, values[1].entries)
         if not all(isinstance(x, Fixed) or x.sort == Sort.NUMBER for x in values):
             return super().combined(eqn, params, values, units)
         try:
@@ -177,8 +202,9 @@ class ExactReader(OracleReader):
                 raise
             return self.calculated(eqn, params, constants, units)  # type: ignore[arg-type]
         for result, variable in zip(results, eqn.outvars, strict=True):
-            if isinstance(result, Algebraic) and not is_floating(variable):
-                self._require_fit(eqn, result.entries, variable.aval.dtype)  # type: ignore[attr-defined]
+            require = _require_finite if is_floating(variable) else _require_fit
+            for entry in result.entries.flat if isinstance(result, Algebraic) else ():
+                require(eqn, entry, variable.aval.dtype)  # type: ignore[attr-defined]
         return results
 
     def _of_numbers(
@@ -193,10 +219,7 @@ class ExactReader(OracleReader):
         loses_part = name == "convert_element_type" and is_floating(eqn.invars[0])
         to_truth = eqn.outvars[0].aval.dtype == bool  # type: ignore[attr-defined]
         if name in _COMPARISONS or name == "is_finite":
-            compare = functools.partial(self._compared, eqn, _COMPARISONS.get(name, operator.lt))
-            arrays = [self._numbers(eqn, value) for value in values]
-            truths = each(compare, arrays[0], arrays[1] if len(arrays) > 1 else np.array(sympy.oo))
-            return [Fixed(truths.astype(bool), truths.astype(bool))]
+            return [self._truths(eqn, values)]
         if is_whole and (name == "div" or loses_part or to_truth):
             raise fault_at(eqn, _NOT_RATIONAL)
         if operation := self._operation(eqn):
@@ -211,10 +234,26 @@ class ExactReader(OracleReader):
         except Obstacle:
             raise fault_at(eqn, _NOT_RATIONAL) from None
 
+    def _truths(self, eqn: core.JaxprEqn, values: list[Value]) -> Fixed:
+        """The result of a comparison. To be finite is to be less than infinity."""
+        comparison = _COMPARISONS.get(eqn.primitive.name, operator.lt)
+        left, *others = (self._numbers(eqn, value) for value in values)
+        right = others[0] if others else np.array(sympy.oo)
+        truths = each(functools.partial(_compared, eqn, comparison), left, right).astype(bool)
+        if is_floating(eqn.invars[0]):
+            each(functools.partial(_require_apart, eqn), left, right)
+        return Fixed(truths, truths)
+
     def _operation(self, eqn: core.JaxprEqn) -> Callable[..., Expr] | None:
         """What an equation that is not linear does to each entry."""
         name = eqn.primitive.name
-        is_under = functools.partial(self._compared, eqn, operator.le)
+
+        def is_under(a: Expr, b: Expr) -> bool:
+            """If not, it is over. Either way the two may be equal at some steps."""
+            try:
+                return _compared(eqn, operator.le, a, b)
+            except Obstacle:
+                return _compared(eqn, operator.lt, a, b)
 
         def least(a: Expr, b: Expr) -> Expr:
             return a if is_under(a, b) else b
@@ -227,8 +266,8 @@ class ExactReader(OracleReader):
             if not (of_horizon or (exponent.is_Integer and abs(exponent) <= 64)):
                 raise fault_at(eqn, _NOT_RATIONAL)
             if exponent < 0:
-                self._require_nonzero(eqn, np.array(base))
-            if not exponent.is_Integer and not is_under(sympy.S.Zero, base):
+                _require_nonzero(eqn, np.array(base))
+            if not exponent.is_Integer and not _compared(eqn, operator.ge, base, sympy.S.Zero):
                 raise fault_at(eqn, "is not a real number")
             return base**exponent
 
@@ -251,40 +290,70 @@ class ExactReader(OracleReader):
             raise fault_at(eqn, "is not finite")
         return each(lambda x: self.number(x) if np.isfinite(x) else sympy.sympify(x), precise)
 
-    def _compared(self, eqn: core.JaxprEqn, comparison: Any, left: Expr, right: Expr) -> bool:
-        for infinite in (left, -right):
-            if infinite.is_infinite:
-                return bool(comparison(infinite, 0))
-        difference = left - right
-        symbol = HORIZON if difference.has(HORIZON) else STEPS
-        try:
-            answer = decided(comparison, difference, symbol, _LONGEST)
-        except Undecided:
-            raise fault_at(eqn, "depends on both t and the horizon") from None
-        if isinstance(answer, bool):
-            return answer
-        place = f"T = {answer:,}" if symbol == HORIZON else f"about t = {answer + 1:,}"
-        raise fault_at(eqn, f"changes at {place}, and one proof covers only steps that are alike")
 
-    def _require_nonzero(self, eqn: core.JaxprEqn, divisors: np.ndarray) -> None:
-        if not all(self._compared(eqn, operator.ne, x, sympy.S.Zero) for x in divisors.flat):
-            raise fault_at(eqn, "divides by 0")
+def _compared(eqn: core.JaxprEqn, comparison: Any, left: Expr, right: Expr) -> bool:
+    """Raises `Obstacle` unless the answer is the same at every step of the longest run."""
+    for infinite in (left, -right):
+        if infinite.is_infinite:
+            return bool(comparison(infinite, 0))
+    answer = _asked(eqn, functools.partial(decided, comparison), left - right, _LONGEST)
+    if isinstance(answer, bool):
+        return answer
+    place = _place(left - right, answer)
+    raise fault_at(eqn, f"changes at {place}, and one proof covers only steps that are alike")
 
-    def _require_fit(self, eqn: core.JaxprEqn, entries: np.ndarray, dtype: Any) -> None:
-        limits = jnp.iinfo(dtype)
-        for entry in entries.flat:
-            symbol = HORIZON if entry.has(HORIZON) else STEPS
-            try:
-                rooms = int(limits.max) - entry, entry - int(limits.min)
-                places = [first_negative(room, symbol, _LONGEST_SAFE) for room in rooms]
-            except Undecided:
-                raise fault_at(eqn, "depends on both t and the horizon") from None
-            if place := min(filter(None, places), default=None):
-                raise fault_at(
-                    eqn,
-                    f"overflows {dtype} after about {place:,} steps: compute with floats, as in "
-                    "1.0 * oracle.t",
-                )
+
+def _asked(eqn: core.JaxprEqn, question: Callable[..., Any], formula: Expr, last: int) -> Any:
+    """The answer about a formula, in whichever of t and the horizon it holds."""
+    try:
+        return question(formula, HORIZON if formula.has(HORIZON) else STEPS, last)
+    except Undecided:
+        raise fault_at(eqn, "depends on both t and the horizon") from None
+
+
+def _place(formula: Expr, place: int) -> str:
+    return f"T = {place:,}" if formula.has(HORIZON) else f"about t = {place + 1:,}"
+
+
+def _require_nonzero(eqn: core.JaxprEqn, divisors: np.ndarray) -> None:
+    if not all(_compared(eqn, operator.ne, x, sympy.S.Zero) for x in divisors.flat):
+        raise fault_at(eqn, "divides by 0")
+
+
+def _require_apart(eqn: core.JaxprEqn, left: Expr, right: Expr) -> None:
+    """That rounding cannot decide a comparison of floats, as it does 1 + 1 / t > 1 in the end."""
+    fixed = [side for side in (left, right) if side.is_number]
+    is_counter = fixed and left.is_integer and right.is_integer and abs(fixed[0]) < 2**24
+    if len(fixed) == 2 or is_counter or any(side.is_infinite for side in fixed):
+        return
+    dtype = eqn.invars[0].aval.dtype  # type: ignore[attr-defined]
+    blur = _ROUNDINGS * rational(jnp.finfo(dtype).eps) * left
+    if place := _asked(eqn, first_negative, (left - right) ** 2 - blur**2, _LONGEST):
+        raise fault_at(
+            eqn,
+            f"compares numbers that {dtype} cannot tell apart from {_place(left - right, place)}: "
+            "compare whole numbers, or use jnp.minimum or jnp.maximum",
+        )
+
+
+def _require_finite(eqn: core.JaxprEqn, entry: Expr, dtype: Any) -> None:
+    """That a float which grows has not overflowed by the end of the longest run."""
+    final = entry.xreplace(dict.fromkeys([STEPS, HORIZON], sympy.Integer(_LONGEST_SAFE)))
+    if not entry.is_number and abs(final) > float(jnp.finfo(dtype).max):
+        raise fault_at(eqn, f"overflows {dtype} within 2**31 steps")
+
+
+def _require_fit(eqn: core.JaxprEqn, entry: Expr, dtype: Any) -> None:
+    """That an integer does not wrap round."""
+    limits = jnp.iinfo(dtype)
+    rooms = int(limits.max) - entry, entry - int(limits.min)
+    places = [_asked(eqn, first_negative, room, _LONGEST_SAFE) for room in rooms]
+    if place := min(filter(None, places), default=None):
+        raise fault_at(
+            eqn,
+            f"overflows {dtype} after about {place:,} steps: compute with floats, as in "
+            "1.0 * oracle.t",
+        )
 
 
 _NOT_RATIONAL = "is not a rational function of t"

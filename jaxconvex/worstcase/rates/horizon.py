@@ -13,7 +13,7 @@ import numpy as np
 import sympy
 
 from jaxconvex.core.units import PURE, Dimensioned, Ledger, PhysicalUnits
-from jaxconvex.worstcase.rates.signs import Expr, Undecided, first_negative
+from jaxconvex.worstcase.rates.signs import Expr, Undecided, signs_met
 from jaxconvex.worstcase.sdp.numbers import simplest_near
 
 HORIZON = sympy.Symbol("T", positive=True, integer=True)
@@ -90,14 +90,12 @@ def decided(comparison: Callable[..., Any], formula: Expr, x: Expr, last: float 
     """A formula's comparison with 0, if that is the same up to x = `last`; or where it turns."""
     if formula.is_infinite:
         return bool(comparison(formula, 0))
-    firsts = {
-        -1: first_negative(formula, x, last),
-        1: first_negative(-formula, x, last),
-    }
-    zeros = {first_negative(side * formula, x, last, or_zero=True) for side in (1, -1)}
-    firsts[0] = min(zeros - {None, firsts[-1], firsts[1]}, default=None)
-    met = sorted((place, comparison(sign, 0)) for sign, place in firsts.items() if place)
-    return next((place for place, answer in met if answer != met[0][1]), met[0][1])
+    first = None
+    for place, found in signs_met(formula, x, last):
+        if found is None or first not in (None, comparison(found, 0)):
+            return place
+        first = comparison(found, 0)
+    return first
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

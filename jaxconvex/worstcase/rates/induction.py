@@ -33,8 +33,9 @@ from jaxconvex.worstcase.rates.exact import (
 )
 from jaxconvex.worstcase.rates.guessing import TERMS
 from jaxconvex.worstcase.rates.horizon import HORIZON
+from jaxconvex.worstcase.rates.needs import unneeded_leaves
 from jaxconvex.worstcase.rates.signs import Expr, Undecided, first_negative
-from jaxconvex.worstcase.rates.states import PAST, ClosedForm, Doubts, Refuted
+from jaxconvex.worstcase.rates.states import PAST, UNNEEDED, ClosedForm, Doubts, Refuted
 from jaxconvex.worstcase.reading.coordinates import Coordinates
 from jaxconvex.worstcase.reading.values import Value
 from jaxconvex.worstcase.sdp.forms import Form, Multiples, Number, Vector
@@ -47,6 +48,9 @@ _START = "the start is not a part of the state"
 
 _MOST_UNKNOWNS, _MOST_WAYS = 48, 64
 """For one step: past these, the search for a potential would take minutes."""
+
+_Ways = Iterator[tuple[Luck, list[Value]]]
+"""How a step's rows and coins may fall, each with the state that follows."""
 
 
 class Induction(NamedTuple):
@@ -110,6 +114,14 @@ def probed(query: Query, rows: Sequence[Any], t: Number) -> Any:
     return functools.reduce(lambda a, b: a + b, terms)
 
 
+def _asking_at(point: Multiples, reader: ExactReader, ways: _Ways) -> _Ways:
+    """The same outcomes, each once it has been seen to ask first at the point that was guessed."""
+    for way in ways:
+        if {i: c for i, c in (reader.iterate or {}).items() if c} != point:
+            raise Obstacle("a step's first gradient is not taken at a point of its state")
+        yield way
+
+
 @dataclasses.dataclass
 class Inductor:
     """Reads one method on one class. Raises `Obstacle` unless all its later steps are alike.
@@ -131,7 +143,7 @@ class Inductor:
     def __post_init__(self) -> None:
         self._size: Expr | None = None
         self._keeps_start = False
-        self._literals = Literals()
+        self._literals = Literals(self.family)
         self._losses = (self.family.n or 0) if tells_rows_apart(self.programs) else 0
         self._is_noisy = self.sampling is not None and self.family.sigma > 0
 
@@ -166,7 +178,7 @@ class Inductor:
         if self.rescales and self._size is None and (size := _first_size(reader.recorder.run)):
             self._size = as_formula(size)
             reader, states, iterates = self._first_steps()
-        doubts = Doubts()
+        doubts = Doubts(dict.fromkeys(unneeded_leaves(self.programs), UNNEEDED))
         while True:
             form = ClosedForm(reader, states, self._kinds, doubts)
             try:
@@ -249,6 +261,8 @@ class Inductor:
         state = form.leaves()
         self._probe(reader, probes, [{i: 1} for i in range(len(form.start.kinds))], step_number())
         ways = outcomes(Luck(), functools.partial(self._stepped, reader, state, STEPS + 1))
+        if self.metric.follows_path and anchors[0]:
+            ways = _asking_at(anchors[0], reader, ways)
         step = self._run(reader, form, ways, probes, step_number() + 1, has_tally)
 
         reader = self._reader()
@@ -273,7 +287,7 @@ class Inductor:
                 continue
 
         answers = reader.candidates(reader.hook(self.programs.answer, given, dice, 1))
-        remembers = dict(PAST) in answers
+        remembers = dict(PAST) in answers and not metric.function
         answers = [answer for answer in answers if answer != dict(PAST)]
         iterates = []
         if metric.follows_path:
@@ -292,7 +306,7 @@ class Inductor:
         self,
         reader: ExactReader,
         form: ClosedForm,
-        ways: Iterator[tuple[Luck, list[Value]]],
+        ways: _Ways,
         probes: list[Query],
         t: Number,
         has_tally: bool,

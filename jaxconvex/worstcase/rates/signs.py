@@ -30,6 +30,12 @@ def first_negative(formula: Expr, x: Expr, last: float = math.inf, *, or_zero: b
     Args:
         or_zero: Whether a value of 0 counts too.
     """
+    refused = (None, -1, 0) if or_zero else (None, -1)
+    return next((place for place, found in signs_met(formula, x, last) if found in refused), None)
+
+
+def signs_met(formula: Expr, x: Expr, last: float = math.inf) -> Iterator[tuple[int, int | None]]:
+    """In order, x = 1 and every later x at which its `sign` may change, each with that sign."""
     if formula.free_symbols - {x}:
         raise Undecided
     places = {1}
@@ -39,10 +45,7 @@ def first_negative(formula: Expr, x: Expr, last: float = math.inf, *, or_zero: b
         for part in {formula, *powers, *poles}:
             places.update(_near_roots(part, x))
     for place in sorted(place for place in places if 1 <= place <= last):
-        found = sign(formula.subs(x, place))
-        if found is None or found < 0 or (or_zero and found == 0):
-            return place
-    return None
+        yield place, sign(formula.subs(x, place))
 
 
 def sign(number: Expr) -> int | None:

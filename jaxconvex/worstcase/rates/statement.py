@@ -22,8 +22,8 @@ LONG = 999
 
 HOW_READ = (
     "The coefficients and constants were given as floating-point numbers. Each stands for the "
-    "simplest fraction within a relative 1e-15 of it, or for 1 plus or minus an earlier one if "
-    "only rounding sets it apart from that."
+    "simplest fraction within a relative 1e-15 of it. If only rounding sets it apart from 1 plus "
+    "or minus an earlier one, or from a simple multiple of a size such as 1 / beta, it is that."
 )
 
 

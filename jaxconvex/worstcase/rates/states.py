@@ -31,6 +31,8 @@ from jaxconvex.worstcase.tracing.choosing import BestPoint, LeastLoss
 PAST = frozenset([("past", 1)])
 """Stands among the places of a least loss for all those of the earlier steps."""
 
+UNNEEDED = "a part of the method's state was left out, since nothing seemed to read it"
+
 _NO_CLOSED_FORM = "a number or a weight in the method's state is not a rational function of t"
 
 Entry = tuple[int, tuple[int, ...]]
@@ -108,7 +110,8 @@ class ClosedForm:
         )
 
     def _reasons(self) -> Iterator[str]:
-        return (str(leaf) for leaf in self._leaves if type(leaf) is Obstacle)
+        blocked = (leaf for leaf in self._leaves if type(leaf) is Obstacle)
+        return (str(leaf) for leaf in blocked if str(leaf) != UNNEEDED)
 
     # Guessing
 

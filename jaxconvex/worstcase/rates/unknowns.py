@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.combinations import CARRIED, POINT
 from jaxconvex.worstcase.proofs.check import matrix
 from jaxconvex.worstcase.rates.claims import CONSTANT, Entries, entries
 from jaxconvex.worstcase.sdp.forms import Form, Number, square
@@ -26,6 +27,9 @@ class NaturalUnknowns:
 
     def __init__(self, claim: Estimation, family: ProblemClass, *, less_parabola: bool) -> None:
         length, slope = simplest_near(family.length), simplest_near(family.slope)
+        if family.slope == family.beta * family.length:  # Exactly, so that a step of 1 / beta is 1.
+            slope = claim.constants["beta"] * length
+        sizes = [length if kind in (POINT, CARRIED) else slope for kind in claim.kinds]
         self._mu = claim.constants["mu"] if less_parabola else 0
         if less_parabola:
             slope = (claim.constants["beta"] - self._mu) * length
@@ -33,7 +37,7 @@ class NaturalUnknowns:
         self._points = {triple.f: triple.x for triple in claim.points.triples}
 
         # Row i is the old unknown i, in the new ones.
-        change = np.diag(list(map(simplest_near, family.units_of(claim.kinds).tolist())))
+        change = np.diag(np.array(sizes, object))
         run = claim.points.run
         made = {query.gradient: (self._mu * query.point, slope) for query in run.queries}
         made |= {step.result: (step.source, length) for step in run.proximal_steps}
