@@ -35,7 +35,7 @@ class RunView(NamedTuple):
         t: The steps taken, as a float.
         state: The method's.
         w: The answer.
-        star: The `Evaluation` at the minimiser.
+        star: The `Evaluation` at the minimiser. With no domain and no penalty, its gradient is 0.
         at: From a point to its `Evaluation`.
     """
 
@@ -109,6 +109,8 @@ class Defined(Metric):
         star, doubts = Evaluation(zeros, jnp.zeros(()), zeros), Evaluation(0.0, 0.0, 0.0)
         program = jax.make_jaxpr(self._value)(star, *one)
         reads = Evaluation(*(dependence(program, place)[0].varies for place in range(3)))
+        if self.wide.domain.is_whole_space and self.wide.penalty is None:
+            reads = reads._replace(g=False)  # It is 0, even where a kink has other subgradients.
         if reads.f:
             best = self.c.tight_optimum
             if not math.isfinite(best.gap):
@@ -117,7 +119,7 @@ class Defined(Metric):
             doubts = doubts._replace(f=best.gap)
         if reads.x or reads.g:
             x, distance = SquaredDistance(name=self.name, c=self.c, tol=self.tol).target
-            gradient = _evaluated(self.wide, jnp.asarray(x)).g
+            gradient = _evaluated(self.wide, jnp.asarray(x)).g if reads.g else zeros
             turn = self.c.risk_beta * distance if reads.g and distance else 0.0
             star = star._replace(x=jnp.asarray(x), g=gradient)
             doubts = doubts._replace(x=distance, g=turn)

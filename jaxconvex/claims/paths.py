@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxconvex.core.jaxprs import Term, bind, walk
+from jaxconvex.core.jaxprs import INLINED, Term, bind, walk
 from jaxconvex.core.precision import as_written
 from jaxconvex.core.randomness import IN_LOSS
 from jaxconvex.core.struct import static
@@ -30,6 +30,10 @@ class _MarkingQueries(Oracle):
         zero = 0 * checkpoint_name(x, _QUERY)
         return zero.sum(), restore(zero)
 
+    def grads(self, w: PyTree) -> PyTree:
+        self._ask(w, None)  # Some sources take their rows in a loop, which would hide the mark.
+        return super().grads(w)
+
 
 def iterate(method: Method, state: PyTree, oracle: Oracle) -> PyTree:
     """The first point at which the step `oracle.t` asks for a gradient, whatever the state holds.
@@ -37,10 +41,10 @@ def iterate(method: Method, state: PyTree, oracle: Oracle) -> PyTree:
     Nothing after that question is needed, so the compiler drops the rest of the step.
     """
     if oracle.drawn is None and method.sampling:
-        # Any rows will do as a stand-in, so their fixed key is no noise of the method's.
+        # These are the step's own rows, so they are no further noise of the method's.
         with jax.named_scope(IN_LOSS):
-            first_step = jnp.zeros(1, jnp.int32)
-            batches = oracle.problem.draw(method.sampling, jax.random.key(0), first_step)
+            seed = jax.random.key(0) if oracle.seed is None else oracle.seed
+            batches = oracle.problem.draw(method.sampling, seed, jnp.reshape(oracle.t - 1, 1))
         oracle = oracle._replace(drawn=jax.tree.map(lambda a: a[0], batches))
     program = jax.make_jaxpr(lambda: method.step(state, _MarkingQueries(**vars(oracle))))()
     queries = []
@@ -50,7 +54,7 @@ def iterate(method: Method, state: PyTree, oracle: Oracle) -> PyTree:
             queries.append(inputs[0].value)
         return bind(eqn, [x.value for x in inputs])
 
-    walk(program, [], apply)
+    walk(program, [], apply, INLINED)
     if not queries:
         raise ValueError(
             "this quantity follows the points at which a step asks the oracle for a gradient, but "
@@ -83,7 +87,7 @@ class LeastGradient(_Tallying):
         return Tallied(inner, jnp.minimum(state.tally, self._at_next_iterate(inner, oracle)))
 
     def _at_next_iterate(self, state: PyTree, oracle: Oracle) -> Array:
-        w = iterate(self.inner, state, oracle._replace(t=oracle.t + 1))
+        w = iterate(self.inner, state, oracle._replace(t=oracle.t + 1, drawn=None))
         return jnp.sum(flat(oracle.full_grad(w)) ** 2)
 
 

@@ -15,6 +15,9 @@ Program: TypeAlias = core.Jaxpr | core.ClosedJaxpr
 CALLS = frozenset({"closed_call", "eval_jaxpr", "jit"})
 """Primitives that only call a jaxpr."""
 
+INLINED = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
+"""Primitives whose value is that of the jaxpr that they hold."""
+
 REUSED = "jaxconvex_reused"
 """The name of a call whose jaxpr is the library's own, and is kept from one trace to the next."""
 

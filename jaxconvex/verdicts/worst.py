@@ -114,7 +114,9 @@ class WorstCase(Shown):
             f"At most {self.upper:.7g}: see .proof." if self.proof else f"No proof: {self.reason}.",
         ]
         if self.proof and any(run.for_vectors for run in self.proof.runs):
-            lines.append("That is for weights that are vectors: the method fails on matrices.")
+            lines.append(
+                "That is for weights that are vectors, which the method or quantity needs."
+            )
         title = f"The worst {self.quantity} is in [{self.lower:.7g}, {self.upper:.7g}]"
         return TextTable(title, (), (), lines)
 

@@ -86,7 +86,8 @@ class Combinations:
         noises: For each draw, the unknowns of its mean and of its noise.
         kept_inside: Points that were taken to lie in the domain, in place of being projected.
         batch: The rows in a draw.
-        for_vectors: Whether the method was read on vectors only, since it fails on matrices.
+        for_vectors: Whether it was read on vectors only, since the method or a user's quantity
+            fails on matrices.
         losses: How many the risk is the mean of, or 0 if they are not told apart.
         carried: If it begins from a state, the first unknowns are that state's. For each, this has
             its totals by kind, as `on` would give them for a run from the start.

@@ -11,7 +11,7 @@ from jax.extend import core
 
 from jaxconvex.core.compiling import Keyed, Static
 from jaxconvex.core.devices import target, tracing_for
-from jaxconvex.core.jaxprs import Term, bind, equations, walk
+from jaxconvex.core.jaxprs import INLINED, Term, bind, equations, walk
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.driver import Run
 from jaxconvex.worstcase.classes.functions import room_to_descend, smooth, smooth_strongly_convex
@@ -19,7 +19,6 @@ from jaxconvex.worstcase.classes.points import Triple
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances.interpolated import Samples
 from jaxconvex.worstcase.instances.scoring import score
-from jaxconvex.worstcase.reading.interpreter import INLINED
 from jaxconvex.worstcase.tracing import symbols
 
 

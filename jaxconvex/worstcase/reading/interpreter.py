@@ -14,7 +14,7 @@ from jax import export
 from jax.extend import core
 
 from jaxconvex.core import units as unit_names
-from jaxconvex.core.jaxprs import CALLS, Term, input_types, source_line, walk
+from jaxconvex.core.jaxprs import INLINED, Term, input_types, source_line, walk
 from jaxconvex.core.loops import Loop
 from jaxconvex.core.retyping import ROUNDINGS, Widening
 from jaxconvex.core.units import PURE, Ledger, PhysicalUnits, fits_any_units
@@ -33,9 +33,6 @@ from jaxconvex.worstcase.reading.values import (
     row_of,
 )
 from jaxconvex.worstcase.sdp.forms import Number
-
-INLINED = CALLS | {"checkpoint", "custom_jvp_call", "custom_vjp_call", "remat2"}
-"""Primitives whose value is that of the jaxpr that they hold."""
 
 _CONTINUOUS = {
     *(primitives.KNOWN.keys() - ROUNDINGS),

@@ -1,8 +1,8 @@
 """One rule for each call of the oracle, as it stands in a step's jaxpr."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,9 @@ from jaxconvex.worstcase.combinations import POINT, ROUNDING, Obstacle
 from jaxconvex.worstcase.reading import algebra
 from jaxconvex.worstcase.reading.interpreter import Interpreter, fault_at
 from jaxconvex.worstcase.reading.values import Algebraic, Fixed, Sort, Value, form_of, is_a
-from jaxconvex.worstcase.sdp.forms import Form, Multiples, Number, Vector, value, vector
-from jaxconvex.worstcase.sdp.numbers import fraction
+from jaxconvex.worstcase.sdp.forms import Form, Multiples, Number, Product, Vector, value, vector
 from jaxconvex.worstcase.tracing import symbols
-from jaxconvex.worstcase.tracing.chance import MOST_RUNS, Dice, Luck, coin_of
+from jaxconvex.worstcase.tracing.chance import MOST_RUNS, Dice, KeyPath, Luck, coin_of, sides
 from jaxconvex.worstcase.tracing.choosing import BestPoint, LeastLoss, chosen_by_loss
 from jaxconvex.worstcase.tracing.recording import Recorder
 
@@ -145,21 +144,33 @@ class OracleReader(Interpreter):
             raise Obstacle(f"the {role} cannot be read: {obstacle}") from None
         finally:
             self.reads_forms = False
-        run = self.recorder.run
         for _, *vectors in form.products:  # It refuses what is not known of a proximal step.
             for multiples in vectors:
                 self.recorder.vector({i: c for i, c in multiples.items() if i != STAR.x})
-        values_moved = sum(form.values.values())
-        are_differences = not values_moved or (
-            not run.is_exact and abs(values_moved) <= ROUNDING * form.size
-        )
-        if not (are_differences and run.is_unmoved(form, run.shifts(POINT) | {STAR.x: 1})):
+        if not self._is_of_differences(form):
             raise Obstacle(
                 f"the {role} changes when the problem is shifted: write differences, such as "
                 "run.w - run.star.x"
             )
         known = form.changed(lambda c: c, lambda name: None if name in STAR else name)
         return known, getattr(output, "units", None)
+
+    def _is_of_differences(self, form: Form) -> bool:
+        """Whether it stays the same when all points, or all values, move alike."""
+        run, family = self.recorder.run, self.recorder.family
+        shifts = run.shifts(POINT) | {STAR.x: 1}
+        values = list(form.values.values())
+        if run.is_exact:
+            return not sum(values) and run.is_unmoved(form, shifts)
+        # In natural units, so that no term is small enough to pass for rounding.
+        units = dict(enumerate(family.units_of(run.kinds) / family.length))
+
+        def natural(multiples: Multiples) -> Multiples:
+            return {index: c * units.get(index, 1) for index, c in multiples.items()}
+
+        products = [Product(c, natural(u), natural(v)) for c, u, v in form.products]
+        is_level = abs(sum(values)) <= ROUNDING * sum(map(abs, values))
+        return is_level and run.is_unmoved(Form(products, {}), shifts)
 
     # The oracle
 
@@ -171,7 +182,7 @@ class OracleReader(Interpreter):
         if self.is_online and not (is_drawn and rows):
             raise fault_at(eqn, "asks about the mean loss, of which regret knows nothing")
         point = self._asked(eqn, values)
-        if self._depth == 1 and eqn.params["for_gradient"] and self.iterate is None:
+        if self._depth == 1 and eqn.params["may_be_iterate"] and self.iterate is None:
             self.iterate = point
         gradient = self.recorder.query(point, drawn=is_drawn, rows=rows if is_drawn else ())
         leaves = self.leaves(gradient, SLOPE)
@@ -181,6 +192,8 @@ class OracleReader(Interpreter):
         if self.reads_forms:
             multiples = leaves[0].entries.item().multiples  # type: ignore[union-attr]
             return [Algebraic.filled(Form([], multiples), Sort.FORM, VALUE), *leaves]
+        if self.recorder.family.penalty:  # The least loss is then not the least risk.
+            return [fault_at(eqn, "uses the value of the loss without the penalty"), *leaves]
         place = frozenset(item for item in point.items() if item[1])
         return [LeastLoss(reason, frozenset([place])), *leaves]
 
@@ -238,37 +251,30 @@ class OracleReader(Interpreter):
     # Coins
 
     def _key(self, eqn: core.JaxprEqn, values: list[Value]) -> list[Value]:
-        return [Algebraic.filled((self._step,), Sort.KEY)]
+        return [Algebraic.filled(KeyPath((self._step,)), Sort.KEY)]
 
     def _derived_keys(self, eqn: core.JaxprEqn, values: list[Any]) -> list[Value]:
-        """Part i of a split is the key that folding in i gives, or is at least treated as that."""
+        """Part i of a split may be the key that folding in i gives."""
         key, *folded = values
         if not (is_a(Sort.KEY, key) and all(isinstance(x, Fixed) for x in folded)):
             return [fault_at(eqn, "is random in a way that is not known")]
         shape = eqn.outvars[0].aval.shape  # type: ignore[attr-defined]
         if key.entries.ndim:
             return [fault_at(eqn, "derives keys from several at once")]
-        parts = folded[0].as_run if folded else np.arange(np.prod(shape, dtype=int)).reshape(shape)
-        return [Algebraic(algebra.each(lambda i: (*key.entries.item(), i), parts), Sort.KEY)]
+        places = folded[0].as_run if folded else np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        part = functools.partial(key.entries.item().part, call=(eqn.primitive.name, shape))
+        return [Algebraic(algebra.each(part, places), Sort.KEY)]
 
     def _coin(self, eqn: core.JaxprEqn, values: list[Any]) -> list[Value]:
         key, *given = values
         aval: Any = eqn.outvars[0].aval
-        if (
-            aval.size != 1
-            or not is_a(Sort.KEY, key)
-            or not all(isinstance(x, Fixed) for x in given)
-        ):
+        is_single = aval.size == 1 and is_a(Sort.KEY, key)
+        if not (is_single and all(isinstance(x, Fixed) for x in given)):
             return [fault_at(eqn, "is no single coin with fixed chances, from oracle.key")]
-        numbers = [x.precise.item() for x in given]
         for number in given:
             self.ledger.drop(number.units)
-        if coin_of(eqn) == "_bernoulli":
-            chance = fraction(min(max(numbers[0], 0), 1))
-            options: list[Any] = [(False, 1 - chance), (True, chance)]
-        elif 0 < (count := numbers[1] - numbers[0]) <= MOST_RUNS:
-            options = [(number, Fraction(1, count)) for number in range(*numbers)]
-        else:
+        if not (options := sides(eqn, given)):
             return [fault_at(eqn, f"draws from no numbers, or from over {MOST_RUNS:,}")]
-        outcome = np.full(aval.shape, self._dice.toss(key.entries.item(), options), aval.dtype)
+        side = self._dice.toss(key.entries.item(), eqn.params["jaxpr"], options)
+        outcome = np.full(aval.shape, side, aval.dtype)
         return [Fixed(outcome, outcome)]

@@ -5,13 +5,16 @@ import math
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 
 from jaxconvex.problems.draws import Sampling
 from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.reading.values import Fixed
+from jaxconvex.worstcase.sdp.numbers import fraction
 from jaxconvex.worstcase.tracing.recording import TooLarge
 
 T = TypeVar("T")
@@ -19,10 +22,29 @@ T = TypeVar("T")
 MOST_RUNS = 2000
 """The largest tree of runs that is read."""
 
-KeyPath = tuple[int, ...]
-"""The number of the step whose key it comes from, and then each split or fold."""
-
 _COINS = ("_bernoulli", "_randint")
+
+_SAME_CHANCE = 1e-6
+"""A coin has the chance that was written if rounding changes neither side's by a larger part."""
+
+
+class KeyPath(NamedTuple):
+    """How a random key was derived.
+
+    Attributes:
+        places: The number of the step whose key it comes from, and of each part that was taken.
+        calls: The split or fold that made each part. Two of those may give one key, or may not.
+    """
+
+    places: tuple[Any, ...]
+    calls: tuple[Hashable, ...] = ()
+
+    def part(self, place: int, call: Hashable) -> "KeyPath":
+        return KeyPath((*self.places, place), (*self.calls, call))
+
+    def overlaps(self, other: "KeyPath") -> bool:
+        """Whether one may be the other, or be derived from it."""
+        return all(mine == theirs for mine, theirs in zip(self.places, other.places, strict=False))
 
 
 class TooManyRuns(TooLarge):
@@ -54,6 +76,32 @@ def coin_of(eqn: core.JaxprEqn) -> str | None:
     filename = eqn.params["jaxpr"].jaxpr.debug_info.func_filename or ""
     is_of_jax = filename.startswith(os.path.dirname(jax.__file__) + os.sep)
     return eqn.params["name"] if is_of_jax else None
+
+
+def sides(eqn: core.JaxprEqn, given: Sequence[Fixed]) -> list[tuple[Any, Fraction]]:
+    """The outcomes of a coin and their chances. There are none if they would be too many."""
+    if coin_of(eqn) == "_bernoulli":
+        heads = _chance_of_heads(eqn, *given)
+        return [(False, 1 - heads), (True, heads)] if 0 <= heads <= 1 else []
+    low, high = (int(number.as_run.item()) for number in given)
+    count = high - low
+    fits = count <= MOST_RUNS and high <= jnp.iinfo(eqn.outvars[0].aval.dtype).max  # type: ignore[attr-defined]
+    return [(number, Fraction(1, count)) for number in range(low, high)] if fits else []
+
+
+def _chance_of_heads(eqn: core.JaxprEqn, p: Fixed) -> Fraction:
+    """`bernoulli` asks whether a uniform multiple of epsilon is under p, which rounds p up.
+
+    In float32, a chance of 1e-10 so becomes 1.2e-7.
+    """
+    if not math.isfinite(as_run := float(p.as_run.item())):
+        return Fraction(-1)
+    spacing = Fraction(float(jnp.finfo(p.as_run.dtype).eps))
+    if any(inner.primitive.name == "sub" for inner in eqn.params["jaxpr"].jaxpr.eqns):
+        spacing **= 2  # With mode="high", a second number fills the gaps.
+    real = spacing * math.ceil(Fraction(min(max(as_run, 0), 1)) / spacing)
+    written = fraction(min(max(float(p.precise.item()), 0), 1))
+    return written if abs(real - written) <= _SAME_CHANCE * min(real, 1 - real) else real
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,12 +151,12 @@ class Dice:
             self.luck = dataclasses.replace(self.luck, rows=(*so_far, row))
         return self.luck.rows[-sampling.batch :]
 
-    def toss(self, key: KeyPath, options: Sequence[tuple[T, Fraction]]) -> T:
-        """The same key gives the same outcome again."""
-        coins, kind = self.luck.coins, tuple(options)
+    def toss(self, key: KeyPath, call: Hashable, options: Sequence[tuple[T, Fraction]]) -> T:
+        """The same call with the same key gives the same outcome again."""
+        coins, kind = self.luck.coins, (call, *options)
         if key in coins and coins[key][0] == kind:
             return coins[key][1]
-        if any(key[: len(other)] == other[: len(key)] for other in coins):
+        if any(map(key.overlaps, coins)):
             raise Obstacle("two coins come from one key, and so are not independent: split it")
         outcome = self._choose(options)
         self.luck = dataclasses.replace(self.luck, coins={**coins, key: (kind, outcome)})

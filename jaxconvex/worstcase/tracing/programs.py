@@ -185,9 +185,13 @@ def _shaped_like(wanted: PyTree, found: PyTree) -> PyTree:
 
 
 def tells_rows_apart(programs: Programs) -> bool:
-    """Whether any hook asks about some of the rows."""
-    made = (eqn for hook in programs[:3] for eqn in equations(hook))
-    return any(eqn.primitive is symbols.query_p and eqn.params["has_rows"] for eqn in made)
+    """Whether any hook asks about some of the rows, or reads which were drawn."""
+    made = [eqn for hook in programs[:3] for eqn in equations(hook)]
+    if any(eqn.primitive is symbols.query_p and eqn.params["has_rows"] for eqn in made):
+        return True
+    drawn = [eqn.outvars[0] for eqn in made if eqn.primitive is symbols.rows_p]
+    used = [*programs.step.jaxpr.outvars, *(atom for eqn in made for atom in eqn.invars)]
+    return any(atom is rows for rows in drawn for atom in used)
 
 
 def lost_digits(

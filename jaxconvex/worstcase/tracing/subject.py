@@ -61,7 +61,7 @@ class Subject:
         return cls(method, steps, told, method, told.get, **rest)
 
     def __post_init__(self) -> None:
-        self._programs: dict[tuple[ProblemClass, Shape], Programs] = {}
+        self._programs: dict[tuple[ProblemClass, Shape, bool], Programs] = {}
         self._digits: dict[float, float] | None = None
         self.units = self.metric.units
         if self.metric.is_online:  # The mean of a batch is one more loss of the class.
@@ -75,7 +75,7 @@ class Subject:
 
     def trace(self, family: ProblemClass) -> None:
         """Make now the jaxprs that `read` needs. Raises `Obstacle` if they cannot be made."""
-        self._traced(family.online() if self.metric.is_online else family, VECTOR)
+        self._traced(family.online() if self.metric.is_online else family, VECTOR, self.metric)
 
     def with_numbers_of(self, method: Method) -> "Subject":
         """For a method that differs in its floating numbers alone. It keeps what was traced."""
@@ -85,13 +85,14 @@ class Subject:
             other._programs[name] = programs.with_numbers_of(method, traced, self.with_units)
         return other
 
-    def _traced(self, family: ProblemClass, shape: Shape) -> Programs:
-        if (family, shape) not in self._programs:
-            self._programs[family, shape] = self._trace(family, shape)
+    def _traced(self, family: ProblemClass, shape: Shape, metric: PerformanceMetric) -> Programs:
+        name = family, shape, metric.function is not None
+        if name not in self._programs:
+            self._programs[name] = self._trace(family, shape, metric)
         if self._digits is None:
-            given = self.with_units, family, self.constant, self._definitions(VECTOR)
+            given = self.with_units, family, self.constant, _definitions(self.metric)
             self._digits = programs.lost_digits(*given)
-        return self._programs[family, shape]
+        return self._programs[name]
 
     def _read(
         self,
@@ -104,7 +105,7 @@ class Subject:
         family = family.online() if metric.is_online else family
         if noisy and not metric.is_online and self._takes_passes:
             self.constant("n")  # A claim about passes over the rows depends on their number.
-        traced, sampling = self._traced(family, shape), self.method.sampling
+        traced, sampling = self._traced(family, shape, metric), self.method.sampling
         losses = family.n if programs.tells_rows_apart(traced) else 0
         run = Combinations(
             batch=sampling.batch if sampling else 1,
@@ -126,7 +127,10 @@ class Subject:
 
     def vouch(self, family: ProblemClass, reading: Reading, *, noisy: bool) -> Combinations:
         """The run that was read. Raises `Obstacle` if it may not stand for every real run."""
-        for_vectors = not self._holds_for_other_shapes(family, reading.run, noisy)
+        for_vectors = not (
+            self._holds_for_other_shapes(family, reading.run, noisy)
+            and self._is_same_quantity_on_matrices(family, reading.run, noisy)
+        )
         self._replay(family, reading, noisy)
         return dataclasses.replace(reading.run, for_vectors=for_vectors)
 
@@ -147,11 +151,8 @@ class Subject:
     def _takes_passes(self) -> bool:
         return self.method.sampling is not None and self.method.sampling.order != "independent"
 
-    def _definitions(self, shape: Shape) -> programs.Definitions:
-        return [self.metric.function] if self.metric.function and shape == VECTOR else []
-
-    def _trace(self, family: ProblemClass, shape: Shape) -> Programs:
-        rest = family, self.constant, shape, self._definitions(shape)
+    def _trace(self, family: ProblemClass, shape: Shape, metric: PerformanceMetric) -> Programs:
+        rest = family, self.constant, shape, _definitions(metric)
         try:
             return programs.trace(self.with_units, *rest)
         except Obstacle:
@@ -166,12 +167,28 @@ class Subject:
         if not self.method.has_own_code:
             return True
         metric = self.metric
-        if metric.function:  # A quantity sees flat vectors, so only the steps are compared.
+        if metric.function:  # Here only the steps are compared.
             metric = DistanceSquared()
             run = self._read(family, VECTOR, metric, noisy, inside=False).run
         return holds_for_other_shapes(
             lambda shape: self._read(family, shape, metric, noisy, False).run.agrees_with(run)
         )
+
+    def _is_same_quantity_on_matrices(
+        self, family: ProblemClass, run: Combinations, noisy: bool
+    ) -> bool:
+        """A user's `run.w - run.star.x` takes a flat vector from the weights as they are shaped."""
+        if not self.metric.function:
+            return True
+        try:
+            other = self._read(family, "ab", self.metric, noisy, inside=False).run
+        except Obstacle:
+            return False
+        return [end.formula for end in other.endings] == [end.formula for end in run.endings]
+
+
+def _definitions(metric: PerformanceMetric) -> programs.Definitions:
+    return [metric.function] if metric.function else []
 
 
 def holds_for_other_shapes(agrees: Callable[[Shape], bool]) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +60,7 @@ query_p = _primitive("oracle_query", _loss_and_gradient)
 """From a point to the loss and its gradient.
 
 Its parameters say whether that is on `drawn` rows, whether it `has_rows` as a last argument, and
-whether it is asked `for_gradient` or for the value alone.
+whether the point `may_be_iterate`, as it may if the oracle itself is asked for a gradient.
 """
 
 rows_p = _primitive("oracle_rows", lambda like: [like])
@@ -125,18 +125,25 @@ class AnyLoss(Source):
         return self.value_and_grad(w)[0]
 
     def mean_loss(self, w: PyTree, drawn: Drawn | None = None) -> Array:
-        return self._asked(w, drawn, for_gradient=False)[0]
+        return self.asked(w, drawn)[0]
 
     def value_and_grad(
         self, w: PyTree, drawn: Drawn | None = None, domain: Any = None, **_: Any
     ) -> tuple[Array, PyTree]:
-        return self._asked(w, drawn, for_gradient=True)
+        return self.asked(w, drawn)
 
-    def _asked(self, w: PyTree, drawn: Drawn | None, *, for_gradient: bool) -> tuple[Array, PyTree]:
+    def asked(
+        self, w: PyTree, drawn: Drawn | None, *, may_be_iterate: bool = False
+    ) -> tuple[Array, PyTree]:
+        """The loss and its gradient, by `query_p`."""
         leaves, structure = jax.tree.flatten(jax.tree.map(floating, w))
         rows = [drawn.items] if drawn and self.count else []
         value, *gradient = query_p.bind(
-            *leaves, *rows, drawn=drawn is not None, has_rows=bool(rows), for_gradient=for_gradient
+            *leaves,
+            *rows,
+            drawn=drawn is not None,
+            has_rows=bool(rows),
+            may_be_iterate=may_be_iterate,
         )
         return value, jax.tree.unflatten(structure, gradient)
 
@@ -286,7 +293,7 @@ class _StandInWithoutPenalty(StandIn):
 
 
 class AnyOracle(Guarded, Oracle):
-    """The oracle of a `StandIn`."""
+    """The oracle of a `StandIn`. It has no key if it was made to stand for another step's."""
 
     title: ClassVar[str] = "oracle"
     known: ClassVar[frozenset[str]] = frozenset(
@@ -295,8 +302,20 @@ class AnyOracle(Guarded, Oracle):
         | {"key", "rows", "grads", "row_grad", "lmo"}
     )
 
+    has_key: bool = static(default=True)
+
+    def _replace(self, **changes: Any) -> Self:
+        if changes.keys() & {"t", "seed"}:
+            changes["has_key"] = False
+        return super()._replace(**changes)
+
+    def _ask(self, w: PyTree, drawn: Drawn | None) -> tuple[Array, PyTree]:
+        return self.problem.source.asked(w, drawn, may_be_iterate=True)  # type: ignore[attr-defined]
+
     @property
     def key(self) -> Array:
+        if not self.has_key:
+            raise Obstacle("the method takes the key of another step, or of another run")
         return key_p.bind(jax.random.key(0))[0]
 
     @property
