@@ -86,11 +86,17 @@ class Classes(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Given(Classes):
-    """The user's class, with the domain and the penalty that the claim's hypotheses ask for."""
+    """The user's class, with the domain and the penalty that the claim's hypotheses ask for.
+
+    Attributes:
+        lacking: The constants that the claim reads, and that are 0 or infinite in the class.
+        reads_gap: Whether the claim reads the start's excess, and so is told the class's gap.
+    """
 
     bound: Bound
     family: ProblemClass
     lacking: tuple[str, ...]
+    reads_gap: bool
 
     @classmethod
     def of(cls, bound: Bound, family: ProblemClass, usage: Usage) -> "Given":
@@ -111,7 +117,8 @@ class Given(Classes):
             changes["penalty"] = False
         told = family.told()
         lacking = [name for name in sorted(usage.read) if told.get(name) in (0, math.inf)]
-        return cls(bound, _family(**(vars(family) | changes)), tuple(lacking))
+        reads_gap = START_EXCESS in usage.read and family.gap < math.inf
+        return cls(bound, _family(**(vars(family) | changes)), tuple(lacking), reads_gap)
 
     def places(self, is_met: Test) -> list[Place]:
         if not is_met(self.family.told()):
@@ -122,9 +129,10 @@ class Given(Classes):
     def scope(self, proved: list[Place]) -> str:
         told = self.family.told()
         lacking = {name: told[name] for name in self.lacking if "sigma" not in name}
-        return ", ".join(
-            filter(None, [f"for {self.family.describe_constants()}", sweep.listed(lacking)])
-        )
+        clauses = [f"for {self.family.describe_constants()}", sweep.listed(lacking)]
+        if self.reads_gap:  # A start with less excess has a smaller bound, which is not proved.
+            clauses.append("where the start's excess equals gap")
+        return ", ".join(filter(None, clauses))
 
     def describe(self) -> str:
         return str(self.family)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxconvex.worstcase.classes.distant import Drifts, measured_from_start, with_drifts
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import metric_in, no_more_than
 from jaxconvex.worstcase.classes.points import FEASIBLE_STAR, STAR, Part, Points
@@ -144,8 +145,19 @@ class Estimation:
         """For the solver, in the natural units of this class. Empty rows are left out."""
         forms = {key: self.slack(row) for key, row in self.rows.items()}
         rows = {key: pair for key, pair in forms.items() if not _is_constant(pair[0])}
-        value_unit = family.length * family.slope
-        return Program.of(self.goal(), rows, self.basis, family.units_of(self.kinds), value_unit)
+        goal, basis, units = self.goal(), self.basis, family.units_of(self.kinds)
+        if self.drifts and (posed := with_drifts(self.drifts, goal, rows, units / family.slope)):
+            goal, rows = posed
+            basis = measured_from_start(basis)
+        return Program.of(goal, rows, basis, units, family.length * family.slope)
+
+    @functools.cached_property
+    def drifts(self) -> Drifts | None:
+        """None unless the minimiser may lie any distance from the start."""
+        if self.points.run.carried or any(self.constants.get(name) for name in ("B", "D", "mu")):
+            return None
+        drifts = Drifts(self.points.run, self.basis)
+        return drifts if drifts.are_free(map(self.slack, reversed(self.rows.values()))) else None
 
 
 def _is_constant(form: Form) -> bool:

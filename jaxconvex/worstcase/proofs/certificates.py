@@ -49,7 +49,7 @@ def certify(theorem: Estimation, weights: Mapping[str, Fraction]) -> Certificate
 
 
 def _certified(theorem: Estimation, weights: dict[str, Fraction]) -> Certificate:
-    weights = _cancelling(theorem, weights)
+    weights = _without_drift(theorem, weights) or _cancelling(theorem, weights)
     balanced = check.balance(theorem, weights)
     if rounded := _rounded_squares(balanced.remainder):
         try:
@@ -78,6 +78,31 @@ def _cancelling(theorem: Estimation, weights: dict[str, Fraction]) -> dict[str, 
         for other, coefficient in values[key].items():
             leftovers[other] += change * coefficient
     return {key: weight for key, weight in adjusted.items() if weight}
+
+
+def _without_drift(theorem: Estimation, weights: dict[str, Fraction]) -> dict[str, Fraction] | None:
+    """`_cancelling`, if products with a distant minimiser must cancel too; and otherwise None.
+
+    A row may hold many of those, so the heaviest rows take up what is left by elimination.
+    """
+    if not (theorem.drifts and weights.keys() <= theorem.rows.keys()):
+        return None
+    keys = sorted(weights, key=lambda key: -abs(weights[key]))
+    forms = [*(theorem.slack(theorem.rows[key])[0] for key in keys), theorem.goal()]
+    drifts = list(map(theorem.drifts.of, forms))
+    if not any(drifts):
+        return None
+    columns = [drift | form.values for drift, form in zip(drifts, forms, strict=True)]
+    names = dict.fromkeys(name for column in columns for name in column)
+    echelon, rank = check.matrix([[one.get(name, 0) for one in columns] for name in names]).rref()
+    adjusted = [weights[key] for key in keys]
+    for *factors, wanted in map(_fractions, echelon.tolist()[:rank]):
+        pivot = next((place for place, factor in enumerate(factors) if factor), None)
+        if pivot is None:
+            raise NoProof("the products with the minimiser do not cancel")
+        total = sum(c * weight for c, weight in zip(factors, adjusted, strict=True) if c)
+        adjusted[pivot] += wanted - total
+    return {key: weight for key, weight in zip(keys, adjusted, strict=True) if weight}
 
 
 def _carriers(values: dict[str, Multiples], weights: dict[str, Fraction]) -> dict[str, str]:
