@@ -19,6 +19,8 @@ _PROVED = "Proved for the whole class within the scope stated, in any dimension.
 
 _LEFT_OUT = "It leaves out constants at which the solver cannot tell the worst case from the bound."
 
+_MAY_BE_EMPTY = "No problem of the class is known, so it may have none."
+
 _CREDIT = "The bound's multiple of the start's excess is taken from every figure."
 
 _PENALTY = "The hypotheses allow a penalty: if you mean none, add jc.hypotheses.no_penalty."
@@ -53,6 +55,8 @@ def judged(explorer: Explorer, request: Request, steps: int, size: float | None)
     unproved = [case for case in closest if not case.is_proved]
     if not unproved and closest[0].study.worst.proof:
         note = _PROVED if len(proved) == len(cases) else f"{_PROVED} {_LEFT_OUT}"
+        if closest[0].study.worst.instance is None:
+            note = f"{note} {_MAY_BE_EMPTY}"
         check = _figures(request, closest[0], Verdict.HOLDS, note)
         return Ruling(check, closest[0], proved)
     with_proof_first = sorted(unproved or closest[:1], key=lambda case: case.study.proof is None)

@@ -18,6 +18,7 @@ from jaxconvex.maths import intervals
 from jaxconvex.methods.base import Method, Outcome
 from jaxconvex.methods.oracle import Oracle
 from jaxconvex.methods.wrappers import Wrapper
+from jaxconvex.problems.problem import Problem
 from jaxconvex.verdicts.measuring import Experiment
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import metric_for
@@ -70,7 +71,13 @@ class _Endings(NamedTuple):
 
 
 class _AnswerOnly(Wrapper):
-    """Without Frank-Wolfe's floor, which takes far longer to compile than its steps."""
+    """Without Frank-Wolfe's floor and its check, which take longer to compile than its steps.
+
+    The method has been checked on a problem of the class already.
+    """
+
+    def check(self, problem: Problem) -> None:
+        pass
 
     def outcome(self, state: PyTree, oracle: Oracle) -> Outcome:
         return Outcome(self.answer(state, oracle))
@@ -110,10 +117,9 @@ class LowerEnd:
     @property
     def best(self) -> Measured:
         """The largest, or a lower dimension that is as good. A run that broke down comes last."""
-        made = list(self._made.values())
+        made = [one for one in self._made.values() if one.instance]
         if not made:
-            floor, _ = self.quantity.limits
-            return Measured(-math.inf if self.credit else float(floor), 0, None)
+            return self._floor
         finite = [one for one in made if math.isfinite(one.value)]
         if not finite:
             broken = (one._replace(value=math.inf) for one in made if one.value != -math.inf)
@@ -121,6 +127,12 @@ class LowerEnd:
         most = max(one.value for one in finite)
         good = [one for one in finite if one.value >= most - CLOSE / 4 * abs(most)]
         return min(good, key=lambda one: (one.instance and one.instance.dimension, -one.value))
+
+    @property
+    def _floor(self) -> Measured:
+        """What is known with no instance."""
+        floor, _ = self.quantity.limits
+        return Measured(-math.inf if self.credit else float(floor), 0, None)
 
     def reaches(self, goal: float) -> bool:
         """Whether an instance does. A cheap one that promises to is measured now."""
@@ -163,7 +175,12 @@ class LowerEnd:
         if in_float64 is not None and self.family.is_smooth and not self.method.has_own_code:
             self._made[instance] = Measured(in_float64, 1, kept)
             return
-        value, trials = self._experiment(kept)
+        try:
+            problem = kept.problem()
+        except ValueError:  # Rounding has spoilt it. That must not cost the user the proof.
+            self._made[instance] = self._floor
+            return
+        value, trials = self._experiment(problem)
         if self.credit:
             value -= self.credit * instance.start_excess()
         self._made[instance] = Measured(value, trials, kept)
@@ -180,8 +197,7 @@ class LowerEnd:
             if self._made[instance].trials > 1:  # A confidence limit always falls short.
                 return
 
-    def _experiment(self, instance: Instance) -> tuple[float, int]:
-        problem = instance.problem()
+    def _experiment(self, problem: Problem) -> tuple[float, int]:
         metric = self.quantity.metric(Constants(problem, self.key), 1e-12)
         has_vertices = bool(self.run and self.run.linear_minimisers)
         is_certifying = has_vertices and not self.method.has_own_code

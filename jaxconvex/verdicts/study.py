@@ -235,8 +235,8 @@ class Study:
     def _attains_solved(self, end: LowerEnd) -> bool:
         """Whether an instance attains the value of a program with no noise."""
         for expected, build in self.linear.instances(self.upper):
-            if not end.reaches(expected):
-                end.measure(build())
+            if not end.reaches(expected) and (instance := build()):
+                end.measure(instance)
             if end.reaches(expected):
                 return True
         return False

@@ -105,10 +105,10 @@ class LinearStudy:
         """The least that the solver thinks the worst case may be. It is known after `proof`."""
         return self._first.value - self._first.error if self._first else math.inf
 
-    def instances(self, upper: float) -> Iterator[tuple[float, Callable[[], Instance]]]:
+    def instances(self, upper: float) -> Iterator[tuple[float, Callable[[], Instance | None]]]:
         """Values that instances can attain, the best first, and how to build each.
 
-        They have no noise, unless the run tells their losses apart.
+        They have no noise, unless the run tells their losses apart. A build that fails gives None.
 
         Args:
             upper: A bound on the worst case, past which nothing more is tried.
@@ -133,10 +133,13 @@ class LinearStudy:
         estimation, _ = self._posed(setting)
         return slacks(self.family, has_vertices=bool(estimation.points.vertices))
 
-    def _realised(self, setting: Setting, solved: Solved, slack: float) -> Instance:
+    def _realised(self, setting: Setting, solved: Solved, slack: float) -> Instance | None:
         estimation, program = self._posed(setting)
-        instance = realise(estimation, program, solved, setting.family, slack)
-        return dataclasses.replace(instance, family=self.family).fitted()
+        try:
+            instance = realise(estimation, program, solved, setting.family, slack)
+            return dataclasses.replace(instance, family=self.family).fitted()
+        except (ValueError, ArithmeticError):
+            return None
 
     def _inner_settings(self) -> Iterator[Setting]:
         """Parts of the class whose programs can be realised."""

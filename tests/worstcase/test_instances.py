@@ -14,8 +14,9 @@ import pytest
 import jaxconvex as jc
 from jaxconvex import quantities as q
 from jaxconvex.verdicts.lower import LowerEnd
+from jaxconvex.worstcase.classes.points import Triple
 from jaxconvex.worstcase.instances import catalogue
-from jaxconvex.worstcase.instances.hubers import parabola
+from jaxconvex.worstcase.instances.hubers import Huber, parabola
 from jaxconvex.worstcase.instances.stored import instance_from
 from jaxconvex.worstcase.instances.wells import Wells
 from jaxconvex.worstcase.tracing.subject import Subject
@@ -137,7 +138,10 @@ def test_a_users_conditions_are_met_by_the_flattest_parabola_that_they_allow(bet
 
 
 def test_where_no_problem_is_known_the_result_says_so(key, tmp_path):
-    family = Class(B=1.0, rho=1.0, conditions=[polyak(0.1)])
+    def growth(p, q, star):
+        return p.f - star.f - 0.1 * (p.x - star.x) @ (p.x - star.x)
+
+    family = Class(B=1.0, rho=1.0, conditions=[growth])
     worst = jc.worst_case(descent(0.5), family, steps=2, key=key, quantity=q.squared_distance)
     jc.save(tmp_path / "worst.json", worst)
     loaded = jc.load(tmp_path / "worst.json")
@@ -225,9 +229,61 @@ def test_a_parabola_is_refused_by_conditions_that_it_breaks():
     met = [parabola(family, curvature).is_in_class for curvature in (0.699, 0.7, 2.0, 2.001)]
     assert met == [False, True, True, False]
     huber = catalogue.member(Class(B=1.0, beta=1.0))
-    for demand in ({"quadratic": True}, {"conditions": [cocoercive]}, {"gap": 0.4}):
+    for demand in ({"quadratic": True}, {"conditions": [polyak(0.01)]}, {"gap": 0.4}):
         with pytest.raises(ValueError, match="not in the class"):
             instance_from(huber.to_dict(), Class(B=1.0, beta=1.0, **demand))
+
+
+def random_condition(rng):
+    a, b, c, d, e = rng.normal(size=5) * (rng.random(5) < 0.6)
+    constant = rng.choice([0, 0.3])
+
+    def condition(p, q, star):
+        move, turn = p.x - q.x, p.g - q.g
+        of_pair = turn @ move + a * (p.f - q.f - q.g @ move) + b * turn @ turn
+        return constant + of_pair + c * (p.f - star.f) + d * p.g @ (p.x - star.x) + e * p.g @ p.g
+
+    return condition
+
+
+def test_a_huber_function_meets_conditions_just_if_no_pair_of_points_breaks_them():
+    rng, verdicts = np.random.default_rng(0), []
+    side = np.append(np.linspace(0, 3, 31), np.geomspace(3, 1e4, 30))
+    x = np.append(side, -side)
+    for _ in range(40):
+        condition, mu = random_condition(rng), rng.choice([0, 0.2])
+        family = Class(B=1.0, mu=mu, conditions=[condition])
+        slope = np.clip(x, -0.5, 0.5)
+        g, f = slope + mu * x, slope * (x - slope / 2) + mu * x * x / 2
+        points = Triple(x[:, None], g[:, None], f)
+        at_pairs = jax.vmap(jax.vmap(condition, (None, 0, None)), (0, None, None))
+        with jax.enable_x64():
+            least = at_pairs(points, points, Triple(np.zeros(1), np.zeros(1), 0.0)).min().item()
+        huber = Huber(family, np.ones(1), np.zeros(1), None, None, np.ones(1), np.full(1, 0.5))
+        assert huber.meets_conditions == (least > -1e-7)
+        verdicts.append(huber.meets_conditions)
+    assert 5 < sum(verdicts) < 35
+
+
+@pytest.mark.parametrize("scale", [1e-5, 1e5])
+def test_conditions_alone_set_the_curvature_of_an_instance(scale, key):
+    def interpolation(p, q, star):
+        return p.f - q.f - q.g @ (p.x - q.x) - (p.g - q.g) @ (p.g - q.g) / (6 * scale)
+
+    family = Class(B=1.0, convex=False, conditions=[interpolation])
+    worst = jc.worst_case(descent(1 / (3 * scale)), family, steps=2, key=key)
+    assert [worst.lower, worst.upper] == pytest.approx([3 * scale / 10] * 2, rel=1e-4)
+
+
+def test_an_instance_that_cannot_be_built_does_not_cost_the_proof(key, monkeypatch):
+    def spoilt(instance):
+        raise ValueError("the minimiser lies outside the domain")
+
+    monkeypatch.setattr(Wells, "problem", spoilt)
+    for limit in ({"B": 1.0}, {"gap": 1.0}):
+        family = Class(beta=1.0, convex=False, **limit)
+        worst = jc.worst_case(descent(1.0), family, steps=1, key=key, quantity=q.squared_gradient)
+        assert 0 < worst.lower < worst.upper < math.inf
 
 
 def test_wells_are_smooth_and_bounded_below_whatever_their_numbers():

@@ -220,7 +220,7 @@ def online_gradient_descent(M, D, n):
     return worst(jc.sgd(D / (M * n**0.5), order="cyclic"), family, n, quantities.regret)
 
 
-@example(ONLINE, "online_frank_wolfe", M=3.0, D=2.0, n=4)
+@example(ONLINE, "online_frank_wolfe", M=2.0, D=1.5, n=4)
 def online_frank_wolfe(M, D, n):
     method = from_papers.online_frank_wolfe(D / (2 * M) * (3 / n) ** 0.75, (3 / n) ** 0.5)
     return worst(method, jc.ProblemClass(D=D, rho=M, constrained=True), n, quantities.regret)
@@ -449,3 +449,5 @@ def test_the_upper_end_is_pepits_value(module, arguments, bracket):
     # Only the rises of potentials, which are 0, need the absolute tolerance.
     assert found.upper == pytest.approx(by_pepit(module, arguments), rel=1e-4, abs=1e-9)
     assert found.lower <= found.upper
+    if "qg_convex" in module or "halpern" in module:  # A Huber function meets their conditions.
+        assert found.lower == pytest.approx(found.upper, rel=1e-4)

@@ -1,5 +1,6 @@
 """The domains of instances, against projections worked by hand."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -21,3 +22,10 @@ def test_a_cylinder_leaves_the_last_entry_free():
     np.testing.assert_allclose(landed, [0.3, 0.0, 50.0], atol=1e-6)
     assert cylinder.support(jnp.array([0.0, 2.0, 0.0])) == 2
     assert cylinder.support(jnp.array([0.0, 2.0, -1e-3])) == np.inf
+
+
+def test_a_corner_is_told_from_one_that_lies_close_by():
+    rng = np.random.default_rng(0)
+    far = rng.normal(size=(4, 3))
+    corners = jnp.asarray(np.vstack([far, far + 1e-4 * rng.normal(size=far.shape)]), jnp.float32)
+    np.testing.assert_allclose(jax.vmap(Hull(corners).project)(corners), corners, atol=1e-6)

@@ -59,6 +59,8 @@ def test_written_conditions_can_be_those_of_a_built_in_class(key, tmp_path):
         (lambda p, q, star: jnp.mean(p.g**2), "cannot be read"),
         (lambda p, q, star: p.g @ p.g if p.f > q.f else 0.0, "test_written.py"),
         (lambda p, q, star: p.x @ p.x, "write differences"),
+        (lambda p, q, star: p.x @ p.x + 1e16 * p.g @ p.g, "write differences"),
+        (lambda p, q, star: p.f + 1e16 * p.g @ p.g, "write differences"),
         (lambda p, q, star: p.f, "write differences"),
         (lambda p, q, star: 1.0, "none of its points"),
         (lambda p, q, star: p.g, "one number"),
@@ -114,3 +116,51 @@ def test_a_proof_that_can_use_no_row_with_the_least_value(steps, key):
         DESCENT, family, steps=steps, key=key, quantity=jc.quantities.squared_gradient
     )
     assert worst.upper == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"start": lambda p, star: 2 + p.g @ p.g}, "where p is the minimiser"),
+        ({"start": lambda p, star: p.g @ star.g, "constrained": True}, "star.g"),
+    ],
+)
+def test_a_start_that_may_mean_nothing_is_refused(fields, message):
+    with pytest.raises(ValueError, match=message):
+        jc.ProblemClass(B=1.0, rho=1.0, **fields)
+
+
+def test_a_class_of_numpy_scalars_is_the_plain_one():
+    family = jc.ProblemClass(B=np.float32(1), beta=1, rho=np.float32("inf"), convex=np.True_)
+    assert json.dumps(family.to_dict()) == json.dumps(SMOOTH.to_dict())
+
+
+def test_a_claim_on_a_class_that_may_be_empty_says_so(key):
+    def too_steep(p, q, star):
+        return p.f - star.f - 3 * jnp.sum((p.x - star.x) ** 2)
+
+    family = jc.ProblemClass(B=1.0, beta=1.0, conditions=[too_steep])
+    claim = jc.Bound("mine", lambda c, T: 1e-3, DESCENT)
+    (check,) = jc.verify(claim, family, steps=1, key=key).checks
+    assert check.verdict == "holds" and "may have none" in check.note
+
+
+def test_a_quantity_that_singles_the_origin_out_is_refused_in_any_units():
+    size = jc.quantities.define("size", lambda run: run.w @ run.w)
+    family = jc.ProblemClass(B=1.0, beta=1e-14)
+    with pytest.raises(ValueError, match="write differences"):
+        jc.worst_value(jc.gd(1e14, output="last"), family, steps=1, quantity=size)
+
+
+def test_the_gradient_at_a_minimiser_with_a_kink_is_0_as_it_is_on_a_class():
+    problem = jc.Problem(lambda w: jnp.maximum(w, -0.1 * w), None, 1.0, minimiser=0.0)
+    slope = jc.quantities.define("slope", lambda run: run.star.g @ run.star.g)
+    assert slope.of(jc.learn(problem, DESCENT, steps=1), problem) == 0
+
+
+def test_a_quantity_that_needs_flat_weights_is_proved_for_vectors_only(key):
+    """On weights of shape (d, 1), `run.w - run.star.x` is a matrix."""
+    flat = jc.quantities.define("flat", lambda run: jnp.sum((run.w - run.star.x) ** 2))
+    for quantity, is_limited in ((flat, True), (POTENTIAL, False)):
+        claim = jc.Bound("mine", lambda c, T: 2.0, DESCENT, quantity=quantity)
+        assert ("vectors" in jc.verify(claim, SMOOTH, steps=1, key=key).scope) == is_limited

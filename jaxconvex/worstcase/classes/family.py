@@ -76,13 +76,15 @@ class ProblemClass:
         checked: dict[str, Any] = {}
         for name in _CONSTANTS:
             value = getattr(self, name)
-            if value is None or (name != "mu" and isinstance(value, float) and value == math.inf):
+            is_infinite = isinstance(value, float | np.floating) and value == math.inf
+            if value is None or (is_infinite and name != "mu"):
                 checked[name] = getattr(ProblemClass, name)
             else:
                 may_be_zero = name in ("mu", "sigma", "sigma_star")
                 checked[name] = arguments.positive(name, value, or_zero=may_be_zero)
         for name in _FLAGS:
             arguments.choice(name, getattr(self, name), (True, False))
+            checked[name] = bool(getattr(self, name))
         if self.n is not None:
             checked["n"] = arguments.count("n", self.n)
         if self.start is not None:
@@ -122,6 +124,14 @@ class ProblemClass:
             return "sigma_star is the noise of n losses at the minimiser: pass n="
         if self.conditions and (self.is_composite or self.n):
             return "conditions= are for one loss, with no domain, no penalty and no n="
+        return self._inconsistency_of_written()
+
+    def _inconsistency_of_written(self) -> str | None:
+        """The minimiser must meet them all, since anything holds on an empty class."""
+        if self.start and self.start.form.constant > 1:
+            return f"a start must be at most 1 where p is the minimiser, and {self.start} is not"
+        if self.start and self.start.uses("star.g") and self.is_composite:
+            return "start reads star.g, of which little is known with a domain or a penalty"
         for condition in self.conditions:
             if condition.form.constant < 0:
                 return f"no problem has {condition} >= 0: it fails where p and q are the minimiser"
@@ -304,17 +314,25 @@ class ProblemClass:
         if self.is_lipschitz and self.mu:
             return self.rho / self.mu
         if self.gap < math.inf:
-            by_slope = self.gap / self.rho
-            return max(math.sqrt(self.gap / self.beta), by_slope) or math.sqrt(self.gap)
-        curvature = self.beta if self.is_smooth else 1.0
-        return self.start.size({"x": 1.0, "f": curvature, "g": curvature}) ** -0.5
+            by_constants = max(math.sqrt(self.gap / self.beta), self.gap / self.rho)
+            return by_constants or math.sqrt(self.gap / self._curvature)
+        sizes = self.start.sizes().items()
+        return (sum(size * self._curvature**power for power, size in sizes) or 1.0) ** -0.5
+
+    @property
+    def _curvature(self) -> float:
+        """Its natural unit: beta, or else the power of ten that the user's conditions suggest."""
+        if self.is_smooth:
+            return self.beta
+        suggested = filter(None, (condition.curvature for condition in self.conditions))
+        return 10.0 ** round(math.log10(max(suggested, default=1.0)))
 
     @property
     @internal
     def slope(self) -> float:
         """The natural unit of a gradient."""
         slope = min(self.rho, self.beta * self.length)
-        return slope if slope < math.inf else self.length
+        return slope if slope < math.inf else self._curvature * self.length
 
     @internal
     def unit(self, units: PhysicalUnits) -> float:

@@ -1,5 +1,6 @@
 """A start or a condition that the user wrote in JAX, read as a sum of values and inner products."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -24,6 +25,9 @@ from jaxconvex.worstcase.sdp.forms import AtMost, Form, Multiples, Row, row, val
 from jaxconvex.worstcase.sdp.notation import PLAIN
 from jaxconvex.worstcase.sdp.numbers import fraction
 
+_POWERS = {"x": 0, "f": 1, "g": 1}
+"""The power of a parabola's curvature with which each part of a point grows."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Written:
@@ -38,7 +42,7 @@ class Written:
     @classmethod
     def of(cls, role: str, given: Any, points: tuple[str, ...]) -> "Written":
         """Raises `ValueError`, with the line, unless it is linear in values and inner products."""
-        if isinstance(given, Written):
+        if isinstance(given, Written) and given.points <= set(points):
             return given
         if not (callable(given) and arguments.takes(given, len(points))):
             raise TypeError(f"{role} must be a function of ({', '.join(points)}), got {given!r}")
@@ -67,23 +71,47 @@ class Written:
         """Whether one of its names ends like this."""
         return any(name.endswith(suffix) for name in self.form.names)
 
-    def size(self, sizes: dict[str, float]) -> float:
-        """About how large it is, if each x, f and g is this far from the minimiser's."""
+    @property
+    def points(self) -> set[str]:
+        """Those of p, q and star that it reads."""
+        return {name.partition(".")[0] for name in self.form.names}
 
-        def total(multiples: Multiples) -> float:
+    def sizes(self) -> dict[int, float]:
+        """On a parabola, about how large its terms are that hold each power of the curvature."""
+
+        def terms(multiples: Multiples) -> list[tuple[int, float]]:
             own = (item for item in multiples.items() if not item[0].startswith("star"))
-            return sum(abs(float(c)) * sizes[name[-1]] for name, c in own)
+            return [(_POWERS[name[-1]], abs(float(c))) for name, c in own]
 
-        products = (abs(c) * total(u) * total(v) for c, u, v in self.form.products)
-        return total(self.form.values) + sum(products) or 1.0
+        sizes: dict[int, float] = collections.defaultdict(float)
+        for power, size in terms(self.form.values):
+            sizes[power] += size
+        for factor, left, right in self.form.products:
+            for (i, u), (j, v) in itertools.product(terms(left), terms(right)):
+                sizes[i + j] += abs(float(factor)) * u * v
+        return sizes
+
+    @functools.cached_property
+    def curvature(self) -> float | None:
+        """That at which its terms are about as large as each other, if they differ in that way."""
+        sizes = self.sizes()
+        if len(sizes) < 2:
+            return None
+        low, high = min(sizes), max(sizes)
+        return (sizes[low] / sizes[high]) ** (1 / (high - low))
 
     def at(self, **points: Any) -> Any:
         """Its value, where each point has an x, a g and an f."""
         return _value(self.form, points)
 
+    @functools.cached_property
+    def floats(self) -> Form:
+        """With its numbers as they were read."""
+        return Form.from_data(self.data, float)
+
     def in_floats(self, **points: Any) -> Any:
-        """The same for points that are made of arrays."""
-        return _value(Form.from_data(self.data, float), points)
+        """`at` points that are made of arrays."""
+        return _value(self.floats, points)
 
     def __repr__(self) -> str:
         return f"<{self}>"
@@ -136,9 +164,17 @@ def _read(role: str, function: Callable[..., Any], points: tuple[str, ...]) -> F
 
 
 def _is_unmoved(form: Form, points: tuple[str, ...]) -> bool:
-    """Whether it is the same when every point, or every value, moves alike."""
-    changes = [*form.derivative({f"{p}.x": 1 for p in points}).values(), sum(form.values.values())]
-    return max(map(abs, changes)) <= ROUNDING * form.size
+    """Whether it is the same when every point, or every value, moves alike.
+
+    Each change is compared with its own terms, since other terms may be in other units.
+    """
+
+    def changes(form: Form) -> list[float]:
+        return [*form.derivative({f"{p}.x": 1 for p in points}).values(), sum(form.values.values())]
+
+    form = form.changed(float)
+    pairs = zip(changes(form), changes(form.changed(abs)), strict=True)
+    return all(abs(change) <= ROUNDING * size for change, size in pairs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,8 +190,7 @@ class UsersConditions(Part):
         known = [STAR, *points.triples] if self.with_minimiser else points.triples
         for number, written in enumerate(self.conditions, 1):
             condition = _as_condition(written, number)
-            names = {name.partition(".")[0] for name in written.form.names}
-            if {"p", "q"} <= names:
+            if {"p", "q"} <= written.points:
                 pairs = list(itertools.permutations(known, 2))
             else:
                 pairs = [(a, a) for a in known]

@@ -27,7 +27,8 @@ _MOST_COORDINATES = 4096
 
 def member(family: ProblemClass) -> Cheap:
     """A plain problem with the class's constants. It may not meet conditions of the user's."""
-    return _shapes(family)[-1](family, Placement.of(family), 1.0).fitted()
+    shaped = _round if family.conditions else _shapes(family)[-1]
+    return shaped(family, Placement.of(family), 1.0).fitted()
 
 
 def on_a_line(family: ProblemClass, *, moves_start: bool = False) -> Iterator[Series]:
@@ -77,9 +78,9 @@ def _series(shaped: Callable[..., Cheap], *given: object) -> Series:
 
 
 def _shapes(family: ProblemClass) -> list[Callable[..., Cheap]]:
-    if family.is_lipschitz and not family.is_smooth:
+    if family.is_lipschitz and not (family.is_smooth or family.conditions):
         return [vee]
-    return [_round] if family.quadratic or family.conditions else [_round, huber]
+    return [_round] if family.quadratic else [_round, huber]
 
 
 def _alike_on_each_axis(family: ProblemClass, placement: Placement) -> list[Series]:

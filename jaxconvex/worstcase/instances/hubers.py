@@ -1,6 +1,8 @@
 """Huber functions, one for each coordinate. With no knees they are a parabola or a quadratic."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from typing import Any
 
@@ -11,6 +13,12 @@ from jax import Array
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.cheap import Cheap, CheapLoss, Pad, Placement, rounded_down
 from jaxconvex.worstcase.instances.instance import ALLOWANCE
+from jaxconvex.worstcase.instances.piecewise import Axis, Piece, is_met
+
+_SHARES = np.geomspace(1, 1e-6, 121)
+"""The parts of the most curvature at which a parabola is tried against a user's conditions."""
+
+_HALVINGS = 28
 
 
 class HuberLoss(CheapLoss):
@@ -62,11 +70,29 @@ class Huber(Cheap):
         return None if has_knee.any() else self.curvatures + self.family.mu
 
     @property
+    def axes(self) -> list[Axis]:
+        pairs = zip(self.curvatures.tolist(), self.knees.tolist(), strict=True)
+        return [_axis(curvature, knee, self.family.mu) for curvature, knee in pairs]
+
+    @property
     def is_least_at_centre(self) -> bool:
         if not self.curvatures.shape == self.knees.shape == self.centre.shape:
             return False
         is_convex = (self.curvatures >= 0).all() and (self.knees >= 0).all()
         return bool(is_convex and np.isfinite(self.curvatures).all())
+
+
+def _axis(curvature: float, knee: float, mu: float) -> Axis:
+    bent = curvature + mu
+    if knee == math.inf:
+        return Piece(-knee, 0, 0, 0, bent), Piece(0, knee, 0, 0, bent)
+    slope = curvature * knee
+    level = -slope * knee / 2
+    return (
+        Piece(-math.inf, -knee, level, -slope, mu),
+        Piece(-knee, knee, 0, 0, bent),
+        Piece(knee, math.inf, level, slope, mu),
+    )
 
 
 def parabola(family: ProblemClass, curvature: float) -> Huber:
@@ -88,9 +114,24 @@ def parabola(family: ProblemClass, curvature: float) -> Huber:
     return found.fitted()
 
 
+@functools.lru_cache(maxsize=64)
 def most_curvature(family: ProblemClass) -> float:
-    """Beyond mu. Where the class has no beta, this is the most that is worth trying."""
-    return family.beta - family.mu if family.is_smooth else 16 * family.slope / family.length
+    """Beyond mu, for a parabola. Where nothing limits it, this is the most that is worth trying."""
+    most = family.beta - family.mu if family.is_smooth else 16 * family.slope / family.length
+
+    def is_allowed(curvature: float) -> bool:
+        axis = _axis(curvature, math.inf, family.mu)
+        return all(is_met(condition, [axis]) for condition in family.conditions)
+
+    if is_allowed(most):
+        return most
+    for high, low in itertools.pairwise((most * _SHARES).tolist()):
+        if is_allowed(low):
+            for _ in range(_HALVINGS):
+                middle = (low + high) / 2
+                low, high = (middle, high) if is_allowed(middle) else (low, middle)
+            return low - (high - low)  # So that rounding does not take it over the edge.
+    return most
 
 
 def quadratic(family: ProblemClass, placement: Placement, curvatures: np.ndarray) -> Huber:
@@ -99,8 +140,8 @@ def quadratic(family: ProblemClass, placement: Placement, curvatures: np.ndarray
 
 
 def huber(family: ProblemClass, placement: Placement, share: float) -> Huber:
-    """The most curved of a smooth class, with this part of the slope that it could start with."""
-    curvature = family.beta - family.mu
+    """The most curved of its class, with this part of the slope that it could start with."""
+    curvature = most_curvature(family)
     steepest = min(placement.room(family), curvature * family.length)
     curvatures = np.full(len(placement.start), curvature)
     return _with_slope(family, placement, curvatures, share * steepest)

@@ -11,9 +11,8 @@ from jaxconvex.core.precision import float64
 from jaxconvex.problems.problem import Problem
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.points import Triple
-from jaxconvex.worstcase.classes.written import Written
-from jaxconvex.worstcase.combinations import ROUNDING
 from jaxconvex.worstcase.following import Responder
+from jaxconvex.worstcase.instances.piecewise import Axis, is_met
 from jaxconvex.worstcase.instances.responses import CompiledResponder
 
 ALLOWANCE = 1 + 1e-6
@@ -62,6 +61,11 @@ class Instance(abc.ABC):
         """The eigenvalues of its Hessian, if its loss is a quadratic."""
         return None
 
+    @property
+    def axes(self) -> list[Axis]:
+        """The terms of its loss, if that is a sum of parabolas in pieces, one for each axis."""
+        return []
+
     def responder(self) -> Responder:
         """Its oracle, with none of its numbers rounded."""
         with float64():
@@ -82,17 +86,14 @@ class Instance(abc.ABC):
 
     @property
     def meets_conditions(self) -> bool:
-        """Whether it is a quadratic, if the class asks for one or has conditions of the user's.
-
-        Of no other function can those be shown at all points.
-        """
+        """Whether it is a quadratic if it must be, and is shown to meet the user's conditions."""
         family = self.family
-        if not (family.quadratic or family.conditions):
-            return True
-        if (spectrum := self.spectrum) is None:
+        if family.quadratic and self.spectrum is None:
             return False
-        curvatures = np.unique(spectrum).tolist()
-        return all(_holds_on_parabola(one, c) for one in family.conditions for c in curvatures)
+        if not family.conditions:
+            return True
+        axes = self.axes
+        return bool(axes) and all(is_met(condition, axes) for condition in family.conditions)
 
     def start_excess(self) -> float:
         responder = self.responder()
@@ -109,8 +110,8 @@ class Instance(abc.ABC):
         if family.start:
             responder = self.responder()
             offset = responder.start_offset
-            (excess, gradient), (_, at_minimiser) = map(responder.at, (offset, 0 * offset))
-            start, star = Triple(offset, gradient, excess), Triple(0 * offset, at_minimiser, 0.0)
+            excess, gradient = responder.at(offset)
+            start, star = Triple(offset, gradient, excess), Triple(0 * offset, 0 * offset, 0.0)
             measure = float(family.start.in_floats(p=start, star=star))
             constant = float(family.start.form.constant)
             if constant < 1:
@@ -138,25 +139,6 @@ class Instance(abc.ABC):
         arrays = {name: np.array(v, float) for name, v in data.items() if isinstance(v, list)}
         fields: dict[str, Any] = data | arrays
         return cls(family, **fields)
-
-
-def _holds_on_parabola(condition: Written, curvature: float) -> bool:
-    """At all p and q. It is then a constant plus a quadratic form in those two numbers.
-
-    On a quadratic it is that constant plus one such form for each eigenvalue.
-    """
-
-    def point(x: float) -> Triple:
-        return Triple(np.array([x]), np.array([curvature * x]), curvature * x * x / 2)
-
-    def at(p: float, q: float) -> float:
-        return float(condition.in_floats(p=point(p), q=point(q), star=point(0)))
-
-    constant = at(0, 0)
-    across = (at(1, 1) - at(1, -1)) / 4
-    form = [[at(1, 0) - constant, across], [across, at(0, 1) - constant]]
-    size = condition.size({"x": 1.0, "f": curvature, "g": curvature})
-    return constant >= 0 and bool(np.linalg.eigvalsh(form)[0] >= -ROUNDING * size)
 
 
 def is_confined(family: ProblemClass) -> bool:

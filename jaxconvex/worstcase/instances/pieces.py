@@ -273,9 +273,11 @@ class Hull(ConvexSet):
     corners: Array
 
     def _project(self, x: Array) -> Array:
-        # Edges from x itself would let rounding grow with the square of its distance.
-        edges = self.corners - self.corners[0]
-        return best_mixture(edges, edges @ (x - self.corners[0])) @ self.corners
+        # Rounding grows with the square of the edges. From x itself they may all be long, and
+        # from a far corner two that lie close together could not be told apart.
+        nearest = self.corners[jnp.argmin(jnp.sum((self.corners - x) ** 2, 1))]
+        edges = self.corners - nearest
+        return best_mixture(edges, edges @ (x - nearest)) @ self.corners
 
     def _support(self, v: Array) -> Array:
         return jnp.max(self.corners @ v)
