@@ -40,6 +40,9 @@ _CENTRAL = 1e-3
 _BLOCK = 128
 """How many rows of the Schur matrix are worked out together, so that they stay in the cache."""
 
+_MOST_WRITTEN_OUT = 10**7
+"""The most entries that the rows' matrices may have between them, if they are to be formed."""
+
 
 class _Iterate(NamedTuple):
     """A point inside the cones, which need not meet the rows.
@@ -355,7 +358,22 @@ class _Newton:
             factor, failure = dpotrf(schur.T, clean=False, overwrite_a=True)
             if not failure:
                 return factor
-        raise np.linalg.LinAlgError("the rows are dependent, to the eye of floating point")
+        return self._factor_of_rows()
+
+    def _factor_of_rows(self) -> np.ndarray:
+        """The same from the rows' matrices themselves, which is slower but loses half the digits.
+
+        The many equations of a class of quadratics need it, since their products nearly cancel.
+        """
+        left, right = self.left, self.right
+        i, j = np.triu_indices(left.shape[1])
+        if not len(self.at.multipliers) <= len(i) <= _MOST_WRITTEN_OUT / len(left):
+            raise np.linalg.LinAlgError("the rows are dependent, to the eye of floating point")
+        products = left[:, i] * right[:, j] + left[:, j] * right[:, i]
+        products *= np.where(i == j, 1 / 2, math.sqrt(1 / 2))
+        matrices = np.add.reduceat(products, self.rows.firsts[:-1])
+        slacks = self.rows.slacks @ np.diag(np.sqrt(self.at.slacks / self.at.prices))
+        return np.asarray(np.linalg.qr(np.hstack([matrices, slacks])[1:].T, mode="r"))
 
     def _evaluated(self, gram: np.ndarray, slacks: np.ndarray) -> np.ndarray:
         """Each row after the objective, without its limit."""
