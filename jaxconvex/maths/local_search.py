@@ -16,6 +16,7 @@ import numpy as np
 Objective = Callable[[np.ndarray, float], tuple[float, np.ndarray | None]]
 """From a point and a blur to the value, and the derivative or None. Off its domain it is infinite.
 
+The derivative has an entry for each coordinate whose unit is not 0.
 It may round off its kinks by the part `blur` of its value, or may ignore that.
 """
 
@@ -105,7 +106,7 @@ class _Scaled:
         self.evaluations += 1
         value, slope = self.objective(self.point(at), blur)
         if slope is not None:
-            slope = slope[self.is_free] * self.units / math.hypot(value, _TINY)
+            slope = slope * self.units / math.hypot(value, _TINY)
         return math.asinh(value / _TINY), slope
 
     def point(self, at: np.ndarray) -> np.ndarray:

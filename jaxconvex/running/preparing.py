@@ -34,7 +34,7 @@ def prepare(
     if method.stopping and record_every is None and arguments.is_traced(steps):
         return method, steps, None
     steps = arguments.count("steps", steps)
-    _check_length(method, steps)
+    check_length(method, steps)
     every = None if record_every is None else arguments.count("record_every", record_every)
     if every is not None and every > steps:
         raise ValueError(f"record_every must be at most steps = {steps}, got {record_every}")
@@ -67,7 +67,7 @@ def checked_state(
         raise ValueError("state comes from another method, or from a w of another shape")
     if method.stopping or arguments.is_traced(state.t):
         return state
-    _check_length(method, end := int(np.max(np.asarray(state.t))) + steps)
+    check_length(method, end := int(np.max(np.asarray(state.t))) + steps)
     if not steps <= end < 2**31:
         raise ValueError(f"a run takes fewer than 2**31 steps in all, but this would make {end:,}")
     return state
@@ -106,7 +106,8 @@ def check_code(
         refuse_overflow(found, operands, horizon, max(done + steps, horizon if is_blind else 0))
 
 
-def _check_length(method: Method, steps: int) -> None:
+def check_length(method: Method, steps: int) -> None:
+    """Refuse a schedule that has too few sizes."""
     if method.step_sizes and steps > (length := method.step_sizes.most_steps):
         raise ValueError(f"the schedule has sizes for {length:,} steps, but {steps:,} are needed")
 

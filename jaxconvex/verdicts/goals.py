@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.methods.base import Method
+from jaxconvex.running.preparing import check_length
 from jaxconvex.verdicts.rates import Rate, rate
 from jaxconvex.verdicts.study import study_of
 from jaxconvex.verdicts.worst import WorstCase
@@ -50,13 +51,18 @@ class AtHorizon(NamedTuple):
 
     def check(self, method: Method, key: Array) -> None:
         """Raise `Obstacle` unless it has a proof."""
+        check_length(method, self.steps)
         study = study_of(method, self.family, self.steps, key, self.quantity)
         if study.proof is None:
-            raise Obstacle(study.reason)
+            raise study.obstacle or Obstacle(study.reason)
 
     def units(self, method: Method) -> np.ndarray:
-        """For each of its numbers, a change that matters, or 0 if none does."""
-        return self._value_function(method).units(numbers_of(method))
+        """For each of its numbers, a change that matters, or 0 if none does.
+
+        A search asks this first, so the user's code is traced again, as it is for a proof.
+        """
+        function = value_function_of(method, self.family, self.steps, self.quantity, afresh=True)
+        return function.units(numbers_of(method))
 
     def value(self, method: Method) -> float:
         """Raises `Obstacle` if it has none."""
@@ -66,12 +72,14 @@ class AtHorizon(NamedTuple):
         """The value that has this cost."""
         return cost
 
-    def cost_and_slope(self, method: Method, blur: float) -> tuple[float, np.ndarray | None]:
-        """What the search descends on, and its derivatives if they are known. See `Objective`."""
+    def cost_and_slope(
+        self, method: Method, blur: float, places: list[int]
+    ) -> tuple[float, np.ndarray | None]:
+        """What the search descends on, and if they are known its derivatives at these places."""
         numbers, function = numbers_of(method), self._value_function(method)
         if not blur:  # That is only to rank the starts.
             return function.value(numbers), None
-        return function.value_and_slope(numbers, list(range(len(numbers))), blur)
+        return function.value_and_slope(numbers, places, blur)
 
     def worst(self, method: Method, key: Array) -> WorstCase:
         """With its proof and its instance."""
@@ -114,7 +122,9 @@ class InTheLongRun(NamedTuple):
     def value_at(self, cost: float) -> float:
         return math.exp(-1 / cost) if cost < _ENDLESS else math.inf
 
-    def cost_and_slope(self, method: Method, blur: float) -> tuple[float, np.ndarray | None]:
+    def cost_and_slope(
+        self, method: Method, blur: float, places: list[int]
+    ) -> tuple[float, np.ndarray | None]:
         """Where there is no rate, the growth on parabolas leads towards one."""
         rating = self._rating(method)
         factor = rating.least_factor(max(blur / 30, 1e-6))

@@ -26,6 +26,7 @@ from jaxconvex.verdicts.worst import WorstCase
 from jaxconvex.verdicts.worst_value import checked_horizon
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.combinations import Obstacle
+from jaxconvex.worstcase.linear import Unsolved
 from jaxconvex.worstcase.value_function import is_floating, numbers_of, with_numbers
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Tuned(Shown):
         method: The method with them, ready to run.
         worst: Its worst case, with the proof and an instance. For every T, it is a `Rate`.
         initial: The worst case with the parameters that were given.
-        reached: What each start led to, the least first. Only that one is worked out in full.
+        reached: What each start led to, the least first. Only that one is proved.
     """
 
     params: PyTree
@@ -70,7 +71,10 @@ class Tuned(Shown):
                 name = f"{path[0].key}{jax.tree_util.keystr(path[1:])}"
             name = root + name if name.startswith("[") or not name else name
             for index in np.ndindex(np.shape(leaf)) if is_floating(leaf) else ():
-                entries[name + (str(list(index)) if index else "")] = float(np.asarray(leaf)[index])
+                label = name + (str(list(index)) if index else "")
+                while label in entries:  # A dictionary's keys may read alike.
+                    label += "'"
+                entries[label] = float(np.asarray(leaf)[index])
         return entries
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -132,17 +136,23 @@ def _tuned(method: Method, goal: Goal, key: Array) -> Tuned:
     try:
         goal.check(method, key)
         method = goal.tunable(method)
-        initial, units = goal.value(method), goal.units(method)
+        units, initial = goal.units(method), goal.value(method)
+    except Unsolved as obstacle:
+        raise ValueError(
+            f"tuning begins at the worst case with the given parameters, but {obstacle}. Give "
+            "others: the steps may be far too long for this class"
+        ) from None
     except Obstacle as obstacle:
         raise ValueError(f"only a method with a proof can be tuned, but {obstacle}") from None
     if not units.any():
         raise ValueError(
             "there is nothing to tune: no float among the method's parameters changes its steps"
         )
+    places = np.flatnonzero(units).tolist()
 
     def objective(numbers: np.ndarray, blur: float) -> tuple[float, np.ndarray | None]:
         try:
-            return goal.cost_and_slope(with_numbers(method, numbers), blur)
+            return goal.cost_and_slope(with_numbers(method, numbers), blur, places)
         except Obstacle:
             return math.inf, None
 
@@ -158,8 +168,9 @@ def _tuned(method: Method, goal: Goal, key: Array) -> Tuned:
     except Obstacle as obstacle:
         raise ValueError(f"the best parameters that were found have no proof: {obstacle}") from None
     params = best.parameters if best.parameters is not None else jax.tree.leaves(best)[0]
-    reached = tuple(goal.value_at(one.value) for one in minima)
-    return Tuned(params, best, worst, initial, reached, goal)
+    proved = worst.factor.upper if isinstance(worst, Rate) else worst.upper
+    others = (max(proved, goal.value_at(one.value)) for one in minima[1:])
+    return Tuned(params, best, worst, initial, (proved, *others), goal)
 
 
 def _plain(leaf: Any) -> Any:

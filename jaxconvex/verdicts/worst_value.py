@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,13 @@ from jaxconvex.claims import quantities
 from jaxconvex.claims.quantities import Quantity
 from jaxconvex.core import arguments
 from jaxconvex.core.compiling import on_host
+from jaxconvex.core.reach import Snapshot
 from jaxconvex.methods.base import Method
 from jaxconvex.methods.custom import as_method
+from jaxconvex.running.preparing import check_length
 from jaxconvex.verdicts.study import MOST_STEPS, checked_family, study_of
 from jaxconvex.worstcase.classes.family import ProblemClass
+from jaxconvex.worstcase.classes.metrics import metric_for
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.tracing.recording import TooLarge
 from jaxconvex.worstcase.value_function import (
@@ -38,8 +41,8 @@ def worst_value(
     """The worst case as a JAX scalar, for `jit`, `grad` and `vmap` over a method's parameters.
 
     It is the solver's figure, with no exact check and no instance: `worst_case` gives those. The
-    derivative needs no further solve. Where two instances tie, it lies between their two. As under
-    `jit`, the step is traced once, and new parameters trace and compile nothing.
+    derivative needs no further solve. Where two instances tie, it lies between their two. New
+    parameters trace and compile nothing. A global or a closure that has changed is traced again.
 
     Parameters at which the method can have no proof raise a `ValueError` that says why. Under `jit`
     or `vmap`, JAX passes that on as an error of its own.
@@ -60,7 +63,7 @@ def worst_value(
     method = as_method(method, draws=family.bounds_noise)
     function = value_function_of(method, family, checked_horizon(steps), quantity)
     if not arguments.is_traced(method):
-        return jnp.asarray(_Solve(function, jax.enable_x64.value).at(numbers_of(method))[0], float)
+        return jnp.asarray(_Solve(function, jax.enable_x64.value).at(numbers_of(method))[0])
     leaves = filter(is_floating, jax.tree.leaves(method))
     return _worst_value(function, *(jnp.asarray(leaf, float) for leaf in leaves))
 
@@ -74,16 +77,45 @@ def checked_horizon(steps: Any) -> int:
 
 
 def value_function_of(
-    method: Method, family: ProblemClass, steps: int, quantity: Quantity
+    method: Method, family: ProblemClass, steps: int, quantity: Quantity, *, afresh: bool = False
 ) -> ValueFunction:
-    """That of every method which differs from this one in its floating numbers alone."""
+    """That of every method which differs from this one in its floating numbers alone.
+
+    Args:
+        afresh: Whether to trace the user's code even if nothing that it reads is seen to change.
+    """
+    metric_for(quantity)
+    check_length(method, steps)
     leaves, structure = jax.tree.flatten(method)
     forms = tuple(map(_form, leaves))
-    return _value_function(structure, forms, family, steps, quantity, jax.enable_x64.value)
+    kept = _kept(structure, forms, family, steps, quantity, jax.enable_x64.value)
+    if afresh or not (kept and kept[0].snapshot.is_current):
+        blank = jax.tree.unflatten(structure, map(_blank, forms))
+        function = _traced(blank, family, steps, quantity)
+        kept[:] = [_Traced(function, Snapshot(blank, quantity.definition))]
+    return kept[0].function
 
 
-def _form(leaf: Any) -> Hashable:
-    """Its shape, and its entries unless they are floating."""
+class _Traced(NamedTuple):
+    """With what the user's code could reach once it had been traced."""
+
+    function: ValueFunction
+    snapshot: Snapshot
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def _kept(*form: Hashable) -> list[_Traced]:
+    """The place for the latest trace of this form."""
+    return []
+
+
+_Form = tuple[tuple[int, ...], tuple[Any, ...] | None]
+"""A leaf's shape, and its entries unless they are floating."""
+
+
+def _form(leaf: Any) -> _Form:
+    if not isinstance(leaf, Array | np.ndarray | np.generic | int | float | complex):
+        raise TypeError(f"a method's parameters must be numbers or arrays, got {leaf!r}")
     if is_floating(leaf):
         return np.shape(leaf), None
     if arguments.is_traced(leaf) or arguments.is_key(leaf):
@@ -91,15 +123,13 @@ def _form(leaf: Any) -> Hashable:
     return np.shape(leaf), tuple(np.ravel(leaf).tolist())
 
 
-@functools.lru_cache(maxsize=_KEPT)
-def _value_function(
-    structure: Any, forms: Any, family: ProblemClass, steps: int, quantity: Quantity, _: bool
-) -> ValueFunction:
-    leaves = [
-        np.ones(shape) if whole is None else np.reshape(whole, shape) for shape, whole in forms
-    ]
+def _blank(form: _Form) -> np.ndarray:
+    shape, whole = form
+    return np.ones(shape) if whole is None else np.reshape(whole, shape)
+
+
+def _traced(method: Method, family: ProblemClass, steps: int, quantity: Quantity) -> ValueFunction:
     with on_host():
-        method = jax.tree.unflatten(structure, leaves)
         study = study_of(method, family, steps, jax.random.key(0), quantity)
         try:
             if study.reason:
@@ -131,14 +161,16 @@ class _Solve:
     places: tuple[int, ...] = ()
 
     def at(self, numbers: np.ndarray) -> np.ndarray:
-        """The value, and then each derivative."""
+        """The value, and then each derivative, in the caller's precision."""
         try:
             with jax.enable_x64(self.is_wide), on_host():
-                if not self.places:
-                    return np.array([self.function.value(numbers)])
-                return np.append(*self.function.value_and_slope(numbers, list(self.places)))
+                if self.places:
+                    found = np.append(*self.function.value_and_slope(numbers, list(self.places)))
+                else:
+                    found = np.array([self.function.value(numbers)])
         except Obstacle as obstacle:
             raise _refusal(obstacle) from None
+        return found if self.is_wide else _in_float32(found)
 
     def traced(self, leaves: tuple[Array, ...]) -> Array:
         """The same of JAX's arrays. A callback would narrow float64, so bits are passed."""
@@ -155,6 +187,17 @@ class _Solve:
         numbers = np.array(bits, order="C").view(dtype)[..., 0].astype(float)
         found = np.array([self.at(one) for one in numbers.reshape(-1, numbers.shape[-1])], dtype)
         return found.reshape(*numbers.shape[:-1], 1 + len(self.places), 1).view(np.uint8)
+
+
+def _in_float32(found: np.ndarray) -> np.ndarray:
+    """Refuses what would become infinite, and a value that would become 0."""
+    value, limits = found[0], np.finfo(np.float32)
+    if np.abs(found).max() > limits.max or 0 < abs(value) < limits.tiny:
+        raise ValueError(
+            f"float32 cannot hold the worst case, {value:.4g}, or its derivative: use other units, "
+            "or jax.enable_x64()"
+        )
+    return found.astype(np.float32)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

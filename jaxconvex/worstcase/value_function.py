@@ -4,7 +4,9 @@ The step is traced once. At each point its jaxprs are read again, as they are fo
 method that stops being linear there is noticed.
 """
 
+import contextlib
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +24,14 @@ from jaxconvex.worstcase.sdp.solving import first_rows, maximise
 _NUDGE = 3e-8
 """The change of a program's numbers, in natural units, over which their slope is taken."""
 
+_LEEWAY = 30
+"""The factor by which a nudge may miss that, and by which one that is too short is lengthened."""
+
+_ROUNDING = 1e-14
+
+_ASIDE = 0.3
+"""The part of its unit by which each number is moved, to show the effects of the others."""
+
 _AGREEMENT = 1e-6
 
 _MOST_ERROR = 1e-4
@@ -29,7 +39,7 @@ _MOST_ERROR = 1e-4
 
 
 class NoDerivative(Obstacle):
-    """There is a worst case at these numbers, but none like it on either side of them."""
+    """There is a worst case at these numbers, but none near it on either side of them."""
 
 
 def is_floating(leaf: Any) -> bool:
@@ -120,10 +130,52 @@ class ValueFunction:
         return solved.value, slope
 
     def units(self, numbers: np.ndarray) -> np.ndarray:
-        """How far each must move to change the run by a natural unit; 0 if it has no effect."""
+        """How far each must move to change the run by a natural unit; 0 if it cannot.
+
+        One may have no effect only because another is 0, or may make two points coincide. So those
+        that show none here are tried again, once all have been moved aside.
+        """
+        units = self._units_at(numbers, range(len(numbers)))
+        hidden = np.flatnonzero(units == 0)
+        if not hidden.size:
+            return units
+        guesses = np.where(numbers != 0, np.abs(numbers), self._least_unit)
+        first = self._units_at(self._aside(numbers, np.where(units > 0, units, guesses)), hidden)
+        # In a product of two such numbers, a guess that is too small gives a unit too large.
+        units[hidden] = np.sqrt(first * guesses[hidden])
+        units[hidden] = self._units_at(self._aside(numbers, units), hidden) if first.any() else 0
+        return units
+
+    @property
+    def _step_unit(self) -> float:
+        """That of a step size. Most other parameters are pure numbers."""
+        return self.linear.family.length / self.linear.family.slope
+
+    @property
+    def _least_unit(self) -> float:
+        return min(1, self._step_unit)
+
+    def _units_at(self, numbers: np.ndarray, places: Iterable[int]) -> np.ndarray:
         program = self._program(numbers)
-        nudges = (self._nudge(numbers, place, program) for place in range(len(numbers)))
-        return np.array([abs(step) / change.size if change.size else 0 for step, change in nudges])
+
+        def unit(place: int) -> float:
+            try:
+                step, change = self._nudge(numbers, place, program)
+            except NoDerivative:
+                return 0.0
+            return abs(step) / change.size if change.size > _ROUNDING else 0.0
+
+        return np.array(list(map(unit, places)))
+
+    def _aside(self, numbers: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """With each moved by a part of its unit, unless the method then has no proof."""
+        moves = _ASIDE * units * np.random.default_rng(0).uniform(0.7, 1, len(units))
+        for place in np.flatnonzero(moves).tolist():
+            moved = _moved(numbers, place, moves[place])
+            with contextlib.suppress(Obstacle):
+                self._program(moved)
+                numbers = moved
+        return numbers
 
     def _program(self, numbers: np.ndarray) -> Program:
         if not np.isfinite(numbers).all():
@@ -138,29 +190,41 @@ class ValueFunction:
 
     def _nudge(self, numbers: np.ndarray, place: int, program: Program) -> _Nudge:
         """The number may be in any units, so the step is fitted to the change that it makes."""
-        family, number = self.linear.family, numbers[place]
-        largest_unit = max(abs(number), 1, family.length / family.slope)
-        step = _NUDGE * (abs(number) or min(1, family.length / family.slope))
-        for _ in range(4):
-            nudge = self._on_either_side(numbers, place, step, program)
-            size = nudge.change.size
-            if _NUDGE / 30 < size < _NUDGE * 30 or (not size and step >= _NUDGE * largest_unit):
+        number = numbers[place]
+        for sign in (1, -1):
+            step = sign * _NUDGE * (abs(number) or self._least_unit)
+            nudge = self._nudge_by(numbers, place, step, program)
+            if nudge and nudge.change.size > _LEEWAY * _NUDGE:
+                nudge = self._nudge_by(numbers, place, step * _NUDGE / nudge.change.size, program)
+            if nudge and nudge.change.size <= _LEEWAY * _NUDGE:
+                return self._lengthened(numbers, place, nudge, program)
+        raise NoDerivative(
+            f"with any change of its parameter {place}, which is {number:g}, the method has no "
+            "proof, makes other calls of the oracle, or changes abruptly"
+        )
+
+    def _lengthened(
+        self, numbers: np.ndarray, place: int, nudge: _Nudge, program: Program
+    ) -> _Nudge:
+        """Until its change stands clear of rounding, or would no longer grow in proportion."""
+        longest_idle = _NUDGE * max(abs(numbers[place]), 1, self._step_unit)
+        while (size := nudge.change.size) < _NUDGE / _LEEWAY:
+            if size <= _ROUNDING and abs(nudge.step) >= _LEEWAY * longest_idle:
                 break
-            step = step * _NUDGE / size if size else _NUDGE * largest_unit
+            factor = max(_LEEWAY, _NUDGE * self._least_unit / abs(nudge.step))
+            longer = self._nudge_by(numbers, place, factor * nudge.step, program)
+            if not longer or abs(longer.change.size / factor - size) > size / 1000 + _ROUNDING:
+                break
+            nudge = longer
         return nudge
 
-    def _on_either_side(
+    def _nudge_by(
         self, numbers: np.ndarray, place: int, step: float, program: Program
-    ) -> _Nudge:
-        for signed in (step, -step):
-            moved = numbers.copy()
-            moved[place] += signed
-            if change := self._change(moved, program):
-                return _Nudge(moved[place] - numbers[place], change)
-        raise NoDerivative(
-            f"with any change of its parameter {place}, which is {numbers[place]:g}, the method "
-            "has no proof, or makes other calls of the oracle"
-        )
+    ) -> _Nudge | None:
+        moved = _moved(numbers, place, step)
+        step = moved[place] - numbers[place]
+        change = self._change(moved, program) if step else None
+        return change and _Nudge(step, change)
 
     def _hold(
         self,
@@ -187,6 +251,12 @@ class ValueFunction:
         move = moved - numbers
         is_worth_trying = len(steps) > 1 and move[nudges.places].all()
         return is_worth_trying and nudges.explain(move, self._change(moved, program), lagrangian)
+
+
+def _moved(numbers: np.ndarray, place: int, step: float) -> np.ndarray:
+    moved = numbers.copy()
+    moved[place] += step
+    return moved
 
 
 def _solved(program: Program) -> Solved:

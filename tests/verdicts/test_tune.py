@@ -1,5 +1,6 @@
 """`worst_value` against closed forms and differences, and `tune` against known optima."""
 
+import os
 import pickle
 
 import jax
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 import jaxconvex as jc
 from jaxconvex.maths.local_search import local_minima
-from jaxconvex.verdicts.goals import InTheLongRun
+from jaxconvex.verdicts.goals import AtHorizon, InTheLongRun
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -142,6 +143,76 @@ def test_new_parameters_trace_and_compile_nothing(compilations):
     assert found[0] == pytest.approx(1 / (4 * 1.2 + 2), rel=1e-6)
 
 
+def test_a_value_that_the_step_reads_may_change():
+    def step(w, oracle):
+        return w - scale * options["sizes"][0] * oracle.params * oracle.grad(w)
+
+    def worst():
+        return jc.worst_value(with_params(step, 1.0), SMOOTH, steps=2)
+
+    scale, options = 1.0, {"sizes": np.ones(1)}
+    assert worst() == pytest.approx(1 / 10, rel=1e-6)
+    scale = 0.5
+    assert worst() == pytest.approx(1 / 6, rel=1e-6)
+    options["sizes"][0] = 0.5
+    assert worst() == pytest.approx(1 / 4, rel=1e-6)
+
+
+def test_tuning_reads_a_change_that_no_snapshot_shows(key, monkeypatch):
+    def step(w, oracle):
+        return w - float(os.environ["SCALE"]) * oracle.params * oracle.grad(w)
+
+    monkeypatch.setenv("SCALE", "1")
+    assert jc.worst_value(with_params(step, 1.0), SMOOTH, steps=1) == pytest.approx(1 / 6)
+    monkeypatch.setenv("SCALE", "0.5")
+    goal = AtHorizon(SMOOTH, 1, jc.quantities.excess_risk)
+    assert goal.units(with_params(step, 1.0)) == pytest.approx([2])
+    assert goal.value(with_params(step, 1.0)) == pytest.approx(1 / 4)
+
+
+@pytest.mark.parametrize(
+    ("size", "at", "slope"),
+    [
+        (lambda p: 1 + p**2, 0.0, 0.0),
+        (lambda p: 1 + p**2, 1e-3, 2e-3),
+        (lambda p: 1 + jnp.exp(p), -40.0, 0.0),
+        (lambda p: 1 + p, 1e-30, 1.0),
+        (lambda p: 1 + 1e-7 * p, 0.0, 1e-7),
+    ],
+)
+def test_the_derivative_where_a_parameter_has_little_effect(size, at, slope):
+    def step(w, oracle):
+        return w - size(oracle.params) * oracle.grad(w)
+
+    found = jax.grad(lambda p: jc.worst_value(with_params(step, p), SMOOTH, steps=2))(at)
+    assert found / -0.08 == pytest.approx(slope, rel=1e-3, abs=0 if slope else 1e-6)
+
+
+@pytest.mark.parametrize(("distance", "beta"), [(1e-9, 1e8), (1e9, 1e-3)])
+def test_units_and_derivatives_do_not_depend_on_the_length(distance, beta, x64):
+    family = jc.ProblemClass(B=distance, beta=beta)
+    goal = AtHorizon(family, 2, jc.quantities.excess_risk)
+    assert beta * goal.units(jc.gd(1 / beta, output="last")) == pytest.approx([1])
+    slope = jax.grad(lambda h: jc.worst_value(nesterov(h, 0.3), family, steps=3))(1 / beta)
+    natural = jax.grad(lambda h: jc.worst_value(nesterov(h, 0.3), SMOOTH, steps=3))(1.0)
+    assert slope / (beta * distance) ** 2 == pytest.approx(float(natural), rel=1e-5)
+
+
+def test_a_parameter_that_is_idle_only_at_the_start_is_tuned():
+    def step(w, oracle):
+        size, a, b, decay, _unused = oracle.params
+        return w - size * (1 + a * b) * oracle.grad(w) - decay * w
+
+    goal = AtHorizon(jc.ProblemClass(B=1.0, beta=100.0), 1, jc.quantities.excess_risk)
+    size, a, b, decay, unused = goal.units(with_params(step, np.zeros(5)))
+    assert size == pytest.approx(0.01, rel=0.5) and 0.1 < a * b < 1e4 and decay == unused == 0
+
+
+def test_a_tiny_worst_case_on_quadratics():
+    family = jc.ProblemClass(B=1.0, beta=1.0, mu=0.9, quadratic=True)
+    assert descent(0.6, family, 8, quantity=DISTANCE) / 0.46**16 == pytest.approx(1, rel=1e-5)
+
+
 def clipped_past_one(w, oracle):
     gradient = oracle.grad(w)
     return w - oracle.params * jnp.where(oracle.params > 1, jnp.clip(gradient, -9, 9), gradient)
@@ -171,6 +242,18 @@ def test_other_refusals_of_a_value():
         jax.grad(lambda size: descent(optax.sgd(size)))(1.0)
     with pytest.raises(ValueError, match="does not bound their noise"):
         jc.worst_value(jc.sgd(1.0), SMOOTH, steps=2)
+    with pytest.raises(ValueError, match="abruptly"):
+        root = with_params(lambda w, oracle: w - (1 + oracle.params**0.5) * oracle.grad(w), 0.0)
+        jax.grad(lambda method: jc.worst_value(method, SMOOTH, steps=2))(root)
+    for distance, beta in [(1e15, 1e20), (1e-15, 1e-20)]:
+        with pytest.raises(ValueError, match="float32 cannot hold"):
+            descent(1 / beta, jc.ProblemClass(B=distance, beta=beta))
+    with pytest.raises(ValueError, match="sizes for 2 steps"):
+        descent(np.ones(2), steps=3)
+    with pytest.raises(TypeError, match="beta cannot be traced"):
+        jax.grad(lambda beta: descent(1.0, jc.ProblemClass(B=1.0, beta=beta)))(1.0)
+    with pytest.raises(TypeError, match="numbers or arrays"):
+        jc.worst_value(with_params(decayed, "none"), SMOOTH, steps=2)
     with pytest.raises(ValueError, match="at most 256 steps"):
         descent(1.0, steps=10**6)
     with pytest.raises(ValueError, match="no projection"):
@@ -182,7 +265,7 @@ def test_the_search_finds_the_lower_of_two_kinked_hollows(has_slope):
     def objective(point, blur):
         x, y = point[0] / 1e6, point[1]
         nearest, floor = (1, 2) if x < 1.3 else (2, 1)
-        slope = np.array([np.sign(x - nearest) / 1e6, np.sign(y - 3), 0])
+        slope = np.array([np.sign(x - nearest) / 1e6, np.sign(y - 3)])
         return floor + abs(x - nearest) + abs(y - 3), slope if has_slope else None
 
     start, units = np.array([1e6, 0, 7]), np.array([1e6, 1, 0])
@@ -226,6 +309,7 @@ def test_the_plot_over_one_parameter(best):
     [
         (jc.gd(optax.adam(0.1)), "only a method with a proof.*not a fixed combination"),
         (jc.gd(optax.sgd(1.0)), "nothing to tune"),
+        (jc.gd(1e30, output="last"), "far too long"),
         (with_params(lambda w, oracle: w - oracle.grad(w), 1.0), "nothing to tune"),
     ],
 )
@@ -251,6 +335,14 @@ def test_the_known_optima(steps, of_schedule, of_ogm, is_schedule, key):
     method = jc.gd(np.ones(steps), output="last") if is_schedule else every_coefficient(steps)
     best = jc.tune(method, SMOOTH, steps=steps, key=key)
     assert best.worst.upper == pytest.approx(of_schedule if is_schedule else of_ogm, rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("distance", "beta"), [(1.0, 1.0), (1e-5, 1e8)])
+def test_steps_may_start_from_zero_in_any_units(distance, beta, key):
+    family = jc.ProblemClass(B=distance, beta=beta)
+    best = jc.tune(jc.gd(np.zeros(2), output="last"), family, steps=2, key=key)
+    assert best.worst.upper / (beta * distance**2) == pytest.approx(0.065946, rel=1e-4)
 
 
 @pytest.mark.slow
@@ -281,7 +373,7 @@ def test_for_every_horizon_the_best_heavy_ball_is_not_polyaks(key):
 
 def test_the_cost_of_a_linear_rate_is_its_number_of_steps():
     goal = InTheLongRun(STRONG, DISTANCE)
-    costs = [goal.cost_and_slope(jc.gd(h, output="last"), 0.0)[0] for h in (1.0, 2.1, 2.5)]
+    costs = [goal.cost_and_slope(jc.gd(h, output="last"), 0.0, [0])[0] for h in (1.0, 2.1, 2.5)]
     assert goal.value_at(costs[0]) == pytest.approx(0.81) and costs == sorted(set(costs))
     assert goal.value_at(costs[1]) == np.inf
 

@@ -76,6 +76,8 @@ class ProblemClass:
         checked: dict[str, Any] = {}
         for name in _CONSTANTS:
             value = getattr(self, name)
+            if arguments.is_traced(value):
+                raise TypeError(f"a class's {name} cannot be traced: only a method's numbers can")
             is_infinite = isinstance(value, float | np.floating) and value == math.inf
             if value is None or (is_infinite and name != "mu"):
                 checked[name] = getattr(ProblemClass, name)

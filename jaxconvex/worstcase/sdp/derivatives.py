@@ -17,9 +17,9 @@ class Change(NamedTuple):
     """A small one of a program's numbers.
 
     Attributes:
-        named: That of its named vectors, in natural units.
+        named: That of its named vectors.
         rows: That of each row's inner products, values and limit, in the problem's own units.
-        size: The most by which any number changes, in natural units.
+        size: The most by which any number changes, as a part of the size of its vector or row.
     """
 
     named: np.ndarray
@@ -34,8 +34,10 @@ class Change(NamedTuple):
         named, old = after.named - before.named, _rows(before)
         rows = _rows(after) - old
         rows = rows * (abs(rows) > _ROUNDING * abs(old))
-        relative = rows.data / np.repeat(before.row_units, np.diff(rows.indptr))
-        return cls(named, rows, float(np.abs(np.append(named, relative)).max()))
+        of_rows = rows.data / np.repeat(before.row_units, np.diff(rows.indptr))
+        sizes = np.abs(before.named).max(1, keepdims=True)
+        of_named = named / np.where(sizes > 0, sizes, before.vector_units)
+        return cls(named, rows, float(np.abs(np.append(of_named, of_rows)).max()))
 
 
 class Lagrangian:
