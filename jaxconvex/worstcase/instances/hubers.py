@@ -13,7 +13,7 @@ from jax import Array
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.instances.cheap import Cheap, CheapLoss, Pad, Placement, rounded_down
 from jaxconvex.worstcase.instances.instance import ALLOWANCE
-from jaxconvex.worstcase.instances.piecewise import Axis, Piece, is_met
+from jaxconvex.worstcase.instances.piecewise import Arc, Axis, is_met
 
 _SHARES = np.geomspace(1, 1e-6, 121)
 """The parts of the most curvature at which a parabola is tried against a user's conditions."""
@@ -85,13 +85,13 @@ class Huber(Cheap):
 def _axis(curvature: float, knee: float, mu: float) -> Axis:
     bent = curvature + mu
     if knee == math.inf:
-        return Piece(-knee, 0, 0, 0, bent), Piece(0, knee, 0, 0, bent)
+        return Arc(-knee, 0, 0, 0, bent), Arc(0, knee, 0, 0, bent)
     slope = curvature * knee
     level = -slope * knee / 2
     return (
-        Piece(-math.inf, -knee, level, -slope, mu),
-        Piece(-knee, knee, 0, 0, bent),
-        Piece(knee, math.inf, level, slope, mu),
+        Arc(-math.inf, -knee, level, -slope, mu),
+        Arc(-knee, knee, 0, 0, bent),
+        Arc(knee, math.inf, level, slope, mu),
     )
 
 

@@ -20,7 +20,7 @@ from jaxconvex.worstcase.sdp.forms import Form, Multiples
 _SUBSETS = np.array(list(itertools.product([0.0, 1.0], repeat=4)))[1:]
 
 
-class Piece(NamedTuple):
+class Arc(NamedTuple):
     """level + slope u + curvature u^2 / 2, for offsets u from the minimiser from low to high.
 
     At most one of the two ends is infinite.
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
     curvature: float
 
 
-Axis = tuple[Piece, ...]
+Axis = tuple[Arc, ...]
 """A differentiable function of one coordinate, which is 0 and level at 0."""
 
 
