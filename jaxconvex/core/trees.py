@@ -1,6 +1,7 @@
 """Vector arithmetic on pytrees."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -73,6 +74,21 @@ def _total_in_lanes(x: Array) -> Array:
     if x.size % REGISTER == 0 and 0 < x.size <= 16 * REGISTER:
         x = sum(jnp.split(x, x.size // REGISTER)[1:], x[:REGISTER])
     return lax.optimization_barrier(x) @ lax.optimization_barrier(jnp.ones(x.size, x.dtype))
+
+
+def zeros_like(w: PyTree) -> PyTree:
+    """A tree like w, of zeros."""
+    return jax.tree.map(jnp.zeros_like, w)
+
+
+def add(w: PyTree, v: PyTree) -> PyTree:
+    """w + v."""
+    return jax.tree.map(operator.add, w, v)
+
+
+def subtract(w: PyTree, v: PyTree) -> PyTree:
+    """w - v."""
+    return jax.tree.map(operator.sub, w, v)
 
 
 def add_scaled(w: PyTree, size: Any, v: PyTree) -> PyTree:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.core.deferred import optax
-from jaxconvex.core.trees import PyTree, add_scaled
+from jaxconvex.core.trees import PyTree, add_scaled, subtract
 from jaxconvex.methods import schedules
 from jaxconvex.methods.base import Method, Stepped, call_text
 from jaxconvex.methods.oracle import Oracle
@@ -28,7 +27,7 @@ class FistaState(NamedTuple):
 def accelerate(state: FistaState, w: PyTree) -> FistaState:
     """Nesterov's extrapolation past the new iterate `w`."""
     momentum = (1 + jnp.sqrt(1 + 4 * state.momentum**2)) / 2
-    ahead = add_scaled(w, (state.momentum - 1) / momentum, optax.tree.sub(w, state.w))
+    ahead = add_scaled(w, (state.momentum - 1) / momentum, subtract(w, state.w))
     return FistaState(w, ahead, momentum)
 
 
@@ -72,8 +71,8 @@ class Ogm(Stepped):
         w = add_scaled(state.ahead, -self.schedule(oracle.t), oracle.grad(state.ahead))
         growth = jnp.where(oracle.t == oracle.horizon, 8, 4)
         momentum = (1 + jnp.sqrt(1 + growth * state.momentum**2)) / 2
-        ahead = add_scaled(w, (state.momentum - 1) / momentum, optax.tree.sub(w, state.w))
-        ahead = add_scaled(ahead, state.momentum / momentum, optax.tree.sub(w, state.ahead))
+        ahead = add_scaled(w, (state.momentum - 1) / momentum, subtract(w, state.w))
+        ahead = add_scaled(ahead, state.momentum / momentum, subtract(w, state.ahead))
         return FistaState(w, ahead, momentum)
 
     def answer(self, state: FistaState, oracle: Oracle) -> PyTree:

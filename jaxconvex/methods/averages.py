@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxconvex.core.deferred import optax
-from jaxconvex.core.trees import PyTree, select
+from jaxconvex.core.trees import PyTree, add, select, subtract, zeros_like
 from jaxconvex.methods.oracle import Oracle
 
 MEANS = ("mean", "weighted", "suffix")
@@ -22,11 +21,11 @@ class Mean(NamedTuple):
 
     @classmethod
     def of(cls, w: PyTree) -> "Mean":
-        return cls(w, optax.tree.zeros_like(w))
+        return cls(w, zeros_like(w))
 
     def including(self, w: PyTree, t: Array) -> "Mean":
         """With `w` as the t-th of equal terms."""
-        return self.absorb(optax.tree.sub(w, self.value), t)
+        return self.absorb(subtract(w, self.value), t)
 
     def absorb(self, deviations: PyTree, total_weight: Array) -> "Mean":
         """Take in one block's weighted sum of (iterate - value); `total_weight` includes it."""
@@ -35,10 +34,10 @@ class Mean(NamedTuple):
 
     def moved(self, change: PyTree) -> "Mean":
         """With a change that may be far too small for its precision."""
-        wanted = optax.tree.cast_like(optax.tree.add(change, self.dropped), self.value)
-        value = optax.tree.add(self.value, wanted)
-        achieved = optax.tree.sub(value, self.value)
-        return Mean(value, optax.tree.sub(wanted, achieved))
+        wanted = jax.tree.map(lambda a, b: a.astype(b.dtype), add(change, self.dropped), self.value)
+        value = add(self.value, wanted)
+        achieved = subtract(value, self.value)
+        return Mean(value, subtract(wanted, achieved))
 
 
 def weight(output: str, oracle: Oracle) -> Any:

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, Self
 from jax import Array
 
 from jaxconvex.core import arguments
-from jaxconvex.core.deferred import optax
 from jaxconvex.core.struct import static
-from jaxconvex.core.trees import PyTree, add_scaled, select
+from jaxconvex.core.trees import PyTree, add_scaled, select, subtract, zeros_like
 from jaxconvex.maths import sets
 from jaxconvex.methods import averages, optimisers, schedules
 from jaxconvex.methods.averages import Mean
@@ -158,7 +157,7 @@ class Averaging(Blocks):
     method: Descent
 
     def open(self, state: DescentState, oracle: Oracle) -> tuple[DescentState, PyTree]:
-        return state, state.mean and optax.tree.zeros_like(state.w)
+        return state, state.mean and zeros_like(state.w)
 
     def step(
         self, work: tuple[DescentState, PyTree], oracle: Oracle
@@ -169,7 +168,7 @@ class Averaging(Blocks):
         candidate = method.candidate(state, oracle)
         if state.mean:
             mean = averages.centred(method.output, state.mean, candidate, oracle, newest=1)
-            deviation = optax.tree.sub(candidate, mean.value)
+            deviation = subtract(candidate, mean.value)
             weight = averages.weight(method.output, oracle)
             deviations = add_scaled(deviations, weight, deviation)
             state = state._replace(mean=mean)

@@ -208,7 +208,8 @@ class _ByDistanceAndSlope(OfProblem):
     horizon: Any
 
     def check(self, problem: Problem) -> None:
-        need(problem.distance, "a bounded domain or a minimiser=")
+        if problem.minimiser is None:  # With one, the distance is finite and need not be compiled.
+            need(problem.distance, "a bounded domain or a minimiser=")
         need(problem.lipschitz, "a finite Lipschitz constant (lipschitz=)")
 
     @property

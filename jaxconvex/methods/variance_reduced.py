@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxconvex.core.deferred import optax
 from jaxconvex.core.precision import epsilon
-from jaxconvex.core.trees import PyTree, add_scaled, entries, select
+from jaxconvex.core.trees import PyTree, add, add_scaled, entries, select, subtract, zeros_like
 from jaxconvex.maths.kinks import l2_norm
 from jaxconvex.methods import schedules
 from jaxconvex.methods.averages import Mean
@@ -60,9 +59,11 @@ class Saga(_Corrected):
         share = 1 / max(oracle.problem.size, 1) if weights is None else weights[i]
         # Reading the old row first, behind a barrier, lets XLA update the table in place.
         change, table = lax.optimization_barrier((change, state.table))
-        mean = Mean(state.mean, state.dropped).moved(optax.tree.scale(share, change))
+        mean = Mean(state.mean, state.dropped).moved(
+            jax.tree.map(lambda part: share * part, change)
+        )
         return SagaState(
-            w=self.move(state.w, optax.tree.add(change, state.mean), oracle),
+            w=self.move(state.w, add(change, state.mean), oracle),
             table=jax.tree.map(lambda old, new: old.at[i].set(new), table, grad),
             mean=mean.value,
             dropped=mean.dropped,
@@ -71,13 +72,13 @@ class Saga(_Corrected):
     def restored(self, state: SagaState, t: Array) -> SagaState:
         if state.dropped is not None:
             return state
-        return state._replace(dropped=optax.tree.zeros_like(state.mean))
+        return state._replace(dropped=zeros_like(state.mean))
 
     def resume(self, state: SagaState, oracle: Oracle) -> SagaState:
         """The rows may have other weights, under which the table has another mean."""
         mean = _mean_of(state.table, oracle)
         tolerance = epsilon(mean) ** 0.5 * l2_norm(state.table) / max(oracle.problem.size, 1) ** 0.5
-        is_same = l2_norm(optax.tree.sub(mean, state.mean)) <= tolerance
+        is_same = l2_norm(subtract(mean, state.mean)) <= tolerance
         return select(is_same, state, SagaState(state.w, state.table, *Mean.of(mean)))
 
     def check(self, problem: Problem) -> None:
@@ -130,8 +131,8 @@ class Svrg(_Corrected):
         return SvrgState(w, reference=w, full_grad=oracle.full_grad(w))
 
     def step(self, state: SvrgState, oracle: Oracle) -> SvrgState:
-        change = optax.tree.sub(oracle.grad(state.w), oracle.grad(state.reference))
-        w = self.move(state.w, optax.tree.add(change, state.full_grad), oracle)
+        change = subtract(oracle.grad(state.w), oracle.grad(state.reference))
+        w = self.move(state.w, add(change, state.full_grad), oracle)
         rows = max(oracle.problem.size, 1)
         refresh = jax.random.randint(oracle.key, (), 0, rows, jnp.int32) == 0
         reference, full_grad = lax.cond(
