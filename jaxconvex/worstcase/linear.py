@@ -169,10 +169,12 @@ class LinearStudy:
         return estimation, affordable(estimation, family)
 
     def _solve(self, setting: Setting, slack: float) -> Solved | None:
-        if setting == self._of_proof and not slack and self._first and self._first.is_whole:
+        is_solved = setting == self._of_proof and self._first and self._first.is_whole
+        if is_solved and not slack:
             return self._first
         _, program = self._posed(setting)
-        return _maximised(program.tightened(tightening(program, slack)))
+        tighter = program.tightened(tightening(program, slack))
+        return _maximised(tighter, looser=self._first if is_solved else None)
 
 
 def _whole(family: ProblemClass) -> ProblemClass:
@@ -203,9 +205,11 @@ def _convex_settings(given: ProblemClass) -> Iterator[Setting]:
         yield from (Setting(penalised, gradient_limit=limit) for limit in limits)
 
 
-def _maximised(program: Program, attained: Callable[[], float] | None = None) -> Solved | None:
+def _maximised(
+    program: Program, attained: Callable[[], float] | None = None, looser: Solved | None = None
+) -> Solved | None:
     with progress("solving for the worst case", None) as report:
-        return maximise(program, attained, report)
+        return maximise(program, attained, report, looser)
 
 
 def affordable(estimation: Estimation, family: ProblemClass) -> Program:

@@ -9,6 +9,7 @@ from by_hand import START, ByHand
 
 import jaxconvex as jc
 from jaxconvex.worstcase.classes.estimation import Estimation
+from jaxconvex.worstcase.instances.realising import tightening
 from jaxconvex.worstcase.proofs import certificates, check
 from jaxconvex.worstcase.sdp import interior
 from jaxconvex.worstcase.sdp.factored import Reduced
@@ -16,6 +17,7 @@ from jaxconvex.worstcase.sdp.forms import Form, Vector, square
 from jaxconvex.worstcase.sdp.program import Program
 from jaxconvex.worstcase.sdp.solver import solve
 from jaxconvex.worstcase.sdp.solving import first_rows, maximise, proposals
+from jaxconvex.worstcase.tracing.subject import Subject
 
 EXCESS, DISTANCE = "excess risk", "squared distance"
 SMOOTH = jc.ProblemClass(B=1.0, beta=1.0)
@@ -168,3 +170,14 @@ def test_ogm_ties_with_its_bound_at_fifty_steps(key):
 def test_the_longest_run(key):
     worst = jc.worst_case(jc.gd(1.0, output="last"), SMOOTH, steps=256, key=key)
     assert [worst.lower, worst.upper] == pytest.approx([1 / 1026] * 2, rel=1e-6)
+
+
+@pytest.mark.parametrize("slack", [1e-7, 3e-5])
+def test_a_tighter_program_is_solved_sooner_from_the_path_of_a_looser_one(slack):
+    family = jc.ProblemClass(B=1.0, rho=1.0)
+    run = Subject.on(family, jc.gd(output="last"), 14).read(family, noisy=False).run
+    program = Estimation.of(run, family, "excess risk").program(family)
+    tighter = program.tightened(tightening(program, slack))
+    afresh, resumed = maximise(tighter), maximise(tighter, looser=maximise(program))
+    assert resumed.is_whole and len(resumed.path) < len(afresh.path)
+    assert resumed.value == pytest.approx(solve(tighter).value, rel=1e-6)

@@ -14,7 +14,7 @@ would lose twelve. So a tiny worst case is found to a small part of its own size
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,6 +93,7 @@ def follow_path(
     accuracy: float,
     attained: Callable[[], float] | None = None,
     report: Callable[[float], None] = lambda steps: None,
+    looser: Solved | None = None,
 ) -> Solved | None:
     """The most accurate iterate, with the weights of the least bound. None if none gave a bound.
 
@@ -101,22 +102,23 @@ def follow_path(
         accuracy: The part of the value to which it is wanted. Rounding may not allow that.
         attained: Gives a value that the optimum is known to reach. It is asked if a row is broken.
         report: Is told of each step.
+        looser: The solution of the same rows with larger limits. Its path is taken up again.
     """
     reduced = Reduced(program)
     if not reduced.is_bounded:
         return None
     floor = functools.cache(lambda: attained() / program.row_units[0] if attained else -math.inf)
-    found = []
+    found, start = [], _last_inside(reduced, looser.path) if looser else None
     with np.errstate(all="ignore"), _blas().limit(limits=1):  # Threads would only wait.
-        for newton, is_whole in _path(reduced, first_rows, accuracy, floor):
+        for newton, is_whole in _path(reduced, first_rows, accuracy, floor, start=start):
             report(1)
             if newton.is_proof:
-                found.append(_Found.of(newton, is_whole))
+                found.append(_Found.of(newton, is_whole, program.limits))
     if not found:
         return None
 
-    found.sort(key=lambda one: one.bound)
-    weights, *safer = ((one.signed @ reduced.sums[one.rows])[1:] for one in found)
+    by_bound = sorted(found, key=lambda one: one.bound)
+    weights, *safer = ((one.signed @ reduced.sums[one.rows])[1:] for one in by_bound)
     best = min(found, key=lambda one: one.error)
     error = best.error if best.is_whole else max(best.error, best.bound - floor())
     values = reduced.values(best.at.vectors, reduced.spread(best.slack_rows, best.at.slacks))
@@ -124,6 +126,7 @@ def follow_path(
         error=error * program.row_units[0],
         is_whole=best.is_whole,
         safer=list(map(program.unscaled, safer)),
+        path=found,
     )
 
 
@@ -162,11 +165,21 @@ class _Found(NamedTuple):
     bound: float
     error: float
     is_whole: bool
+    limits: np.ndarray
 
     @classmethod
-    def of(cls, newton: "_Newton", is_whole: bool) -> "_Found":
+    def of(cls, newton: "_Newton", is_whole: bool, limits: np.ndarray) -> "_Found":
         rows = newton.rows.rows, newton.rows.slack_rows
-        return cls(newton.at, *rows, newton.signed, newton.bound, newton.error, is_whole)
+        return cls(newton.at, *rows, newton.signed, newton.bound, newton.error, is_whole, limits)
+
+
+def _last_inside(reduced: Reduced, path: Sequence[_Found]) -> _Found | None:
+    """The last iterate whose slacks can take up the fall of the limits, once they have."""
+    for one in reversed(path):
+        falls = (one.limits - reduced.program.limits)[one.slack_rows]
+        if np.all(falls < one.at.slacks / 2):
+            return one._replace(at=one.at._replace(slacks=one.at.slacks - falls))
+    return None
 
 
 @functools.cache
@@ -184,11 +197,13 @@ def _path(
     accuracy: float,
     floor: Callable[[], float],
     goes_on: bool = False,
+    start: _Found | None = None,
 ) -> Iterator[tuple["_Newton", bool]]:
     """The equations at each iterate, and whether it meets the rows that are not in use.
 
     Args:
         goes_on: Whether to go on centring once it is accurate.
+        start: An iterate of an earlier path, which began with the same rows.
     """
     in_use = np.append(True, first_rows)
     in_use[reduced.pivots] = True
@@ -198,6 +213,10 @@ def _path(
     at = _Iterate(basis, np.ones(basis.shape[1]), ones, ones, np.zeros(len(rows.rows) - 1))
     room = np.ones(len(in_use))
     first_misses = reduced.room(at.vectors, room * reduced.has_slack) - room
+    if start:
+        in_use[start.rows] = True
+        rows, at = reduced.factored(in_use), start.at
+        room = reduced.room(at.vectors, reduced.spread(rows.slack_rows, at.slacks))
 
     has_proof, needs_rows, least_error, stalled = False, False, math.inf, 0
     for _ in range(_MOST_STEPS):

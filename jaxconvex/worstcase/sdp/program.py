@@ -66,6 +66,7 @@ class Solved(NamedTuple):
         barrier: For a point of the central path, each weight times the slack of its row.
         is_whole: False if the unknowns break some rows that the weights have no need of.
         safer: Weights for ever larger bounds, which leave ever more room for rounding.
+        path: The solver's iterates in order, from which it can solve a tighter program sooner.
     """
 
     value: float
@@ -76,6 +77,7 @@ class Solved(NamedTuple):
     barrier: float = 0.0
     is_whole: bool = True
     safer: Sequence[np.ndarray] = ()
+    path: Sequence[Any] = ()
 
     @property
     def gram(self) -> np.ndarray:

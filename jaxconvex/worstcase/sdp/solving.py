@@ -40,11 +40,12 @@ def maximise(
     program: Program,
     attained: Callable[[], float] | None = None,
     report: Callable[[float], None] = lambda steps: None,
+    looser: Solved | None = None,
 ) -> Solved | None:
     """By `follow_path`, or by Clarabel if that does better. None if neither finds a bound."""
     # The last digits of a long proof would leave less room than its rounding takes up.
     accuracy = np.clip(2.5e-12 * program.size**2, 1e-9, 2e-7)
-    own = follow_path(program, first_rows(program), accuracy, attained, report)
+    own = follow_path(program, first_rows(program), accuracy, attained, report, looser)
     if program.size > _MOST_FOR_CLARABEL or (own and _is_good(own, program)):
         return own
     both = filter(None, [own, solve(program, margin=_MARGINS[0])])
