@@ -171,8 +171,7 @@ class LowerEnd:
             return
         needs_rows = self.needs_rows or self.metric.is_online
         kept = dataclasses.replace(instance, has_rows=True) if needs_rows else instance
-        # A user's code must first pass the checks of a whole experiment.
-        if in_float64 is not None and self.family.is_smooth and not self.method.has_own_code:
+        if in_float64 is not None and self._needs_no_run(instance, in_float64):
             self._made[instance] = Measured(in_float64, 1, kept)
             return
         try:
@@ -184,6 +183,11 @@ class LowerEnd:
         if self.credit:
             value -= self.credit * instance.start_excess()
         self._made[instance] = Measured(value, trials, kept)
+
+    def _needs_no_run(self, instance: Instance, value: float) -> bool:
+        if self.method.has_own_code:  # It must first pass the checks of a whole experiment.
+            return False
+        return self.family.is_smooth or self._screen.is_steady(instance, value)
 
     def _has_reached(self, goal: float) -> bool:
         values = (one.value for one in self._made.values())
@@ -207,8 +211,9 @@ class LowerEnd:
             raise UncontrolledNoise(noise)
         is_wide = epsilon(problem.w0) < 1e-10
         wide = own if is_wide else own.widened()
-        endings = self._endings(wide)
-        value, trials = _lower_limit(wide, endings)
+        endings = self._endings(wide) if own.runner.is_random else None
+        only = None if is_wide or own.runner.is_random else self._screen.only_run(wide.problem)
+        value, trials = _lower_limit(wide, endings) if only is None else (only, 1)
         # A float counter in the user's state may take another branch once it is widened.
         is_suspect = self.method.has_own_code and (
             self.upper == math.inf or self.beats_proof(value)
@@ -223,7 +228,7 @@ class LowerEnd:
     def _endings(self, wide: Experiment) -> _Endings | None:
         """Those of a random run, if its coefficients are known and leave nothing else to chance."""
         followed, problem = self._followed, wide.problem
-        if not (followed and wide.runner.is_random) or (followed.run.noises and problem.size > 1):
+        if not followed or (followed.run.noises and problem.size > 1):
             return None
         return _Endings(followed.values(CompiledResponder(problem)), followed.chances)
 

@@ -120,7 +120,8 @@ class Study:
         self.obstacle: Obstacle | None = None
         self._is_long = self.steps > MOST_STEPS
         refuse_stopping(self.method)
-        self.method.check(catalogue.member(self.family).problem())
+        member = catalogue.member(self.family)
+        self.method.check(member.sketch(member.dimension))
         self.linear = LinearStudy(self.subject, self._runnable(), self.quantity.name)
 
     def _runnable(self) -> ProblemClass:

@@ -5,6 +5,7 @@ method's coefficients are known, NumPy follows those, and nothing is compiled.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from jax import Array, lax
 from jaxconvex.core import devices
 from jaxconvex.core.compiling import Keyed, Static, compiled
 from jaxconvex.core.precision import float64, widen
+from jaxconvex.core.trees import entries
 from jaxconvex.methods.base import Method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.running.chunks import Runner
@@ -27,7 +29,7 @@ from jaxconvex.worstcase.following import FollowedRun, Locate, roughly
 from jaxconvex.worstcase.instances import catalogue
 from jaxconvex.worstcase.instances.catalogue import Series
 from jaxconvex.worstcase.instances.cheap import Cheap
-from jaxconvex.worstcase.instances.instance import CLOSE, needs_domain
+from jaxconvex.worstcase.instances.instance import CLOSE, Instance, needs_domain
 from jaxconvex.worstcase.instances.scoring import score, watched
 from jaxconvex.worstcase.instances.spectra import worst_quadratic
 
@@ -44,6 +46,9 @@ _STEPS_OF_ALL_SEEDS = 2**18
 
 _ERROR, _CHANGE = 1e-13, 1e-5
 """Coefficients may cancel. They have digits enough if such errors make a smaller change."""
+
+_ROUNDINGS = 4
+"""How many patterns of rounding errors a run must withstand, each with either sign."""
 
 _STREAM = 2**31 - 1
 """Folded into the key, so that no run which chose an instance is among those that measure it."""
@@ -125,6 +130,31 @@ class Screen:
             found = _fitted(noisy, self._run, self._grid(_COARSE))
         return _ranked(one for one in found if one.instance.noise)
 
+    def only_run(self, problem: Problem) -> float | None:
+        """The quantity on a float64 problem that leaves nothing to chance, with no credit taken.
+
+        It compiles in half an experiment's time. None if only that can measure it.
+        """
+        is_zero_at_best = problem.penalty is None and not problem.optimum[1]
+        if self.method.has_own_code or not (self._is_plain and is_zero_at_best):
+            return None
+        value, _ = self._mean_on(problem, entries(problem.w0))
+        return value if math.isfinite(value) else None
+
+    def is_steady(self, instance: Instance, value: float) -> bool:
+        """Whether rounding in the user's precision would leave this value as it is, kinks and all.
+
+        An error that tips a kink one way is tried the other way too.
+        """
+        if not (self.followed and isinstance(instance, Cheap)):
+            return False
+        rounding = float(jnp.finfo(jnp.result_type(float)).eps)
+        error = max(4 * math.sqrt(self.steps) * rounding, _ERROR)
+        patterns = itertools.product(range(_ROUNDINGS), (error, -error))
+        locates = (roughly(signed, np.random.default_rng(seed)) for seed, signed in patterns)
+        rough = (self._followed(instance, locate).value for locate in locates)
+        return all(math.isclose(other, value, rel_tol=CLOSE) for other in rough)
+
     def _mixed(self) -> list[Cheap]:
         """The worst quadratic, in a class of which no solved program gives an instance."""
         family = self.family
@@ -162,27 +192,33 @@ class Screen:
         """See `Cheap.sketch` for the width."""
         if not instance.is_in_class:
             return _failed(instance)
-        problem = instance.sketch(width)
+        value, is_random = self._mean_on(instance.sketch(width), width)
+        return self._screened(value, instance, width == instance.dimension and not is_random)
+
+    def _mean_on(self, problem: Problem, width: int) -> tuple[float, bool]:
+        """The quantity on a float64 problem, and whether that is a mean of runs that differ."""
         (device,) = devices.devices_for([], entries=width, sequential=True)
         with float64(), jax.default_device(device):
             method, is_random = self._trace(problem, width)
             seeds = np.clip(_STEPS_OF_ALL_SEEDS // self.steps, *_SEEDS) if is_random else None
             operands = problem, method, Static(self.metric), self.key, self.steps, seeds
-            value = float(_mean_quantity(*operands))
-        return self._screened(value, instance, width == instance.dimension and not is_random)
+            return float(_mean_quantity(*operands)), is_random
 
     def _screened(self, value: float, instance: Cheap, is_exact: bool) -> Screened:
         if not math.isfinite(value):
             return _failed(instance)
         if self.credit:
             value -= self.credit * instance.start_excess()
-        # These two are measured from more than the minimiser's place and value.
-        is_plain = not (self.metric.is_online or self.metric.function)
-        return Screened(value, instance, is_exact and is_plain)
+        return Screened(value, instance, is_exact and self._is_plain)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the quantity is measured from the minimiser's place and value alone."""
+        return not (self.metric.is_online or self.metric.function)
 
     def _trace(self, problem: Problem, width: int) -> tuple[Keyed, bool]:
         """The method as an argument of a program, and whether its runs differ."""
-        form = jax.tree.structure(problem), width
+        form = jax.tree.structure(problem), problem.size, width
         if form not in self._traced:
             runner = Runner(problem, self._wide, self.key)
             self._traced[form] = runner.found.keyed(self._wide), runner.is_random

@@ -3,10 +3,13 @@
 The method runs on a few problems of the class, in the user's precision, through the checks and the
 compiled loop of `learn`. NumPy then follows the coefficients on the same problems and rows, and
 must reach the same answer, or one of those that its rows and coins allow.
+
+A built-in method's code is the same for every user, so the tests make that comparison for it.
 """
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -47,6 +50,27 @@ _TOLERANCE = {np.float32: 1e-4, np.float64: 1e-6}
 
 _SAFETY = 30
 
+_ORDINARY = 1e9
+"""With lengths and gradients within this factor of 1, float32 holds their products."""
+
+
+def check_real_run(
+    method: Method, family: ProblemClass, told: Mapping[str, float], steps: int, reading: Reading
+) -> None:
+    """`replay`, unless the tests have shown all that it could. Then nothing is compiled.
+
+    They have not for a user's code, a tree of rows or coins, or numbers that may overflow.
+    """
+    run = reading.run
+    is_tree = run.losses > 0 or len(run.endings) > 1
+    is_ordinary = all(1 / _ORDINARY < unit < _ORDINARY for unit in (family.length, family.slope))
+    if method.has_own_code or is_tree or not is_ordinary:
+        replay(method, family, told, steps, reading)
+        return
+    with _refusing():
+        problem = _member(family, told, 1, np.random.default_rng(0), noisy=bool(run.noises))
+        prepare(problem, method, steps)
+
 
 def replay(
     method: Method, family: ProblemClass, told: Mapping[str, float], steps: int, reading: Reading
@@ -61,10 +85,8 @@ def replay(
     for seed, flatness in enumerate(_FLATNESS):
         rng, key = np.random.default_rng(seed), jax.random.key(seed)
         problem = _member(family, told, flatness, rng, noisy=bool(run.noises or run.losses))
-        try:
+        with _refusing():
             answer = _learnt(problem, method, steps, key)
-        except (ValueError, OverflowError) as refusal:
-            raise Obstacle(f"the method does not run on the whole class ({refusal})") from None
 
         noises = _noises(problem, method, key, steps, reading.draw_steps)
         vectors = _followed(reading, problem, noises, rng, error=0.0)
@@ -79,6 +101,14 @@ def replay(
                 "as it really runs, the method differs from the one read from its step; if that "
                 "compares floats that may tie, compare whole numbers such as oracle.t"
             )
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError) as refusal:
+        raise Obstacle(f"the method does not run on the whole class ({refusal})") from None
 
 
 def _learnt(problem: Problem, method: Method, steps: int, key: Array) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxconvex.worstcase.tracing.asking import OracleReader
 from jaxconvex.worstcase.tracing.programs import VECTOR, DoesNotRun, Programs, Shape
 from jaxconvex.worstcase.tracing.reading import Reading, read
 from jaxconvex.worstcase.tracing.recording import Recorder
-from jaxconvex.worstcase.tracing.replay import replay
+from jaxconvex.worstcase.tracing.replay import check_real_run
 
 _OTHER_SHAPES: dict[str, Shape] = {
     "a matrix": "ab",
@@ -144,7 +144,7 @@ class Subject:
     def _replay(self, family: ProblemClass, reading: Reading, noisy: bool) -> None:
         path = reading.path, family.describe_shape(), family.n, noisy
         if path not in self.replayed:
-            replay(self.method, family, self.told, self.steps, reading)
+            check_real_run(self.method, family, self.told, self.steps, reading)
             self.replayed.add(path)
 
     @property
