@@ -133,7 +133,7 @@ class Rate(Shown):
         if upper < 1 or (self._instance and not self.proof):
             lines.append(f"In the long run, a step multiplies it by [{lower:.7g}, {upper:.7g}].")
         if self.proof and any(run.for_vectors for run in self.proof.runs):
-            lines.append("That is for weights that are vectors: the method fails on matrices.")
+            lines.append("That is for weights that are vectors: the code fails on matrices.")
         return TextTable(title, (), (), lines)
 
 

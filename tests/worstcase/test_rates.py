@@ -252,6 +252,15 @@ def test_a_mean_that_is_never_returned_does_not_spoil_a_linear_rate(key):
     assert rate.formula == sympy.Rational(81, 100) ** T
 
 
+def test_a_quantity_that_broadcasts_on_matrices_is_proved_for_vectors(key):
+    def summary(point):
+        distance = jc.quantities.define("d", lambda run: jnp.sum((point(run) - run.star.x) ** 2))
+        return str(jc.rate(last(1.0), strongly_convex(0.5), key=key, quantity=distance))
+
+    assert "weights that are vectors" in summary(lambda run: run.w)
+    assert "weights that are vectors" not in summary(lambda run: run.at(run.w).x)
+
+
 def test_counters_and_sums_in_the_state_are_followed(key):
     def step(state, oracle):
         w, total, count = state

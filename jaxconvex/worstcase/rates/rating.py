@@ -71,12 +71,18 @@ class Rating:
 
     def _read(self, rescales: bool, shape: Shape | None = None) -> tuple[Induction, Form | None]:
         """With a shape, for the steps alone."""
-        definitions, metric = self._definitions, self.metric
-        if shape is not None and definitions:
-            definitions, metric = [], DistanceSquared()
-        traced = programs.trace(
-            self.method, self.family, self.constant, shape or VECTOR, definitions
-        )
+        if shape is not None and self._definitions:
+            return self._read_with([], DistanceSquared(), rescales, shape)
+        return self._read_with(self._definitions, self.metric, rescales, shape or VECTOR)
+
+    def _read_with(
+        self,
+        definitions: programs.Definitions,
+        metric: PerformanceMetric,
+        rescales: bool,
+        shape: Shape,
+    ) -> tuple[Induction, Form | None]:
+        traced = programs.trace(self.method, self.family, self.constant, shape, definitions)
         inductor = Inductor(
             traced, self.method.sampling, self.family, metric, self._digits, rescales
         )
@@ -92,13 +98,25 @@ class Rating:
             pairs = zip(other[:3], plain[:3], strict=True)
             return other.size == plain.size and all(a.agrees_with(b) for a, b in pairs)
 
-        may_differ = self.method.has_own_code and not self.only_proposes
-        if may_differ and not holds_for_other_shapes(agrees):
+        is_for_any_shape = self.only_proposes or (
+            (not self.method.has_own_code or holds_for_other_shapes(agrees))
+            and self._is_same_quantity_on_matrices(induction, rescales)
+        )
+        if not is_for_any_shape:
             induction = induction._replace(
                 step=dataclasses.replace(induction.step, for_vectors=True)
             )
         claims = Claims(induction, self.family, self.metric.name)
         return PotentialSearch(claims, potential and claims.users(potential))
+
+    def _is_same_quantity_on_matrices(self, induction: Induction, rescales: bool) -> bool:
+        if not self.metric.function:
+            return True
+        try:
+            other, _ = self._read_with(self._definitions, self.metric, rescales, "ab")
+        except Obstacle:
+            return False
+        return other.last.endings[0].formula == induction.last.endings[0].formula
 
     @property
     def _may_rescale(self) -> bool:
