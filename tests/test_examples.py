@@ -19,6 +19,7 @@ def test_refute_a_bound():
     assert ours.checks[0].ratio == pytest.approx(4, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_ellipsoid_or_subgradient():
     counts = run("ellipsoid_or_subgradient", [2], [0.1, 0.001], [0.03])
     assert counts["accuracy", 2, 0.1][0] < counts["accuracy", 2, 0.001][0] < 100
@@ -31,6 +32,7 @@ def test_perceptron_margins():
     assert wide.mistakes <= 0.3**-2 and narrow.mistakes <= 0.03**-2 < noisy.mistakes
 
 
+@pytest.mark.slow
 def test_gd_or_sgd():
     gd, sgd = run("gd_or_sgd", rows=1000, passes=2)
     assert (sgd > 0).all() and (sgd < gd / 3).all()
@@ -59,6 +61,7 @@ def test_spam_filter(tmp_path):
         run("spam_filter", file)
 
 
+@pytest.mark.slow
 def test_variance_reduction(tmp_path):
     curves = run("variance_reduction", tmp_path / "figure.png", rows=100, n=4).curves
     sgd, saga, svrg = (curve.quantile(0.5)[-1] for curve in curves.values())
@@ -66,6 +69,7 @@ def test_variance_reduction(tmp_path):
     assert [curve.gradients[-1] for curve in curves.values()] == pytest.approx([2000] * 3, rel=0.1)
 
 
+@pytest.mark.slow
 def test_adam_or_amsgrad(tmp_path):
     result = run("adam_or_amsgrad", tmp_path / "figure.png", steps=20_000)
     assert result.difference("Adam", "AMSGrad").lower > 0.5

@@ -23,7 +23,7 @@ def by_hand(x, y, order, sizes, radius, l2, weighted=False):
     return np.average(iterates, 0, np.arange(1, len(order) + 1) if weighted else None), w
 
 
-@pytest.mark.slow_cases("csr_array-1")
+@pytest.mark.slow_cases("csr_array-3-True", "csr_array-1")
 @pytest.mark.parametrize(
     ("form", "batch", "lazy"),
     [

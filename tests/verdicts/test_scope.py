@@ -254,6 +254,7 @@ def test_where_a_formula_or_a_hypothesis_has_no_value_the_claim_says_nothing(key
     assert "to 1e6" in proved_ratio(claim(assumes=[*SMOOTH, logarithm]), 1, key).scope
 
 
+@pytest.mark.slow
 def test_nesterovs_rate_survives_the_ratios_at_which_it_is_tiny(key):
     def nesterov(c, T):
         root = (c.mu / c.beta) ** 0.5

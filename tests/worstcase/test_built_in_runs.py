@@ -52,6 +52,7 @@ def test_a_schedule_that_is_too_short_gets_no_proof(key):
         jc.worst_case(jc.gd(jc.schedules.linear_decay(2)), KINKED, steps=3, key=key)
 
 
+@pytest.mark.slow_cases("suffix")
 @pytest.mark.parametrize("output", ["mean", "suffix", "best"])
 def test_an_instance_with_kinks_gives_its_value_in_a_real_run(output, key):
     method = jc.sgd() if output == "mean" else jc.gd(output=output)

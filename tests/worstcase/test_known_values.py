@@ -42,6 +42,7 @@ KNOWN = {
 }
 
 
+@pytest.mark.slow_cases("heavy ball")
 @pytest.mark.parametrize(("method", "family", "steps", "share"), KNOWN.values(), ids=KNOWN)
 def test_the_bracket_closes_on_the_known_value(method, family, steps, share, key):
     known = share * (B * RHO if family.is_lipschitz else B**2 * BETA)

@@ -145,6 +145,7 @@ def test_wrong_units_hold_at_one_and_fail_elsewhere(key):
     assert jc.verify(claim, steps=4, key=key).verdict == "violated"
 
 
+@pytest.mark.slow
 def test_a_claim_without_convexity_is_not_proved(key):
     """A start with no slope is never left, and can lie B rho above the minimiser."""
     (check,) = jc.verify(jc.Bound("any", rate, jc.gd(), OTHERS), steps=4, key=key).checks
