@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+import numbers
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from matplotlib.figure import Figure
 from momentum import with_momentum
@@ -84,7 +86,9 @@ def swallows(c, T):
         (lambda c, T: 1.0 if T - 77 else 0.0, "write one formula"),
         (lambda c, T: 1 / T if T < 77 else 0.0, "write one formula"),
         (swallows, "write one formula"),
-        (lambda c, T: 0.0 if isinstance(T, int) and T > 50 else 1 / T, "another value"),
+        (lambda c, T: 0.0 if isinstance(T, int) and T == 77 else 1 / T, "type of T"),
+        (lambda c, T: 0.0 if isinstance(T + 1, numbers.Real) and T == 77 else 1 / T, "type of T"),
+        (lambda c, T: 0.0 if type(T) is int and T > 50 else 1 / T, "another value"),
     ],
 )
 def test_a_formula_that_cannot_take_a_symbol_is_inconclusive(value, advice, key):
@@ -102,13 +106,19 @@ def test_a_method_is_made_with_the_symbol_too(key):
     assert check.verdict == "inconclusive" and "makes the method" in check.note
 
 
-def test_a_method_that_tells_the_symbol_from_a_number_is_inconclusive(key):
-    def made(c, T):
-        return jc.gd(3.0 if isinstance(T, int) and T > 50 else 1.0, output="last")
-
-    claim = dataclasses.replace(jc.bounds.gd_smooth, method=made)
+@pytest.mark.parametrize(
+    ("update", "cause"),
+    [
+        (lambda T: optax.sgd(3.0 if isinstance(T, int) and T == 77 else 1.0), "type of T"),
+        (lambda T: 3.0 if type(T) is int and T > 50 else 1.0, "other numbers at T = 100"),
+    ],
+)
+def test_a_method_that_tells_the_symbol_from_a_number_is_inconclusive(update, cause, key):
+    claim = dataclasses.replace(
+        jc.bounds.gd_smooth, method=lambda c, T: jc.gd(update(T), output="last")
+    )
     (check,) = jc.verify(claim, SMOOTH, steps="all", key=key).checks
-    assert check.verdict == "inconclusive" and "other numbers at T = 100" in check.note
+    assert check.verdict == "inconclusive" and cause in check.note
 
 
 def test_a_report_is_saved_and_drawn(key, tmp_path):

@@ -4,6 +4,8 @@ import dataclasses
 import math
 import numbers
 import operator
+import sys
+import traceback
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NoReturn
@@ -12,6 +14,7 @@ import jax
 import numpy as np
 import sympy
 
+from jaxconvex.core.jaxprs import is_installed
 from jaxconvex.core.units import PURE, Dimensioned, Ledger, PhysicalUnits
 from jaxconvex.worstcase.rates.signs import Expr, Undecided, signs_met
 from jaxconvex.worstcase.sdp.numbers import simplest_near
@@ -27,6 +30,8 @@ _NUMBER = (
 )
 
 _BRANCH = "asks a question about T whose answer is not the same for every T: write one formula"
+
+_TYPE = "asks for the type of T, and may treat a symbol otherwise than a number: write one formula"
 
 
 class NeedsNumber(TypeError):
@@ -142,6 +147,15 @@ class Symbolic(Dimensioned):
 
     def _constant(self, cause: str) -> float:
         return self.ledger.refuse(cause) if self.formula.has(HORIZON) else self.magnitude
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this. The user's code must not tell the symbol from a number."""
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        asker = next(frame for frame in frames if frame.f_globals.get("__name__") != "abc")
+        if not is_installed(asker.f_code.co_filename):
+            self._constant(_TYPE)
+        return Symbolic
 
     def __eq__(self, other: Any) -> bool:
         other = other._constant(_BRANCH) if isinstance(other, Symbolic) else other
