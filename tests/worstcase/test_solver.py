@@ -181,3 +181,11 @@ def test_a_tighter_program_is_solved_sooner_from_the_path_of_a_looser_one(slack)
     afresh, resumed = maximise(tighter), maximise(tighter, looser=maximise(program))
     assert resumed.is_whole and len(resumed.path) < len(afresh.path)
     assert resumed.value == pytest.approx(solve(tighter).value, rel=1e-6)
+
+
+def test_a_weight_that_overflows_is_refused_with_no_warning():
+    family = jc.ProblemClass(B=1.0, beta=1e12)
+    program = posed(descent(family, [1e-12]), family)
+    weights = program.unscaled(np.full(len(program.keys), 1e308))
+    with pytest.raises(check.NoProof, match="finite"):
+        certificates.decimals(program.keys, weights)

@@ -191,7 +191,8 @@ class Program:
     def unscaled(self, weights: np.ndarray) -> np.ndarray:
         """The inverse of `scaled`. What rounding has made negative on an inequality becomes 0."""
         signed = np.where(self.is_equation, weights, np.maximum(weights, 0))
-        return signed * self.row_units[0] / self.row_units[1:]
+        with np.errstate(over="ignore"):  # The check refuses a weight that is not finite.
+            return signed * self.row_units[0] / self.row_units[1:]
 
     def solved(self, weights: np.ndarray, vectors: np.ndarray, values: np.ndarray) -> Solved:
         """From a solution of the program as it is held."""
