@@ -69,19 +69,13 @@ class Rating:
             return {}
         return programs.lost_digits(self.method, self.family, self.constant, self._definitions)
 
-    def _read(self, rescales: bool, shape: Shape | None = None) -> tuple[Induction, Form | None]:
-        """With a shape, for the steps alone."""
-        if shape is not None and self._definitions:
-            return self._read_with([], DistanceSquared(), rescales, shape)
-        return self._read_with(self._definitions, self.metric, rescales, shape or VECTOR)
-
-    def _read_with(
-        self,
-        definitions: programs.Definitions,
-        metric: PerformanceMetric,
-        rescales: bool,
-        shape: Shape,
+    def _read(
+        self, rescales: bool, shape: Shape = VECTOR, *, steps_only: bool = False
     ) -> tuple[Induction, Form | None]:
+        """With `steps_only`, the user's quantity and potential are left out."""
+        definitions, metric = self._definitions, self.metric
+        if steps_only and definitions:
+            definitions, metric = [], DistanceSquared()
         traced = programs.trace(self.method, self.family, self.constant, shape, definitions)
         inductor = Inductor(
             traced, self.method.sampling, self.family, metric, self._digits, rescales
@@ -91,15 +85,8 @@ class Rating:
     def _search_of(self, rescales: bool) -> PotentialSearch:
         induction, potential = self._read(rescales)
         check_draws(self.method, self.family, induction.step)
-        plain = self._read(rescales, VECTOR)[0] if self._definitions else induction
-
-        def agrees(shape: Shape) -> bool:
-            other, _ = self._read(rescales, shape)
-            pairs = zip(other[:3], plain[:3], strict=True)
-            return other.size == plain.size and all(a.agrees_with(b) for a, b in pairs)
-
         is_for_any_shape = self.only_proposes or (
-            (not self.method.has_own_code or holds_for_other_shapes(agrees))
+            self._holds_for_other_shapes(induction, rescales)
             and self._is_same_quantity_on_matrices(induction, rescales)
         )
         if not is_for_any_shape:
@@ -109,11 +96,23 @@ class Rating:
         claims = Claims(induction, self.family, self.metric.name)
         return PotentialSearch(claims, potential and claims.users(potential))
 
+    def _holds_for_other_shapes(self, induction: Induction, rescales: bool) -> bool:
+        if not self.method.has_own_code:
+            return True
+        plain = self._read(rescales, steps_only=True)[0] if self._definitions else induction
+
+        def agrees(shape: Shape) -> bool:
+            other, _ = self._read(rescales, shape, steps_only=True)
+            pairs = zip(other[:3], plain[:3], strict=True)
+            return other.size == plain.size and all(a.agrees_with(b) for a, b in pairs)
+
+        return holds_for_other_shapes(agrees)
+
     def _is_same_quantity_on_matrices(self, induction: Induction, rescales: bool) -> bool:
         if not self.metric.function:
             return True
         try:
-            other, _ = self._read_with(self._definitions, self.metric, rescales, "ab")
+            other, _ = self._read(rescales, "ab")
         except Obstacle:
             return False
         return other.last.endings[0].formula == induction.last.endings[0].formula
