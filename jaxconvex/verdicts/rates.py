@@ -16,11 +16,13 @@ from jaxconvex.core.tables import Shown, TextTable, frame
 from jaxconvex.methods.custom import as_method
 from jaxconvex.problems.problem import Problem
 from jaxconvex.verdicts.study import Study, checked_family
+from jaxconvex.verdicts.worst import FOR_VECTORS
 from jaxconvex.worstcase.classes.family import ProblemClass
 from jaxconvex.worstcase.classes.metrics import metric_for
 from jaxconvex.worstcase.combinations import Obstacle
 from jaxconvex.worstcase.instances.instance import Instance
 from jaxconvex.worstcase.instances.stored import instance_from
+from jaxconvex.worstcase.sdp.numbers import rounded_up
 from jaxconvex.worstcase.tracing.subject import Subject
 
 if TYPE_CHECKING:
@@ -133,15 +135,12 @@ class Rate(Shown):
         if upper < 1 or (self._instance and not self.proof):
             lines.append(f"In the long run, a step multiplies it by [{lower:.7g}, {upper:.7g}].")
         if self.proof and any(run.for_vectors for run in self.proof.runs):
-            lines.append("That is for weights that are vectors: the code fails on matrices.")
+            lines.append(FOR_VECTORS)
         return TextTable(title, (), (), lines)
 
 
 def _upper_factor(proof: "RateProof | None") -> float:
-    if proof is None:
-        return math.inf
-    factor = proof.lyapunov.factor
-    return float(factor) if float(factor) >= factor else math.nextafter(factor, math.inf)
+    return rounded_up(proof.lyapunov.factor) if proof else math.inf
 
 
 @from_host()

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from jaxconvex.worstcase.rates.proof import RateProof
 
+FOR_VECTORS = "That is for weights that are vectors, which the method or quantity needs."
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class WorstCase(Shown):
@@ -114,9 +116,7 @@ class WorstCase(Shown):
             f"At most {self.upper:.7g}: see .proof." if self.proof else f"No proof: {self.reason}.",
         ]
         if self.proof and any(run.for_vectors for run in self.proof.runs):
-            lines.append(
-                "That is for weights that are vectors, which the method or quantity needs."
-            )
+            lines.append(FOR_VECTORS)
         title = f"The worst {self.quantity} is in [{self.lower:.7g}, {self.upper:.7g}]"
         return TextTable(title, (), (), lines)
 

@@ -77,6 +77,13 @@ def test_the_latex_compiles(name, tmp_path):
     assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
 
 
+def test_a_bound_is_rounded_up():
+    """The nearest float lies under 1/6, and over 1/10."""
+    rate = rate_of("descent")
+    assert Fraction(1 / 6) < Fraction(1, 6) < Fraction(rate.upper(1)) < Fraction(1, 6) + 1e-16
+    assert rate.upper(2) == 1 / 10
+
+
 def test_the_potential_is_written_out():
     proof = rate_of("descent").proof
     assert "V(t) = " in str(proof) and "V(t + 1) <= V(t)" in str(proof)

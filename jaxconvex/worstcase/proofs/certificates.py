@@ -13,6 +13,7 @@ from jaxconvex.worstcase.classes.estimation import Estimation
 from jaxconvex.worstcase.proofs import check
 from jaxconvex.worstcase.proofs.check import Matrix, NoProof, Squares
 from jaxconvex.worstcase.sdp.forms import Multiples, Number
+from jaxconvex.worstcase.sdp.quotients import as_fraction
 
 _CLEARLY_NEGATIVE = -1e-13
 """An eigenvalue of the remainder, with its diagonal near 1, that is not worth an exact look."""
@@ -96,7 +97,8 @@ def _without_drift(theorem: Estimation, weights: dict[str, Fraction]) -> dict[st
     names = dict.fromkeys(name for column in columns for name in column)
     echelon, rank = check.matrix([[one.get(name, 0) for one in columns] for name in names]).rref()
     adjusted = [weights[key] for key in keys]
-    for *factors, wanted in map(_fractions, echelon.tolist()[:rank]):
+    for equation in echelon.tolist()[:rank]:
+        *factors, wanted = map(as_fraction, equation)
         pivot = next((place for place, factor in enumerate(factors) if factor), None)
         if pivot is None:
             raise NoProof("the products with the minimiser do not cancel")
@@ -206,13 +208,9 @@ def exact_squares(remainder: Matrix) -> Squares:
             line = [rest[i, j] / pivot for j in range(rest.ncols())]
             row = check.matrix([line])
             rest = rest - row.transpose() * row * pivot
-            factors.append(pivot)
-            lines.append(_fractions(line))
-    return Squares(_fractions(factors), lines, [1] * remainder.nrows())
-
-
-def _fractions(rationals: Sequence[Any]) -> list[Fraction]:
-    return [Fraction(int(number.numerator), int(number.denominator)) for number in rationals]
+            factors.append(as_fraction(pivot))
+            lines.append(list(map(as_fraction, line)))
+    return Squares(factors, lines, [1] * remainder.nrows())
 
 
 def decimals(keys: Sequence[str], weights: np.ndarray) -> dict[str, Fraction]:

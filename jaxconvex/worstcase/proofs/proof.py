@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from fractions import Fraction
 from typing import Any
 
@@ -20,6 +19,7 @@ from jaxconvex.worstcase.proofs.shortening import shortened
 from jaxconvex.worstcase.proofs.statement import Statement
 from jaxconvex.worstcase.proofs.theorem import theorem
 from jaxconvex.worstcase.sdp.notation import PLAIN, Notation
+from jaxconvex.worstcase.sdp.numbers import rounded_up
 
 _MOST_SHOWN = 60
 
@@ -65,7 +65,7 @@ class Proof(Shown):
     def check(self) -> float:
         """The bound that `weights` prove in rational arithmetic, rounded up. Raises if none."""
         bound = self._certificate.bound
-        return float(bound) if float(bound) >= bound else math.nextafter(bound, math.inf)
+        return rounded_up(bound)
 
     @property
     @internal

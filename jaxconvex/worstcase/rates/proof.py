@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from fractions import Fraction
 from typing import Any
 
@@ -25,7 +24,7 @@ from jaxconvex.worstcase.rates.statement import RateStatement
 from jaxconvex.worstcase.sdp import quotients
 from jaxconvex.worstcase.sdp.forms import Form
 from jaxconvex.worstcase.sdp.notation import PLAIN, Notation
-from jaxconvex.worstcase.sdp.numbers import simplest_near
+from jaxconvex.worstcase.sdp.numbers import rounded_up, simplest_near
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -54,8 +53,7 @@ class RateProof(Shown):
 
     def upper(self, steps: int) -> float:
         """The bound after this many steps, rounded up."""
-        digits = self.bound.evalf(30, subs={HORIZON: steps})
-        return float(digits) if float(digits) >= digits else math.nextafter(float(digits), math.inf)
+        return rounded_up(self.bound.evalf(30, subs={HORIZON: steps}))
 
     def to_latex(self) -> str:
         """A document: the theorem, the potential, and the weights and squares of each claim."""

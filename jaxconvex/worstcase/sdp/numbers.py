@@ -1,8 +1,9 @@
-"""Which fraction a float stands for."""
+"""Between floats and fractions: which fraction a float stands for, and the way back."""
 
 import functools
 import math
 from fractions import Fraction
+from typing import Any
 
 _MOST_DENOMINATOR, _SAME = 10_000, 1e-14
 
@@ -31,3 +32,9 @@ def simplest_near(number: float, relative: float = 1e-15, absolute: float = 0.0)
     centre = Fraction(number)
     room = max(abs(centre) * Fraction(relative), Fraction(absolute))
     return simplest(centre - room, centre + room)
+
+
+def rounded_up(exact: Any) -> float:
+    """The least float that is not under a fraction, or one of SymPy's numbers."""
+    nearest = float(exact)
+    return nearest if nearest >= exact else math.nextafter(nearest, math.inf)
